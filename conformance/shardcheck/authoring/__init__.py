@@ -1,0 +1,1 @@
+"""Making cases: recipes, and the NumPy oracle that answers them. Never imports the reference."""

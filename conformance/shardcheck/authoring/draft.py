@@ -1,0 +1,21 @@
+"""A case in the making."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from shardcheck.contract.dtypes import Array
+
+
+@dataclass
+class Draft:
+    request: dict[str, Any]
+    # The input files other than request.json. A name may have folders in it.
+    files: dict[str, bytes] = field(default_factory=dict)
+    # The answer to a valid request.
+    tensors: dict[str, Array] = field(default_factory=dict)
+    facts: dict[str, Any] = field(default_factory=dict)
+    # For an invalid one: every code whose condition holds, and `structure` or `integrity`.
+    codes: set[str] = field(default_factory=set)
+    grade: str = "values"
+    # See `stage` in case.schema.json.
+    stage: dict[str, str] = field(default_factory=dict)

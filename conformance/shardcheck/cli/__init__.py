@@ -1,0 +1,54 @@
+"""The command line."""
+
+import importlib
+import pkgutil
+import sys
+import warnings
+from importlib.metadata import version
+from typing import Annotated, Any
+
+import typer
+
+from shardcheck.cli import commands
+from shardcheck.cli.terminal import complain
+from shardcheck.contract.errors import InputError, Refusal
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+    )
+    app.callback(help="Check code that resolves, reshards and converts model checkpoints.")(_top_level)
+    for found in pkgutil.iter_modules(commands.__path__):
+        app.add_typer(importlib.import_module(f"{commands.__name__}.{found.name}").app)
+    return app
+
+
+def main() -> None:
+    warnings.showwarning = _show_warning
+    try:
+        build_app()(prog_name="shardcheck")
+    except (InputError, Refusal) as error:
+        complain(str(error))
+        sys.exit(2)
+    except OSError as error:
+        complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        sys.exit(2)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"shardcheck {version('shardcheck')}")
+        raise typer.Exit
+
+
+def _top_level(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    complain(f"warning: {message}")

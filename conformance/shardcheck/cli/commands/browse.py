@@ -1,0 +1,58 @@
+import json
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from shardcheck.cli.terminal import say
+from shardcheck.contract.errors import InputError
+
+app = typer.Typer()
+Sources = Annotated[
+    list[str] | None, typer.Option("--cases", metavar="DIR", help="As for pytest's --impl-cases.")
+]
+
+
+@app.command("list")
+def list_cases(
+    pattern: Annotated[str, typer.Argument(metavar="[GLOB]", help="Only ids that match.")] = "*",
+    sources: Sources = None,
+    as_json: Annotated[bool, typer.Option("--json", help="With features and codes, for programs.")] = False,
+) -> None:
+    """List cases: id, operation, grade and purpose."""
+    from shardcheck.corpus.discovery import load_corpus
+
+    cases = [case for case in load_corpus(sources or ()).cases.values() if fnmatchcase(case.id, pattern)]
+    if not cases:
+        raise InputError(f"no case matches {pattern!r}")
+    if as_json:
+        keys = ("id", "operation", "grade", "features", "codes", "twin", "profile", "purpose")
+        print(json.dumps([{key: getattr(case, key) for key in keys} for case in cases], indent=1))
+        return
+    width = max(len(case.id) for case in cases)
+    for case in cases:
+        say(f"{case.id:{width}}  {case.operation:15}  {case.grade:9}  {case.purpose}")
+
+
+@app.command()
+def show(
+    case: Annotated[str, typer.Argument(help="A case's id or folder.")], sources: Sources = None
+) -> None:
+    """Describe a case, and draw its source and target layouts."""
+    from shardcheck.cli.drawing import draw_case
+    from shardcheck.corpus.discovery import load_corpus, load_folder
+
+    is_folder = Path(case, "case.json").is_file()
+    for found in load_folder(Path(case)) if is_folder else [load_corpus(sources or ()).get(case)]:
+        for line in draw_case(found):
+            say(line)
+
+
+@app.command()
+def features() -> None:
+    """List the features that a case can have and an implementation can declare."""
+    from shardcheck.corpus.features import vocabulary
+
+    for name, meaning in vocabulary().items():
+        say(f"{name:22}{meaning}")

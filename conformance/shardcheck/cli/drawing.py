@@ -1,0 +1,81 @@
+"""A case as text."""
+
+import itertools
+import math
+import string
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from shardcheck.contract.errors import Refusal
+from shardcheck.contract.fragments import Fragment, Part, Target, parse
+from shardcheck.corpus.case import Case
+
+_MOST_ROWS, _MOST_COLUMNS = 16, 48
+
+
+def draw_case(case: Case) -> Iterator[str]:
+    yield f"{case.id} ({case.operation}, {case.grade})"
+    yield case.purpose
+    yield f"features: {', '.join(case.features) or 'none'}"
+    yield f"inputs:   {', '.join(case.inputs)}"
+    if case.codes:
+        yield f"expected: a refusal ({' or '.join(case.codes)}); its valid twin is {case.twin}"
+    else:
+        yield f"expected: {', '.join([f'{len(case.tensors)} tensors'] * bool(case.tensors) + [*case.facts])}"
+    request = case.request
+    yield from _side("source", request.get("fragments"), Fragment)
+    if isinstance(statements := request.get("statements"), list) and statements:
+        yield from ["", "statements" + " (in reverse)" * bool(request.get("reverse"))]
+        yield from (f"  {statement}".rstrip() for statement in statements)
+    yield from _side("target", request.get("targets"), Target)
+
+
+def _side(title: str, records: Any, kind: type[Fragment] | type[Target]) -> Iterator[str]:
+    tensors = defaultdict(list)
+    try:
+        for part in (parse(record, kind) for record in records or ()):
+            tensors[part.logical_tensor_id].append(part)
+    except (Refusal, TypeError) as error:
+        yield from ["", f"the {title} cannot be drawn: {error}"]
+        return
+    for name, parts in sorted(tensors.items()):
+        yield from ["", f"{title} {name} {parts[0].dtype} {list(parts[0].global_shape)}"]
+        yield from _tensor(parts)
+
+
+def _tensor(parts: Sequence[Any]) -> Iterator[str]:
+    """A letter for each distinct piece, '.' where there is none and '#' where two meet."""
+    pieces = defaultdict(list)
+    for part in sorted(parts, key=lambda part: (part.box, part.flat_range or (), part.rank)):
+        pieces[part.box, part.flat_range].append(part)
+    letters = dict(zip(pieces, itertools.cycle(string.ascii_letters), strict=False))
+    legend = [f"{letters[key]} = {_label(holders)}" for key, holders in pieces.items()]
+    picture = _picture(parts[0].global_shape, [(letters[key], holders[0]) for key, holders in pieces.items()])
+    width = max(map(len, picture), default=0)
+    for left, right in itertools.zip_longest(picture, legend, fillvalue=""):
+        yield f"  {left:{width}}   {right}".rstrip()
+
+
+def _label(holders: Sequence[Any]) -> str:
+    part = holders[0]
+    flat = f" flat {part.flat_range[0]}:{part.flat_range[1]}" if part.flat_range else ""
+    before, after = part.padding.before, part.padding.after
+    padding = f", padded {list(before)} before and {list(after)} after" if any(before + after) else ""
+    return f"{part.box}{flat} on rank {', '.join(str(holder.rank) for holder in holders)}{padding}"
+
+
+def _picture(shape: tuple[int, ...], pieces: Sequence[tuple[str, Part]]) -> list[str]:
+    if not 0 < math.prod(shape) <= 2**20:
+        return []
+    positions = np.arange(math.prod(shape)).reshape(shape)
+    cells = np.full(positions.size, ".")
+    for letter, part in pieces:
+        if len(part.global_shape) == len(shape):
+            held = positions[part.box.selector].ravel()[slice(*part.flat_range or (None,))]
+            cells[held] = np.where(cells[held] == ".", letter, "#")
+    rows = cells.reshape(-1, shape[-1] if shape else 1)
+    lines = [" ".join(row[:_MOST_COLUMNS]) + " ..." * (len(row) > _MOST_COLUMNS) for row in rows[:_MOST_ROWS]]
+    return lines + [f"({len(rows) - _MOST_ROWS} more rows)"] * (len(rows) > _MOST_ROWS)

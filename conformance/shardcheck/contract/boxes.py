@@ -1,0 +1,40 @@
+"""Rectangular parts of tensors."""
+
+import math
+from typing import Any, NamedTuple, TypeAlias
+
+Shape: TypeAlias = tuple[int, ...]
+
+
+class TensorInfo(NamedTuple):
+    shape: Shape
+    dtype: str
+
+
+class Box(NamedTuple):
+    offset: Shape
+    extent: Shape
+
+    @classmethod
+    def whole(cls, shape: Shape) -> "Box":
+        return cls((0,) * len(shape), shape)
+
+    @property
+    def stop(self) -> Shape:
+        return tuple(start + length for start, length in zip(self.offset, self.extent, strict=True))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.extent)
+
+    @property
+    def slices(self) -> tuple[slice, ...]:
+        return tuple(map(slice, self.offset, self.stop))
+
+    @property
+    def selector(self) -> tuple[Any, ...]:
+        """An index that gives a view of the box, even for a scalar."""
+        return (*self.slices, ...)
+
+    def __str__(self) -> str:
+        return "[" + ", ".join(f"{part.start}:{part.stop}" for part in self.slices) + "]"

@@ -1,0 +1,9 @@
+"""Limits on input, set above real use. Past one, the code is `limit_exceeded`. No case grades them."""
+
+MAX_DOCUMENT_BYTES = 4 * 2**30
+MAX_NESTING = 64
+MAX_RANK = 16
+MAX_FRAGMENTS = 4_000_000
+MAX_WORLD_SIZE = 2**20
+# For code that holds whole files or answers in memory. Streaming has no such limit.
+MAX_IN_MEMORY_BYTES = 16 * 2**30

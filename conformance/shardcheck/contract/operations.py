@@ -1,0 +1,45 @@
+"""The operations, and what goes into and comes out of one."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from shardcheck.contract.errors import Refusal
+from shardcheck.contract.text import parse_json, read_document
+
+OPERATIONS = ("reshard", "manifest", "plan", "load_adapter", "merge_adapter", "convert_adapter", "blocks")
+# A mapping returned from one of these is its facts; from any other, its tensors.
+ANSWERED_WITH_FACTS = ("manifest", "plan")
+
+GRADES = ("values", "structure", "integrity")
+PROFILES = ("fsdp2", "hsdp", "megatron-tp", "zero2", "zero3", "hf-to-tp")
+
+PROTOCOL_VERSION = 1
+REQUEST_FILE = "request.json"
+RESULT_FILE = "result.safetensors"
+
+
+@dataclass(frozen=True)
+class RawRequest:
+    """A folder of input files and its request, as parsed JSON that nothing has checked."""
+
+    root: Path
+    document: Any
+
+    @classmethod
+    def read(cls, root: Path | str) -> Self:
+        path = Path(root) / REQUEST_FILE
+        try:
+            return cls(Path(root), parse_json(read_document(path)))
+        except Refusal as refusal:
+            raise Refusal(f"{path}: {refusal}", refusal.code) from refusal
+
+
+@dataclass(frozen=True)
+class Answer:
+    """An answer that has files, or both tensors and facts."""
+
+    tensors: Mapping[str, Any] = field(default_factory=dict)
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    files: Mapping[str, bytes] = field(default_factory=dict)

@@ -1,0 +1,34 @@
+"""The built-in implementations. An adapter only translates: it never validates or repairs for its library."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Builtin:
+    # A module in this package, and a name in it.
+    target: str
+    # The extra that installs its library.
+    extra: str | None = None
+    # The name is of a function that returns the command line of a program, rather than of a class.
+    is_program: bool = False
+
+
+BUILTINS = {
+    "reference": Builtin("reference:Reference"),
+    "torch-dcp": Builtin("torch_dcp:TorchDcp"),
+    "torch-dcp-hf": Builtin("torch_dcp_hf:TorchDcpHf"),
+    "torch-dtensor": Builtin("torch_dtensor:TorchDTensor"),
+    "dcp-to-torch-save": Builtin("dcp_to_torch_save:DcpToTorchSave"),
+    "paddle": Builtin("paddle:Paddle", "paddle"),
+    "peft": Builtin("peft:Peft", "peft"),
+    "llama-cpp": Builtin("llama_cpp:command", is_program=True),
+    "deepspeed": Builtin("deepspeed:ZeroToFp32", "deepspeed"),
+    "megatron": Builtin("megatron:Megatron", "megatron"),
+    "orbax": Builtin("orbax:Orbax", "orbax"),
+}
+
+
+def known_failures_file(name: str) -> Path | None:
+    path = Path(__file__).parent / "known_failures" / f"{name}.toml"
+    return path if name in BUILTINS and path.exists() else None

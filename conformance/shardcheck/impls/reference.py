@@ -1,0 +1,42 @@
+"""The reference, as an implementation."""
+
+from importlib.metadata import version
+from typing import Any
+
+from shardcheck import reference
+from shardcheck.kit.request import Request
+
+
+class Reference:
+    version = version("shardcheck")
+
+    def reshard(self, request: Request) -> Any:
+        return reference.reshard(request)
+
+    def manifest(self, request: Request) -> Any:
+        return {"manifest_digest": reference.manifest_digest(request)}
+
+    def plan(self, request: Request) -> Any:
+        from shardcheck.reference.transforms import answer_plan
+
+        return answer_plan(request)
+
+    def load_adapter(self, request: Request) -> Any:
+        from shardcheck.reference.adapters import answer_load_adapter
+
+        return answer_load_adapter(request)
+
+    def merge_adapter(self, request: Request) -> Any:
+        from shardcheck.reference.adapters import merge_adapter
+
+        return merge_adapter(request)
+
+    def convert_adapter(self, request: Request) -> Any:
+        from shardcheck.reference.adapters import answer_convert_adapter
+
+        return answer_convert_adapter(request)
+
+    def blocks(self, request: Request) -> Any:
+        from shardcheck.reference.tokens import answer_blocks
+
+        return answer_blocks(request)

@@ -1,0 +1,36 @@
+"""What the judge concludes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from shardcheck.contract.dtypes import Array
+
+FAILURES = ("wrong", "accepted", "refused", "crash", "timeout")
+SKIPS = ("unsupported", "unproven")
+VERDICTS = ("pass", *FAILURES, *SKIPS)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    verdict: str
+    # The first line stands alone.
+    message: str = ""
+    # A short name for the likely cause, where the diagnosis is sure of one.
+    cause: str | None = None
+    # For each wrong tensor of the right shape, the C-order positions of its wrong elements.
+    wrong_elements: Mapping[str, list[int]] = field(default_factory=dict)
+    # The tensors of a wrong answer.
+    actual: Mapping[str, Array] = field(default_factory=dict, repr=False)
+    stderr: str = ""
+
+    @property
+    def failed(self) -> bool:
+        return self.verdict in FAILURES
+
+
+class NoAnswer(Exception):
+    """The implementation said "ok" and left nothing that could be judged."""
+
+
+class WrongAnswer(Exception):
+    """An answer that is wrong before it even becomes tensors."""

@@ -1,0 +1,114 @@
+"""Calling a Python implementation, and putting what it does into the protocol's terms."""
+
+import json
+import traceback
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from shardcheck.contract import schemas, tensorfile
+from shardcheck.contract.arrays import to_numpy
+from shardcheck.contract.errors import InputError, Refusal, Unsupported
+from shardcheck.contract.operations import (
+    ANSWERED_WITH_FACTS,
+    OPERATIONS,
+    PROTOCOL_VERSION,
+    RESULT_FILE,
+    Answer,
+)
+from shardcheck.contract.protocol import Greeting, Reply
+from shardcheck.kit.request import Request
+from shardcheck.runner.loading import summarize
+
+
+def instantiate(implementation: Any) -> Any:
+    try:
+        return implementation() if isinstance(implementation, type) else implementation
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"{implementation.__name__}() raised {summarize(error)}") from error
+
+
+def greet(implementation: Any) -> Greeting:
+    """What a class or its instance declares."""
+    kind = implementation if isinstance(implementation, type) else type(implementation)
+    operations = [name for name in OPERATIONS if callable(getattr(implementation, name, None))]
+    if not operations:
+        raise InputError(f"{kind.__name__} offers no operation; give it a method: {', '.join(OPERATIONS)}")
+    features, statements, dtype = (
+        getattr(implementation, key, None) for key in ("features", "statements", "output_dtype")
+    )
+    if isinstance(statements, str):
+        statements = [
+            line for line in map(str.strip, statements.splitlines()) if line and not line.startswith("#")
+        ]
+    declared = {
+        "protocol": PROTOCOL_VERSION,
+        "name": str(getattr(implementation, "name", kind.__name__)),
+        "version": str(getattr(implementation, "version", "")),
+        "operations": operations,
+        "features": features if features is None or isinstance(features, str) else sorted(features),
+        "profile": getattr(implementation, "profile", None),
+        "statements": statements if statements is None else list(statements),
+        "output_dtype": dtype if dtype is None else str(dtype).removeprefix("torch."),
+        "distributed": bool(getattr(implementation, "distributed", False)),
+    }
+    schemas.validate(declared, "protocol#/$defs/greeting", kind.__name__)
+    return msgspec.convert(declared, Greeting)
+
+
+def call(
+    instance: Any, operation: str, root: Path, answer: Path, debug: bool = False, **context: Any
+) -> Reply:
+    """Writes the answer into the folder `answer`. `context` holds further fields of the `Request`.
+
+    With `debug`, a crash is raised, so that a debugger can open in it.
+    """
+    if operation not in OPERATIONS or not callable(method := getattr(instance, operation, None)):
+        return Reply("unsupported", f"does not offer {operation}")
+    try:
+        request = replace(Request.read(root), **{"output": answer, **context})
+    except Refusal as refusal:
+        return Reply("unsupported", f"the request cannot be read: {refusal}")
+    try:
+        return _deliver(operation, method(request), answer)
+    except Refusal as refusal:
+        return Reply("refused", str(refusal), None if refusal.code is None else str(refusal.code))
+    except Unsupported as unsupported:
+        return Reply("unsupported", str(unsupported))
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:  # DCP's CheckpointException, for one, is not an Exception.
+        if debug:
+            raise
+        frames = traceback.format_list(traceback.extract_tb(error.__traceback__)[1:][-6:])
+        return Reply("error", f"{type(error).__name__}: {error}\n{''.join(frames)}".rstrip())
+
+
+def _deliver(operation: str, returned: object, output: Path) -> Reply:
+    gives_facts = operation in ANSWERED_WITH_FACTS
+    if isinstance(returned, Mapping):
+        returned = Answer(facts=returned) if gives_facts else Answer(tensors=returned)
+    if not isinstance(returned, Answer):
+        wanted = "facts" if gives_facts else "tensors"
+        return Reply("error", f"{operation}() returned {type(returned).__name__}, not a dict of {wanted}")
+    tensors = {}
+    for name, tensor in returned.tensors.items():
+        try:
+            tensors[str(name)] = to_numpy(tensor)
+        except TypeError as error:
+            return Reply("error", f"{operation}() returned an unusable {name!r}: {error}")
+    if not gives_facts:
+        (output / RESULT_FILE).write_bytes(tensorfile.encode(tensors))
+    for name, data in returned.files.items():
+        (output / name).write_bytes(data)
+    # Through JSON, so that facts are the same in this process as across the protocol.
+    return Reply("ok", facts=json.loads(json.dumps(dict(returned.facts), default=_plain)))
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else msgspec.to_builtins(value)

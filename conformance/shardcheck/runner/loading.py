@@ -1,0 +1,92 @@
+"""From the value of `--impl` to a Python object or a command line."""
+
+import importlib
+import importlib.util
+import os
+import shlex
+import sys
+import traceback
+from importlib.metadata import entry_points
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from shardcheck.contract.errors import InputError
+from shardcheck.contract.text import suggestion
+from shardcheck.impls import BUILTINS
+
+ENTRY_POINTS = "shardcheck.impls"
+
+
+def program(spec: str) -> list[str] | None:
+    """The command line of an implementation that is a program; None for one in Python."""
+    if spec in BUILTINS and BUILTINS[spec].is_program:
+        return list(load(spec)())
+    if not spec.startswith("cmd:"):
+        return None
+    try:
+        words = shlex.split(spec.removeprefix("cmd:"))
+    except ValueError as error:
+        raise InputError(f"--impl={spec}: {error}") from error
+    if not words:
+        raise InputError("--impl=cmd: needs a program to run")
+    return [os.path.expanduser(words[0]), *words[1:]]  # noqa: PTH111 - Path would drop a leading "./"
+
+
+def registered_name(spec: str) -> str | None:
+    """The spec itself, if it is the name of a built-in or an entry point."""
+    if ":" in spec:
+        return None
+    known = [*BUILTINS] if spec in BUILTINS else [*BUILTINS, *entry_points(group=ENTRY_POINTS).names]
+    if spec not in known:
+        forms = f"{', '.join(known)}, pkg.module:Name, file.py:Name or cmd:PROGRAM"
+        raise InputError(f"--impl={spec}: no such implementation{suggestion(spec, known) or '.'} Use {forms}")
+    return spec
+
+
+def load(spec: str) -> Any:
+    """The class or object that a spec names."""
+    name = registered_name(spec)
+    builtin = BUILTINS.get(spec)
+    try:
+        if name and not builtin:
+            return entry_points(group=ENTRY_POINTS)[name].load()
+        place, _, attribute = (f"shardcheck.impls.{builtin.target}" if builtin else spec).rpartition(":")
+        if not builtin:
+            sys.path.insert(0, str(Path.cwd()))
+        module = (
+            _import_file(Path(place).expanduser())
+            if place.endswith(".py")
+            else importlib.import_module(place)
+        )
+    except InputError:
+        raise
+    except ModuleNotFoundError as error:
+        hint = f"; install shardcheck with its `{builtin.extra}` extra" if builtin and builtin.extra else ""
+        raise InputError(f"--impl={spec}: {error}{hint}") from error
+    except Exception as error:
+        raise InputError(f"--impl={spec}: importing it raised {summarize(error)}") from error
+    if not hasattr(module, attribute):
+        raise InputError(f"--impl={spec}: {place} has no {attribute!r}{suggestion(attribute, vars(module))}")
+    return getattr(module, attribute)
+
+
+def summarize(error: BaseException) -> str:
+    """One line: the error, and where it was raised."""
+    frames = [] if isinstance(error, SyntaxError) else traceback.extract_tb(error.__traceback__)
+    where = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
+    return f"{type(error).__name__}: {error}{where}"
+
+
+def _import_file(path: Path) -> ModuleType:
+    if not path.is_file():
+        raise InputError(f"--impl: {path}: no such file")
+    # As for a script, its neighbours can be imported. Its own name must not hide a library's.
+    sys.path.insert(0, str(path.resolve().parent))
+    name = f"_impl_{path.stem}" if path.stem in sys.modules else path.stem
+    found = importlib.util.spec_from_file_location(name, path.resolve())
+    if found is None or found.loader is None:
+        raise InputError(f"--impl: {path}: cannot be imported")
+    module = sys.modules[name] = importlib.util.module_from_spec(found)
+    found.loader.exec_module(module)
+    return module

@@ -1,0 +1,1 @@
+"""Running a distributed implementation on real processes in a gloo group."""

@@ -1,0 +1,48 @@
+"""The life of one rank."""
+
+import faulthandler
+import os
+import signal
+import sys
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from shardcheck.contract.protocol import Reply
+from shardcheck.runner import calling, loading
+
+# Asks a rank to write its stack, which works even while it is blocked in C.
+STACK_SIGNAL = signal.SIGUSR1
+
+
+def stack_file(folder: Path, rank: int) -> Path:
+    return folder / f"stack-{rank}"
+
+
+def run(spec: str, rank: int, world_size: int, folder: Path, connection: Connection) -> None:
+    import torch
+    import torch.distributed as dist
+
+    faulthandler.enable()
+    faulthandler.register(STACK_SIGNAL, stack_file(folder, rank).open("ab"), all_threads=False)
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(world_size))
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+    torch.set_num_threads(1)
+    try:
+        dist.init_process_group(
+            "gloo", init_method=f"file://{folder / 'store'}", rank=rank, world_size=world_size
+        )
+        instance = calling.instantiate(loading.load(spec))
+    except Exception as error:
+        connection.send(Reply("error", f"did not start: {error}"))
+        return
+    connection.send(Reply("ok"))
+    while True:
+        try:
+            operation, root, answer, shared = connection.recv()
+        except EOFError:
+            return
+        reply = calling.call(
+            instance, operation, root, answer, output=shared, rank=rank, world_size=world_size
+        )
+        sys.stdout.flush()
+        connection.send(reply)

@@ -1,0 +1,44 @@
+"""Putting one case to an implementation."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from shardcheck.corpus.case import Case
+from shardcheck.corpus.staging import staged
+from shardcheck.judge.grading import judge
+from shardcheck.judge.outcome import Outcome
+from shardcheck.runner.clients import Client
+
+
+class Runner:
+    def __init__(self, client: Client, twins: Mapping[str, Case], exact_codes: bool = False) -> None:
+        self.client = client
+        self._twins = twins
+        self._exact_codes = exact_codes
+        self._twin_outcomes: dict[str, Outcome] = {}
+
+    def run(self, case: Case) -> Outcome:
+        """A twin is asked once, whether for itself or for another case, so the two verdicts always agree."""
+        if case.id in self._twins:
+            if case.id not in self._twin_outcomes:
+                self._twin_outcomes[case.id] = self._ask(case)
+            return self._twin_outcomes[case.id]
+        outcome = self._ask(case)
+        if case.twin and outcome.verdict in ("pass", "refused"):
+            twin = self.run(self._twins[case.twin])
+            if twin.verdict != "pass":
+                return Outcome(
+                    "unproven", f"refused, but did not pass the valid twin\n{case.twin}: {twin.verdict}"
+                )
+        return outcome
+
+    def _ask(self, case: Case) -> Outcome:
+        greeting = self.client.greeting
+        if case.operation not in greeting.operations:
+            return Outcome("unsupported", f"does not offer {case.operation}")
+        if greeting.features is not None and (missing := sorted({*case.features} - {*greeting.features})):
+            return Outcome("unsupported", f"does not declare {', '.join(missing)}")
+        with staged(case) as stage:
+            reply = self.client.ask(case.operation, stage.input, stage.output)
+            outcome = judge(case, reply, stage, self._exact_codes)
+        return replace(outcome, stderr=self.client.stderr()) if outcome.failed else outcome

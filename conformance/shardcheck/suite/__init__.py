@@ -1,0 +1,1 @@
+"""A conformance run inside pytest. The plugin imports this only under `--impl`."""

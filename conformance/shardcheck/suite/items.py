@@ -1,0 +1,131 @@
+"""Cases as pytest items."""
+
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from shardcheck.contract import tensorfile
+from shardcheck.contract.text import printable
+from shardcheck.corpus.case import Case, case_files
+from shardcheck.judge.outcome import SKIPS, Outcome
+from shardcheck.runner.known_failures import KnownFailure
+from shardcheck.suite.options import Options
+
+NODE = "shardcheck"
+# The name under which a result travels to the controller, in `user_properties`.
+RESULT = "shardcheck"
+
+
+@dataclass(frozen=True)
+class Context:
+    options: Options
+    run: Callable[[Case], Outcome]
+    known: dict[str, KnownFailure]
+
+
+class Failure(Exception):
+    """Shown as its text alone."""
+
+
+class SuiteCollector(pytest.Collector):
+    def __init__(
+        self, make_items: Callable[[pytest.Collector], Iterable[pytest.Item]], **arguments: Any
+    ) -> None:
+        super().__init__(name=NODE, nodeid=NODE, **arguments)
+        self._make_items = make_items
+
+    def collect(self) -> Iterable[pytest.Item]:
+        return self._make_items(self)
+
+
+class SuiteItem(pytest.Item):
+    def __init__(self, name: str, context: Context, **arguments: Any) -> None:
+        super().__init__(name=name, nodeid=f"{NODE}::{name}", **arguments)
+        self.context = context
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.config.rootpath / NODE, 0, self.name
+
+    def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
+        if isinstance(excinfo.value, Failure | pytest.xfail.Exception):
+            return printable(str(excinfo.value), keep="\n")
+        return super().repr_failure(excinfo, style)
+
+
+class CaseItem(SuiteItem):
+    def __init__(self, case: Case, **arguments: Any) -> None:
+        super().__init__(name=case.id, **arguments)
+        self.case = case
+        for marker in markers(case):
+            self.add_marker(marker)
+
+    def runtest(self) -> None:
+        case, options = self.case, self.context.options
+        outcome, known = self.context.run(case), self.context.known.get(case.id)
+        as_listed = known.reason if known and known.verdict == outcome.verdict else None
+        result = as_result(case, outcome, options.rerun(case.id)) | (
+            {"known_failure": as_listed} if as_listed else {}
+        )
+        self.user_properties.append((RESULT, json.dumps(result)))
+        kept = keep(case, outcome, Path(options.keep)) if options.keep and outcome.failed else None
+        if outcome.verdict in SKIPS and (as_listed or not known):
+            pytest.skip(printable(f"{outcome.verdict}: {outcome.message.splitlines()[0]}"))
+        if as_listed:
+            pytest.xfail(printable(f"{outcome.verdict}: {as_listed}"))
+        if known or outcome.failed:
+            surprise = f"listed as a known failure ({known.verdict}), but the verdict is " if known else ""
+            lines = [surprise + describe_failure(case, outcome), f"rerun: {options.rerun(case.id)}"]
+            if outcome.failed:
+                lines.append(
+                    f"kept:  {kept}" if kept else "add --impl-keep=DIR to keep its inputs and tensors"
+                )
+            raise Failure("\n".join(lines))
+
+
+def markers(case: Case) -> list[str]:
+    return [
+        name
+        for name in (*case.features, case.grade, case.operation)
+        if name.isidentifier() and name[0] != "_"
+    ]
+
+
+def as_result(case: Case, outcome: Outcome, rerun: str) -> dict[str, Any]:
+    """An entry of the report's `results`."""
+    details = {"rerun": rerun, "cause": outcome.cause, "wrong_elements": outcome.wrong_elements}
+    return {
+        "case": case.id,
+        "operation": case.operation,
+        "grade": case.grade,
+        "features": case.features,
+        "codes": case.codes,
+        "verdict": outcome.verdict,
+        "message": outcome.message.encode(errors="backslashreplace").decode(),
+        "purpose": case.purpose,
+        **{key: value for key, value in details.items() if value},
+    }
+
+
+def describe_failure(case: Case, outcome: Outcome) -> str:
+    stderr = [f"its stderr:\n{outcome.stderr}"] if outcome.stderr else []
+    headline = ": ".join(filter(None, [outcome.verdict, outcome.message[:6000]]))
+    return "\n".join([headline, *stderr, "", f"case:  {case.purpose}"])
+
+
+def keep(case: Case, outcome: Outcome, root: Path) -> Path:
+    """The case's own folder, plus the answer."""
+    folder = root / case.id
+    files = case_files(case) | {
+        "verdict.txt": describe_failure(case, outcome).encode(errors="replace") + b"\n"
+    }
+    (folder / "actual.safetensors").unlink(missing_ok=True)
+    if outcome.actual:
+        files["actual.safetensors"] = tensorfile.encode(outcome.actual)
+    for name, data in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(data)
+    return folder

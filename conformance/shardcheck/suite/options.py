@@ -1,0 +1,90 @@
+"""The `--impl-*` options, checked."""
+
+import math
+import os
+import shlex
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+import pytest
+
+from shardcheck.contract.errors import InputError
+from shardcheck.contract.operations import GRADES
+from shardcheck.runner.clients import Limits
+
+
+@dataclass(frozen=True)
+class Options:
+    impl: str
+    cases: list[str] | None
+    select: list[str] | None
+    grade: str | None
+    profile: str | None
+    known_failures: str | None
+    write_known_failures: str | None
+    min_pass: int
+    exact_codes: bool
+    timeout: float
+    startup_timeout: float | None
+    max_ranks: int
+    report: str | None
+    keep: str | None
+    fuzz: int
+    seed: int
+    save: str | None
+    # How this project spells `--impl`.
+    flag: str
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(
+            self.timeout, self.startup_timeout or max(Limits.startup, 2 * self.timeout), self.max_ranks
+        )
+
+    def command(self, *more: str) -> str:
+        """A command line with every option that bears on a verdict."""
+        words = ["pytest", f"{self.flag}={self.impl}"]
+        words += ["--impl-exact-codes"] * self.exact_codes
+        words += [f"--impl-timeout={self.timeout:g}"] * (self.timeout != Limits.timeout)
+        words += [f"--impl-max-ranks={self.max_ranks}"] * (self.max_ranks != Limits.max_ranks)
+        return shlex.join([*words, *more])
+
+    def rerun(self, case_id: str) -> str:
+        return self.command(
+            *(f"--impl-cases={source}" for source in self.cases or ()), f"--impl-select={case_id}"
+        )
+
+
+def read_options(config: pytest.Config) -> Options:
+    given = {
+        field.name: getattr(config.option, f"shardcheck_{field.name}", None) for field in fields(Options)
+    }
+    long_form = any(
+        str(argument).startswith("--shardcheck-impl") for argument in config.invocation_params.args
+    )
+    given["flag"] = "--shardcheck-impl" if long_form or hasattr(config.option, "impl") else "--impl"
+    options = Options(**given)  # type: ignore[arg-type]
+    if options.grade not in (None, *GRADES):
+        raise InputError(f"--impl-grade={options.grade}: the grades are {', '.join(GRADES)}")
+    for name in ("timeout", "startup_timeout", "max_ranks"):
+        if (value := getattr(options, name)) is not None and not 0 < value < math.inf:
+            raise InputError(f"--impl-{name.replace('_', '-')}: must be above 0")
+    for name in ("min_pass", "fuzz"):
+        if getattr(options, name) < 0:
+            raise InputError(f"--impl-{name.replace('_', '-')}: cannot be negative")
+    if options.save and not options.fuzz:
+        raise InputError("--impl-save needs --impl-fuzz=N; --impl-keep=DIR keeps the failures of fixed cases")
+    # Found now, a bad path does not cost a whole run.
+    for file in filter(None, [options.report, options.write_known_failures]):
+        if Path(file).is_dir():
+            raise InputError(f"{file}: is a folder")
+        _check_folder(Path(file).parent)
+    for folder in filter(None, [options.keep, options.save]):
+        _check_folder(Path(folder))
+    return options
+
+
+def _check_folder(folder: Path) -> None:
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InputError(f"{nearest}: is not a folder that can be written to")

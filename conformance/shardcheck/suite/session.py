@@ -1,0 +1,162 @@
+"""The hooks of a conformance run."""
+
+import json
+import signal
+import threading
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from shardcheck.contract import schemas
+from shardcheck.contract.errors import InputError
+from shardcheck.contract.operations import GRADES, OPERATIONS
+from shardcheck.contract.text import printable, suggestion
+from shardcheck.corpus.case import format_json
+from shardcheck.corpus.discovery import load_corpus
+from shardcheck.corpus.features import vocabulary
+from shardcheck.runner import known_failures
+from shardcheck.runner.clients import connect
+from shardcheck.runner.running import Runner
+from shardcheck.suite import selection
+from shardcheck.suite.items import RESULT, CaseItem, Context, SuiteCollector, markers
+from shardcheck.suite.options import read_options
+from shardcheck.suite.summary import summary_lines
+
+
+def start(config: pytest.Config) -> None:
+    _treat_termination_as_interrupt(config)
+    try:
+        config.pluginmanager.register(Suite(config), "shardcheck-suite")
+    except InputError as error:
+        raise pytest.UsageError(printable(str(error), keep="\n")) from error
+
+
+class Suite:
+    def __init__(self, config: pytest.Config) -> None:
+        self.config = config
+        self.options = options = read_options(config)
+        self.corpus = load_corpus(options.cases or ())
+        client = connect(
+            options.impl, options.limits, config.getoption("usepdb", False), config.getini("pythonpath")
+        )
+        config.add_cleanup(client.close)
+        self.greeting = client.greeting
+        self.profile = selection.chosen_profile(options, self.greeting, self.corpus)
+        self.cases = selection.select(options, self.corpus, self.profile)
+        self.runner = Runner(client, self.corpus.twins, options.exact_codes)
+        self.context = Context(
+            options, self.runner.run, selection.expected_failures(options, self.greeting, self.corpus)
+        )
+        self.results: dict[str, dict[str, Any]] = {}
+        self.complaint: str | None = None
+        meanings = {name: "shardcheck cases" for case in self.cases for name in markers(case)}
+        for name, meaning in (
+            meanings | dict.fromkeys(GRADES + OPERATIONS, "shardcheck cases") | vocabulary()
+        ).items():
+            config.addinivalue_line("markers", f"{name}: {meaning}")
+        # The host project's own tests run too only if the command line names them.
+        if config.args_source != pytest.Config.ArgsSource.ARGS:
+            config.args = []
+
+    def pytest_report_header(self) -> list[str]:
+        profile = f", profile {self.profile}" if self.profile else ""
+        return [
+            printable(
+                f"shardcheck: {self._title()}{profile}; {len(self.cases)} of {len(self.corpus.cases)} cases"
+            )
+        ]
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        report = yield
+        if isinstance(collector, pytest.Session):
+            report.result.append(SuiteCollector.from_parent(collector, make_items=self._items))
+        return report
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        for name, value in report.user_properties:
+            if name == RESULT and report.when == "call":
+                result = json.loads(str(value))
+                self.results[result["case"]] = result
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        finished = session.exitstatus in (
+            pytest.ExitCode.OK,
+            pytest.ExitCode.TESTS_FAILED,
+            pytest.ExitCode.NO_TESTS_COLLECTED,
+        )
+        if hasattr(self.config, "workerinput") or self.config.option.collectonly:
+            return
+        passes = sum(result["verdict"] == "pass" for result in self.results.values())
+        if finished and not self.results and not session.testsfailed:
+            self.complaint = "no case ran: -k, -m or another option deselected them all"
+            session.exitstatus = pytest.ExitCode.USAGE_ERROR
+        elif session.exitstatus == pytest.ExitCode.OK and passes < self.options.min_pass:
+            self.complaint = f"{passes} cases passed, fewer than --impl-min-pass={self.options.min_pass}"
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        if self.results and (finished or session.shouldfail or session.shouldstop):
+            try:
+                self._write_files()
+            except OSError as error:
+                self.complaint = f"{error.filename}: cannot be written: {error.strerror}"
+                session.exitstatus = pytest.ExitCode.USAGE_ERROR
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if self.results:
+            terminalreporter.section(printable(f"shardcheck: {self._title()}"))
+            terminalreporter.line("\n".join(summary_lines(list(self.results.values()))))
+        for feature in sorted(set(self.greeting.features or ()) - vocabulary().keys()):
+            hint = suggestion(feature, vocabulary())
+            terminalreporter.line(f"warning: it declares the unknown feature {feature!r}{hint}", yellow=True)
+        if self.complaint:
+            terminalreporter.line(printable(f"ERROR: {self.complaint}"), red=True, bold=True)
+
+    def _items(self, parent: pytest.Collector) -> Iterator[pytest.Item]:
+        for case in self.cases:
+            yield CaseItem.from_parent(parent, case=case, context=self.context)
+
+    def _title(self) -> str:
+        return f"{self.greeting.name} {self.greeting.version}".strip()
+
+    def _write_files(self) -> None:
+        results = [self.results[case_id] for case_id in sorted(self.results)]
+        if self.options.report:
+            report = {
+                "version": 1,
+                "implementation": {
+                    "name": self.greeting.name,
+                    "version": self.greeting.version,
+                    "spec": self.options.impl,
+                },
+                "corpus_digest": self.corpus.digest,
+                "results": results,
+            }
+            schemas.validate(report, "report", self.options.report)
+            self._output(self.options.report).write_bytes(format_json(report))
+        if self.options.write_known_failures:
+            known_failures.write(
+                self._output(self.options.write_known_failures), self.greeting.version, results
+            )
+
+    def _output(self, name: str) -> Path:
+        path = self.config.invocation_params.dir / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path
+
+
+def _treat_termination_as_interrupt(config: pytest.Config) -> None:
+    """A cancelled CI job must also take the worker with it, which is in a session of its own."""
+    if (
+        threading.current_thread() is threading.main_thread()
+        and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    ):
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        config.add_cleanup(_restore_termination)
+
+
+def _restore_termination() -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -1,0 +1,43 @@
+"""The table at the end of a run."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from shardcheck.contract.operations import GRADES
+from shardcheck.contract.text import printable
+from shardcheck.judge.outcome import FAILURES, SKIPS, VERDICTS
+
+Result = Mapping[str, Any]
+_REASONS_SHOWN = 10
+
+
+def summary_lines(results: Sequence[Result]) -> Iterator[str]:
+    yield from _table(results)
+    if known := sum("known_failure" in result and result["verdict"] in FAILURES for result in results):
+        yield f"\n{known} of the failures are listed as known"
+    reasons = Counter(
+        result["message"].partition("\n")[0] for result in results if result["verdict"] in SKIPS
+    )
+    if reasons:
+        yield "\nskipped, by reason:"
+    for reason, count in reasons.most_common(_REASONS_SHOWN):
+        yield f"{count:5}  {printable(reason)[:150]}"
+    if rest := reasons.most_common()[_REASONS_SHOWN:]:
+        yield f"{sum(count for _, count in rest):5}  for {len(rest)} other reasons; -rs lists them"
+
+
+def _table(results: Sequence[Result]) -> Iterator[str]:
+    """Passes out of cases for each grade, and then what became of the rest."""
+    families: dict[str, list[Result]] = defaultdict(list)
+    for result in results:
+        families[result["case"].partition("/")[0]].append(result)
+    rows = [["family", *GRADES, "not passed"]]
+    for family, members in [*sorted(families.items()), ("total", results)]:
+        graded = [[result["verdict"] for result in members if result["grade"] == grade] for grade in GRADES]
+        counts = Counter(result["verdict"] for result in members)
+        rest = ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS[1:] if counts[verdict])
+        rows.append([family, *(f"{v.count('pass')}/{len(v)}" if v else "-" for v in graded), rest])
+    width = max(len(row[0]) for row in rows)
+    for family, *cells, rest in rows:
+        yield f"{family:{width}}{''.join(f'{cell:>11}' for cell in cells)}   {rest}".rstrip()

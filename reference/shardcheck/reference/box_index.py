@@ -1,0 +1,38 @@
+"""Finding the boxes that meet a query without looking at them all."""
+
+from collections.abc import Iterator
+from typing import Generic, TypeVar
+
+from shardcheck.contract.boxes import Box
+from shardcheck.reference.geometry import intersection
+
+T = TypeVar("T")
+_LEAF_SIZE = 8
+
+
+class BoxIndex(Generic[T]):
+    """A tree over disjoint boxes. Each node splits them on the axis that has the most distinct offsets."""
+
+    def __init__(self, items: list[tuple[Box, T]]) -> None:
+        self._items = items
+        self._halves: tuple[BoxIndex[T], BoxIndex[T]] | None = None
+        if len(items) <= _LEAF_SIZE:
+            return
+        offsets = [set(column) for column in zip(*(box.offset for box, _ in items), strict=True)]
+        axis = self._axis = max(range(len(offsets)), key=lambda axis: len(offsets[axis]))
+        self._high_start = sorted(offsets[axis])[len(offsets[axis]) // 2]
+        low = [item for item in items if item[0].offset[axis] < self._high_start]
+        high = [item for item in items if item[0].offset[axis] >= self._high_start]
+        self._low_stop = max(box.offset[axis] + box.extent[axis] for box, _ in low)
+        self._items, self._halves = [], (BoxIndex(low), BoxIndex(high))
+
+    def meeting(self, query: Box) -> Iterator[tuple[Box, T]]:
+        """Each item that shares elements with the query, and the shared box."""
+        for box, item in self._items:
+            if shared := intersection(box, query):
+                yield shared, item
+        if self._halves:
+            if query.offset[self._axis] < self._low_stop:
+                yield from self._halves[0].meeting(query)
+            if query.stop[self._axis] > self._high_start:
+                yield from self._halves[1].meeting(query)

@@ -1,0 +1,48 @@
+"""Carrying out a plan on payloads in memory."""
+
+from collections.abc import Mapping
+
+import torch
+
+from shardcheck.contract.boxes import Box
+from shardcheck.reference.geometry import Block, Window, strides_of
+from shardcheck.reference.planning import Copy, TargetPlan
+from shardcheck.reference.validation import StoredTensor
+
+
+def execute(plan: TargetPlan, payloads: Mapping[str, torch.Tensor]) -> torch.Tensor:
+    result = torch.zeros(plan.target.padded_shape, dtype=getattr(torch, plan.target.dtype))
+    return _fill(result, plan.copies, payloads)
+
+
+def whole(tensor: StoredTensor, payloads: Mapping[str, torch.Tensor]) -> torch.Tensor:
+    everything = Block(Box.whole(tensor.info.shape), 0, strides_of(tensor.info.shape))
+    copies = [
+        Copy(fragment, block.window(block.box), everything.window(block.box))
+        for fragment, block in tensor.blocks
+    ]
+    return _fill(torch.zeros(tensor.info.shape, dtype=getattr(torch, tensor.info.dtype)), copies, payloads)
+
+
+def apply_operations(piece: torch.Tensor, copy: Copy) -> torch.Tensor:
+    for operation in copy.operations:
+        piece = (
+            piece.to(getattr(torch, operation)) if isinstance(operation, str) else piece.permute(operation)
+        )
+    return piece
+
+
+def _fill(result: torch.Tensor, copies: list[Copy], payloads: Mapping[str, torch.Tensor]) -> torch.Tensor:
+    for copy in copies:
+        piece = apply_operations(_view(payloads[copy.fragment.fragment_id], copy.source), copy)
+        _bits(_view(result, copy.target)).copy_(_bits(piece))
+    return result
+
+
+def _view(stored: torch.Tensor, window: Window) -> torch.Tensor:
+    return stored.as_strided(window.extent, window.strides, window.start)
+
+
+def _bits(tensor: torch.Tensor) -> torch.Tensor:
+    """Copying integers cannot alter a NaN, whichever kernel torch picks."""
+    return tensor.view(getattr(torch, f"int{8 * tensor.element_size()}"))

@@ -1,0 +1,76 @@
+"""Where the elements of a fragment or target lie, in the logical tensor and in storage."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from shardcheck.contract.boxes import Box, Shape
+from shardcheck.contract.fragments import Part
+
+
+class Window(NamedTuple):
+    """A strided view of a stored tensor, counted in its elements in C order."""
+
+    start: int
+    extent: Shape
+    strides: Shape
+
+
+class Block(NamedTuple):
+    """A non-empty box of a logical tensor, and where it is stored."""
+
+    box: Box
+    start: int
+    strides: Shape
+
+    def window(self, inner: Box) -> Window:
+        steps = zip(inner.offset, self.box.offset, self.strides, strict=True)
+        return Window(
+            self.start + sum((i - o) * stride for i, o, stride in steps), inner.extent, self.strides
+        )
+
+
+def blocks_of(part: Part) -> list[Block]:
+    """One block for a box, a few for a flat range, none if the part is empty."""
+    if part.flat_range is None:
+        strides = strides_of(part.padded_shape)
+        return [Block(part.box, _dot(part.padding.before, strides), strides)] if part.box.size else []
+    start, stop = part.flat_range
+    strides = strides_of(part.element_extent)
+    return [
+        Block(
+            Box(tuple(a + b for a, b in zip(part.element_offset, run.offset, strict=True)), run.extent),
+            part.padding.before[0] + _dot(run.offset, strides) - start,
+            strides,
+        )
+        for run in flat_boxes(part.element_extent, start, stop)
+    ]
+
+
+def flat_boxes(shape: Shape, start: int, stop: int) -> Iterator[Box]:
+    """Elements start..stop of a tensor, in C order, as boxes in that order."""
+    if not shape:
+        yield from [Box((), ())] * (stop - start)
+        return
+    strides = strides_of(shape)
+    while start < stop:
+        index = tuple(start // stride % size for stride, size in zip(strides, shape, strict=True))
+        # The outermost axis along which whole steps fit.
+        axis = next(a for a, stride in enumerate(strides) if start % stride == 0 and stride <= stop - start)
+        steps = min((stop - start) // strides[axis], shape[axis] - index[axis])
+        yield Box(index, (1,) * axis + (steps,) + shape[axis + 1 :])
+        start += steps * strides[axis]
+
+
+def intersection(a: Box, b: Box) -> Box | None:
+    offset = tuple(map(max, a.offset, b.offset))
+    extent = tuple(min(stops) - start for start, *stops in zip(offset, a.stop, b.stop, strict=True))
+    return Box(offset, extent) if all(length > 0 for length in extent) else None
+
+
+def strides_of(shape: Shape) -> Shape:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def _dot(index: Shape, strides: Shape) -> int:
+    return sum(i * stride for i, stride in zip(index, strides, strict=True))
