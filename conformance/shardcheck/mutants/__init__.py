@@ -1,0 +1,1 @@
+"""Seeded bugs, which measure what the corpus can catch."""

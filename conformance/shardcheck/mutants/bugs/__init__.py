@@ -1,0 +1,1 @@
+"""One module for each area. A bug is an implementation that is right but for one plausible mistake."""
