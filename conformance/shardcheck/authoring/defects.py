@@ -75,12 +75,53 @@ def drop_fragment(draft: Draft, fragment: str) -> None:
 
 
 @defect("structure")
-def duplicate_fragment(draft: Draft, fragment: str) -> None:
-    """List the matching fragments again under new ids."""
+def duplicate_fragment(draft: Draft, fragment: str, set: dict[str, Any] | None = None) -> None:
+    """List the matching fragments again under new ids, with `set` applied to the copies."""
     for record in _matching(draft, "fragments", "fragment_id", fragment):
-        draft.request["fragments"].append(
-            copy.deepcopy(record) | {"fragment_id": record["fragment_id"] + "+"}
-        )
+        again = copy.deepcopy(record) | {"fragment_id": record["fragment_id"] + "+"}
+        _edit(again, set or {}, (), ())
+        draft.request["fragments"].append(again)
+
+
+@defect("structure")
+def list_file_twice(draft: Draft, file: str) -> None:
+    """Repeat a file's entry in `files`."""
+    draft.request["files"] += map(dict, _matching(draft, "files", "name", file))
+
+
+@defect("integrity")
+def alter_digest(draft: Draft, file: str | None = None, fragment: str | None = None) -> None:
+    """Change the last digit of a file's listed hash, or of a fragment's digest."""
+    if file is not None and fragment is None:
+        records, key = _matching(draft, "files", "name", file), "sha256"
+    elif fragment is not None and file is None:
+        records, key = _matching(draft, "fragments", "fragment_id", fragment), "fragment_digest"
+    else:
+        raise InputError("needs either 'file' or 'fragment'")
+    for record in records:
+        if not record[key]:
+            raise InputError(f"the {key} is null")
+        record[key] = record[key][:-1] + ("1" if record[key].endswith("0") else "0")
+
+
+@defect("structure")
+def rename_payload(draft: Draft, fragment: str, to: str) -> None:
+    """Store the fragments' payloads under another key, and say so in every record that uses them."""
+    for record in _matching(draft, "fragments", "fragment_id", fragment):
+        file, key = record["payload_file"], record["payload_key"]
+        with _payloads(draft, file) as payloads:
+            if to in payloads or to == "__metadata__":
+                raise InputError(f"the key {to!r} is taken in {file!r}")
+            payloads[to] = payloads.pop(key)
+        for user in draft.request["fragments"]:
+            if (user["payload_file"], user["payload_key"]) == (file, key):
+                user["payload_key"] = to
+
+
+@defect("integrity")
+def set_metadata(draft: Draft, file: str, metadata: dict[str, str], reseal: bool = True) -> None:
+    """Give a file's header a `__metadata__` entry."""
+    _write(draft, file, tensorfile.encode(tensorfile.decode(_file(draft, file)), metadata), reseal)
 
 
 @defect("structure")
