@@ -1,0 +1,47 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from shardcheck.cli.commands.browse import Sources
+from shardcheck.cli.terminal import complain
+from shardcheck.contract.errors import InputError
+
+app = typer.Typer()
+
+
+@app.command()
+def report(
+    reports: Annotated[
+        list[Path], typer.Argument(metavar="REPORT.json...", help="Files written by --impl-report.")
+    ],
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="An HTML page, or Markdown for FILE.md. Default: print Markdown."),
+    ] = None,
+    changes: Annotated[
+        bool, typer.Option("--changes", help="List what changed from the first of two reports to the second.")
+    ] = False,
+    sources: Sources = None,
+) -> None:
+    """Show implementations side by side."""
+    from shardcheck.corpus.discovery import load_corpus
+    from shardcheck.report import markdown, page
+    from shardcheck.report.runs import corpus_warning, load_runs
+
+    if changes and len(reports) != 2:
+        raise InputError(f"--changes needs two reports, the old and the new, not {len(reports)}")
+    runs = load_runs(reports)
+    if out and (out.suffix.lower() == ".json" or (out.exists() and any(map(out.samefile, reports)))):
+        raise InputError(f"{out}: --out would overwrite a report; name a .html or .md file")
+    if out is None or out.suffix.lower() in (".md", ".markdown"):
+        text = markdown.render(runs, changes)
+    else:
+        text = page.render(runs, load_corpus(sources or ()), changes)
+    if out is None:
+        print(text, end="")
+    else:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        out.write_text(text, encoding="utf-8")
+    if warning := corpus_warning(runs):
+        complain(f"warning: {warning}")

@@ -1,0 +1,1 @@
+"""Report files, side by side: as one HTML page, or as Markdown."""

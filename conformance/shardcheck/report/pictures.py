@@ -1,0 +1,187 @@
+"""A case's tensors as small grids of characters, which the page colours in."""
+
+import itertools
+import math
+import string
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from shardcheck.contract.boxes import Shape
+from shardcheck.contract.dtypes import Array
+from shardcheck.contract.errors import Refusal
+from shardcheck.contract.fragments import Fragment, Part, Target, parse
+from shardcheck.corpus.case import Case
+
+P = TypeVar("P", Fragment, Target)
+# A letter stands for a piece. page.js knows these four too.
+NOBODY, OVERLAP, PADDING, PLAIN = ".", "#", "_", " "
+_MOST_ROWS, _MOST_COLUMNS, _MOST_TENSORS, _MOST_LABELS = 24, 32, 6, 12
+_LARGEST = 2**20
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A tensor with its leading dimensions folded into rows, or a window on one."""
+
+    title: str
+    rows: tuple[str, ...] = ()
+    # Row and column, within `rows`.
+    wrong: tuple[tuple[int, int], ...] = ()
+    legend: tuple[tuple[str, str], ...] = ()
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Panel:
+    heading: str
+    grids: tuple[Grid, ...] = ()
+    note: str = ""
+
+
+class Pictures:
+    """Draws one case, for any number of results."""
+
+    def __init__(self, case: Case) -> None:
+        self._case = case
+        self._request = case.request if isinstance(case.request, dict) else {}
+
+    @property
+    def statements(self) -> str:
+        lines = self._request.get("statements")
+        if not isinstance(lines, list) or not lines:
+            return ""
+        return "\n".join(["# applied in reverse"] * bool(self._request.get("reverse")) + [*map(str, lines)])
+
+    def panels(self, wrong_elements: Mapping[str, Sequence[int]]) -> list[Panel]:
+        """`wrong_elements` is as in a report. Positions that are not in the case's tensors are left out."""
+        wrong = {
+            name: inside
+            for name, tensor in self._case.tensors.items()
+            if (inside := [position for position in wrong_elements.get(name, ()) if position < tensor.size])
+        }
+        if not wrong:
+            return self._unmarked
+        panels = [self._source, self._target(wrong), self._answer(wrong)]
+        return [panel for panel in panels if panel]
+
+    @cached_property
+    def _unmarked(self) -> list[Panel]:
+        return [panel for panel in (self._source, self._target({})) if panel]
+
+    @cached_property
+    def _source(self) -> Panel | None:
+        return _side("Source", self._parts("fragments", Fragment), {})
+
+    @cached_property
+    def _targets(self) -> list[Target] | None:
+        return self._parts("targets", Target)
+
+    def _target(self, wrong: Mapping[str, list[int]]) -> Panel | None:
+        marks: dict[str, set[int]] = defaultdict(set)
+        for target in self._targets or ():
+            if target.payload_key in wrong and _fits(target.global_shape):
+                places = _origins(target)[wrong[target.payload_key]]
+                marks[target.logical_tensor_id].update(places[places >= 0].tolist())
+        return _side("Target", self._targets, marks)
+
+    def _answer(self, wrong: Mapping[str, list[int]]) -> Panel:
+        targets = {target.payload_key: target for target in self._targets or ()}
+        grids = []
+        for name, positions in itertools.islice(wrong.items(), _MOST_TENSORS):
+            tensor = self._case.tensors[name]
+            cells = np.full(tensor.shape, PLAIN)
+            if name in targets:
+                cells[...] = PADDING
+                cells[targets[name].content.selector] = PLAIN
+            grids.append(_grid(f"{name} {tensor.dtype.name} {list(tensor.shape)}", cells, set(positions)))
+        return Panel("Wrong tensors, as returned", tuple(grids), _more(len(wrong)))
+
+    def _parts(self, key: str, kind: type[P]) -> list[P] | None:
+        """None where the records are what is wrong with the case."""
+        try:
+            return [parse(record, kind) for record in self._request.get(key, ())]
+        except (Refusal, TypeError):
+            return None
+
+
+def _side(
+    heading: str, parts: Sequence[Fragment | Target] | None, marks: Mapping[str, set[int]]
+) -> Panel | None:
+    if parts is None:
+        return Panel(heading, note="Its records are malformed, so it cannot be drawn.")
+    tensors = defaultdict(list)
+    for part in parts:
+        tensors[part.logical_tensor_id].append(part)
+    names = sorted(tensors, key=lambda name: (not marks.get(name), name))[:_MOST_TENSORS]
+    grids = tuple(_layout(tensors[name], marks.get(name, set())) for name in names)
+    return Panel(heading, grids, _more(len(tensors))) if grids else None
+
+
+def _layout(parts: Sequence[Fragment | Target], wrong: set[int]) -> Grid:
+    first, pieces = parts[0], defaultdict(list)
+    title = f"{first.logical_tensor_id} {first.dtype} {list(first.global_shape)}"
+    for part in sorted(parts, key=lambda part: (part.box, part.flat_range or (), part.rank)):
+        pieces[part.box, part.flat_range].append(part)
+    lettered = list(zip(itertools.cycle(string.ascii_letters), pieces.values(), strict=False))
+    if not _fits(first.global_shape):
+        return Grid(title, legend=tuple(_legend(lettered)), note="too large to draw")
+    cells = np.full(math.prod(first.global_shape), NOBODY)
+    for letter, (part, *_) in lettered:
+        if len(part.global_shape) == len(first.global_shape):
+            held = _held(part, first.global_shape)
+            cells[held] = np.where(cells[held] == NOBODY, letter, OVERLAP)
+    return _grid(title, cells.reshape(first.global_shape), wrong, tuple(_legend(lettered)))
+
+
+def _legend(lettered: Sequence[tuple[str, Sequence[Any]]]) -> Iterator[tuple[str, str]]:
+    for letter, holders in lettered[:_MOST_LABELS]:
+        part = holders[0]
+        flat = f" flat {part.flat_range[0]}:{part.flat_range[1]}" if part.flat_range else ""
+        padded = ", padded" * any(part.padding.before + part.padding.after)
+        yield letter, f"{part.box}{flat} on rank {', '.join(str(held.rank) for held in holders)}{padded}"
+    if len(lettered) > _MOST_LABELS:
+        yield PLAIN, f"and {len(lettered) - _MOST_LABELS} more pieces"
+
+
+def _grid(title: str, cells: Array, wrong: set[int], legend: tuple[tuple[str, str], ...] = ()) -> Grid:
+    """Where it does not all fit, the window is the one that holds the first wrong element."""
+    if not cells.size:
+        return Grid(title, legend=legend, note="no elements")
+    folded = cells.reshape(-1, cells.shape[-1] if cells.ndim else 1)
+    height, width = folded.shape
+    row, column = divmod(min(wrong, default=0), width)
+    top, left = row - row % _MOST_ROWS, column - column % _MOST_COLUMNS
+    window = folded[top : top + _MOST_ROWS, left : left + _MOST_COLUMNS]
+    rows, columns = window.shape
+    shifted = ((position // width - top, position % width - left) for position in sorted(wrong))
+    notes = ["leading dimensions folded into rows"] * (cells.ndim > 2)
+    notes += [f"rows {top}:{top + rows} of {height}"] * (rows < height)
+    notes += [f"columns {left}:{left + columns} of {width}"] * (columns < width)
+    marks = tuple((y, x) for y, x in shifted if 0 <= y < rows and 0 <= x < columns)
+    return Grid(title, tuple(map("".join, window.tolist())), marks, legend, "; ".join(notes))
+
+
+def _held(part: Part, shape: Shape) -> Array:
+    """The C-order positions in the logical tensor of a part's elements."""
+    positions = np.arange(math.prod(shape)).reshape(shape)
+    return positions[part.box.selector].ravel()[slice(*part.flat_range or (None,))]
+
+
+def _origins(target: Target) -> Array:
+    """For each element of an answer, its position in the logical tensor; -1 for padding."""
+    origins = np.full(target.padded_shape, -1)
+    origins[target.content.selector] = _held(target, target.global_shape).reshape(target.content.extent)
+    return origins.ravel()
+
+
+def _fits(shape: Shape) -> bool:
+    return math.prod(max(size, 1) for size in shape) <= _LARGEST
+
+
+def _more(tensors: int) -> str:
+    return f"And {tensors - _MOST_TENSORS} more tensors." if tensors > _MOST_TENSORS else ""

@@ -1,0 +1,119 @@
+"""Report files, loaded and counted."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import msgspec
+
+from shardcheck.contract import schemas
+from shardcheck.contract.errors import InputError
+from shardcheck.contract.text import load_json
+from shardcheck.judge.outcome import FAILURES
+
+MEANINGS = {
+    "values": "valid input",
+    "structure": "impossible layouts",
+    "integrity": "damaged bytes",
+    "pass": "right tensors, or a refusal where one is due",
+    "wrong": "gave wrong data",
+    "accepted": "answered input that must be refused",
+    "refused": "refused valid input, or gave the wrong code",
+    "crash": "raised an unexpected error, or died",
+    "timeout": "gave no answer in time",
+    "unsupported": "declined the case",
+    "unproven": "refused, but did not pass the valid twin",
+}
+
+
+@dataclass(frozen=True)
+class Result:
+    """An entry of a report's `results`; report.schema.json describes the fields."""
+
+    case: str
+    operation: str
+    grade: str
+    features: tuple[str, ...]
+    codes: tuple[str, ...]
+    verdict: str
+    message: str
+    purpose: str = ""
+    known_failure: str = ""
+    rerun: str = ""
+    cause: str = ""
+    wrong_elements: Mapping[str, list[int]] = field(default_factory=dict)
+
+    @property
+    def family(self) -> str:
+        return self.case.partition("/")[0]
+
+
+@dataclass(frozen=True)
+class Run:
+    """One report file."""
+
+    name: str
+    version: str
+    corpus_digest: str
+    results: Mapping[str, Result]
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} {self.version}".strip()
+
+    @property
+    def corpus(self) -> str:
+        """Enough of the digest for a person to tell two apart."""
+        return self.corpus_digest.removeprefix("sha256:")[:12]
+
+    def tally(self, grade: str | None = None, family: str | None = None) -> "Tally":
+        return Tally(
+            result.verdict
+            for result in self.results.values()
+            if grade in (None, result.grade) and family in (None, result.family)
+        )
+
+
+class Tally(Counter[str]):
+    """How many cases got each verdict."""
+
+    @property
+    def failed(self) -> int:
+        return sum(self[verdict] for verdict in FAILURES)
+
+
+def load_runs(paths: Sequence[Path]) -> list[Run]:
+    """Runs of one name and version are told apart by their files."""
+    runs = [_load(path) for path in paths]
+    titles = Counter(run.title for run in runs)
+    short = len({path.name for path in paths}) == len(paths)
+    return [
+        replace(run, version=f"{run.version} ({path.name if short else path})".strip())
+        if titles[run.title] > 1
+        else run
+        for run, path in zip(runs, paths, strict=True)
+    ]
+
+
+def corpus_warning(runs: Iterable[Run]) -> str | None:
+    corpora: dict[str, list[Run]] = {}
+    for run in runs:
+        corpora.setdefault(run.corpus_digest, []).append(run)
+    if len(corpora) < 2:
+        return None
+    groups = (f"{', '.join(run.title for run in group)} on {group[0].corpus}" for group in corpora.values())
+    return f"These reports come from different corpora, so their counts do not compare: {'; '.join(groups)}."
+
+
+def _load(path: Path) -> Run:
+    document = load_json(path)
+    schemas.validate(document, "report", path)
+    results: dict[str, Result] = {}
+    for index, entry in enumerate(document["results"]):
+        known = {key: value for key, value in entry.items() if key in Result.__dataclass_fields__}
+        result = msgspec.convert(known, Result)
+        if results.setdefault(result.case, result) is not result:
+            raise InputError(f"{path}: results[{index}].case: {result.case!r} is listed twice")
+    implementation = document["implementation"]
+    return Run(implementation["name"], implementation["version"], document["corpus_digest"], results)
