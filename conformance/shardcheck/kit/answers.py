@@ -1,0 +1,82 @@
+"""From what a converter produced to one tensor for each target.
+
+Whatever is missing, extra, misshapen or of another dtype stays so in the answer, for the judge to find.
+"""
+
+import itertools
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+
+from shardcheck.contract.arrays import to_numpy
+from shardcheck.contract.dtypes import Array
+from shardcheck.contract.errors import Unsupported
+from shardcheck.contract.fragments import Target
+from shardcheck.kit import flaws
+from shardcheck.kit.layouts import MeshLayout
+from shardcheck.kit.padding import padded
+
+
+def from_whole(
+    targets: Sequence[Target], tensors: Mapping[str, object], unwanted: Collection[str]
+) -> dict[str, Array]:
+    """`unwanted` names the tensors that rightly exist even if no target asks for them."""
+    if any(flaws.leaves_tensor(target) or flaws.leaves_box(target) for target in targets):
+        raise Unsupported(flaws.BAD_TARGET.reason)
+    arrays = {name: to_numpy(tensor) for name, tensor in tensors.items()}
+    answer = {}
+    for target in targets:
+        if (whole := arrays.get(target.logical_tensor_id)) is None:
+            continue
+        if whole.shape == target.global_shape:
+            answer[target.payload_key] = padded(target, flaws.cut(whole, target))
+        else:
+            answer |= _misshapen(target, whole)
+    for name in arrays.keys() - {target.logical_tensor_id for target in targets} - {*unwanted}:
+        answer[_extra(name, targets)] = arrays[name]
+    return answer
+
+
+def from_ranks(
+    targets: Sequence[Target],
+    states: Mapping[int, Mapping[str, object]],
+    layout: MeshLayout | None,
+    padding: bool,
+) -> dict[str, Array]:
+    left = {(rank, name): tensor for rank, state in states.items() for name, tensor in state.items()}
+    answer = {}
+    in_order = sorted(targets, key=lambda target: target.box)
+    for pieces in flaws.grouped(in_order, lambda target: (target.rank, target.logical_tensor_id)):
+        dim = _section_dim(pieces, layout) if len(pieces) > 1 else None
+        if (tensor := left.pop((pieces[0].rank, pieces[0].logical_tensor_id), None)) is not None:
+            answer |= _split(pieces, to_numpy(tensor), dim, padding)
+    return answer | {_extra(f"rank{rank}/{name}", targets): to_numpy(t) for (rank, name), t in left.items()}
+
+
+def _section_dim(pieces: Sequence[Target], layout: MeshLayout | None) -> int | None:
+    placement = layout.placements.get(pieces[0].logical_tensor_id) if layout else None
+    if not placement or len(placement.sections) != len(pieces) or pieces[0].flat_range:
+        raise Unsupported("a rank wants several pieces of a tensor, and a state dict has room for one")
+    return placement.dim
+
+
+def _split(pieces: Sequence[Target], array: Array, dim: int | None, padding: bool) -> dict[str, Array]:
+    shapes = [target.padded_shape if padding else target.content.extent for target in pieces]
+    parts = [array]
+    if dim is not None and dim < array.ndim:
+        parts = np.split(array, list(itertools.accumulate(shape[dim] for shape in shapes[:-1])), dim)
+    if [part.shape for part in parts] != shapes:
+        return _misshapen(pieces[0], array)
+    return {
+        t.payload_key: part if padding else padded(t, part) for t, part in zip(pieces, parts, strict=True)
+    }
+
+
+def _misshapen(target: Target, array: Array) -> dict[str, Array]:
+    """Under the target's name, unless it has the target's shape by chance and could pass for it."""
+    by_chance = array.shape == target.padded_shape
+    return {f"{target.payload_key} (misshapen)" if by_chance else target.payload_key: array}
+
+
+def _extra(name: str, targets: Sequence[Target]) -> str:
+    return f"{name} (extra)" if any(target.payload_key == name for target in targets) else name

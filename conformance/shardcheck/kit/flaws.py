@@ -1,0 +1,137 @@
+"""What is wrong with a request's records, and what a library must be told to be able to notice it.
+
+Nothing here is a verdict. It only decides whether a case can fairly be put to a library.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple, TypeVar
+
+import numpy as np
+
+from shardcheck.contract.dtypes import Array
+from shardcheck.contract.fragments import Fragment, Part, Target
+from shardcheck.kit.padding import check_size
+
+T = TypeVar("T")
+Sight = Literal["files", "file_list", "boxes", "replicas", "targets"]
+
+
+class Flaw(NamedTuple):
+    # None if no library is told.
+    needs: Sight | None
+    reason: str
+
+
+DAMAGED_FILE = Flaw("files", "the library is not given the damaged file")
+STRAY_FILE = Flaw("file_list", "the library's format has no list of files")
+GAP = Flaw("boxes", "the library is not told the stored boxes, which leave a gap")
+BAD_BOXES = Flaw("boxes", "the library is not told the stored boxes, which overlap or disagree")
+BAD_FLAT_RANGE = Flaw(None, "the library is not told that a flat range leaves its box")
+REPEATED_BOX = Flaw(None, "the library is not told that two equal boxes are not replicas")
+REPLICA_COUNT = Flaw(None, "the library is not told how many replicas there are")
+UNEQUAL_REPLICAS = Flaw("replicas", "the library is given only one of the replicas that differ")
+BROKEN_TIE = Flaw(None, "the library is not told of ties")
+UNKNOWN_TARGET = Flaw("targets", "the library is not told which tensors are wanted")
+BAD_TARGET = Flaw("targets", "the library is not told the shapes, dtypes and boxes that are wanted")
+
+
+def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())
+
+
+def place_of(part: Part) -> Hashable:
+    return part.logical_tensor_id, part.box, part.flat_range
+
+
+def leaves_tensor(part: Part) -> bool:
+    return any(stop > size for stop, size in zip(part.box.stop, part.global_shape, strict=True))
+
+
+def leaves_box(part: Part) -> bool:
+    return part.flat_range is not None and part.flat_range[1] > part.box.size
+
+
+def cut(whole: Array, part: Part) -> Array:
+    """A part's elements, without padding."""
+    box = whole[part.box.selector]
+    return box.reshape(-1)[slice(*part.flat_range)] if part.flat_range else box
+
+
+def box_flaws(fragments: Sequence[Fragment]) -> Iterator[Flaw]:
+    for siblings in grouped(fragments, lambda f: f.logical_tensor_id):
+        if len({(f.global_shape, f.dtype) for f in siblings}) > 1 or any(map(leaves_tensor, siblings)):
+            yield BAD_BOXES
+        elif any(map(leaves_box, siblings)):
+            yield BAD_FLAT_RANGE
+        else:
+            yield from _coverage([same[0] for same in grouped(siblings, place_of)])
+
+
+def replica_flaws(fragments: Sequence[Fragment], contents: Mapping[str, Array]) -> Iterator[Flaw]:
+    """`contents` are by fragment_id, and lack what is lost."""
+    for same in grouped(fragments, place_of):
+        groups = grouped(same, lambda f: f.replica.group_id or (f.fragment_id,))
+        if len(groups) > 1 and same[0].content.size:
+            yield REPEATED_BOX
+        for group in groups:
+            members = sorted((f.replica.member_index, f.replica.member_count) for f in group)
+            if members != [(index, len(group)) for index in range(len(group))]:
+                yield REPLICA_COUNT
+            if len({contents[f.fragment_id].tobytes() for f in group if f.fragment_id in contents}) > 1:
+                yield UNEQUAL_REPLICAS
+
+
+def tie_flaws(fragments: Sequence[Fragment], contents: Mapping[str, Array]) -> Iterator[Flaw]:
+    """Only for fragments that have no other flaw."""
+    tensors = grouped(fragments, lambda f: f.logical_tensor_id)
+    if any(len({(f.tie_group_id, f.shared_storage_id) for f in siblings}) > 1 for siblings in tensors):
+        yield BROKEN_TIE
+    tied = [siblings for siblings in tensors if siblings[0].tie_group_id is not None]
+    for group in grouped(tied, lambda siblings: siblings[0].tie_group_id):
+        if len(group) < 2 or len({_identity(siblings, contents) for siblings in group}) > 1:
+            yield BROKEN_TIE
+
+
+def target_flaws(targets: Sequence[Target], fragments: Sequence[Fragment] | None) -> Iterator[Flaw]:
+    """Without `fragments`, a mapping lies between the two sides, and targets are checked by themselves."""
+    stored = {f.logical_tensor_id: (f.global_shape, f.dtype) for f in fragments or ()}
+    for siblings in grouped(targets, lambda target: target.logical_tensor_id):
+        name, kinds = siblings[0].logical_tensor_id, {(t.global_shape, t.dtype) for t in siblings}
+        if fragments is not None and name not in stored:
+            yield UNKNOWN_TARGET
+        elif any(map(leaves_box, siblings)):
+            yield BAD_FLAT_RANGE
+        elif len(kinds | {stored[name]} if stored else kinds) > 1 or any(map(leaves_tensor, siblings)):
+            yield BAD_TARGET
+
+
+def _coverage(distinct: Sequence[Fragment]) -> Iterator[Flaw]:
+    shape = distinct[0].global_shape
+    held = sum(fragment.content.size for fragment in distinct)
+    if held != math.prod(shape):
+        yield GAP if held < math.prod(shape) else BAD_BOXES
+    elif held and len(distinct) > 1:
+        positions = _positions(distinct[0])
+        covered = np.zeros(held, bool)
+        for fragment in distinct:
+            covered[cut(positions, fragment)] = True
+        if not covered.all():
+            yield BAD_BOXES
+
+
+def _identity(siblings: Sequence[Fragment], contents: Mapping[str, Array]) -> Hashable:
+    positions = _positions(siblings[0])
+    whole = np.zeros(positions.size, contents[siblings[0].fragment_id].dtype)
+    for fragment in siblings:
+        whole[cut(positions, fragment)] = contents[fragment.fragment_id]
+    return positions.shape, whole.dtype, whole.tobytes()
+
+
+def _positions(part: Part) -> Array:
+    check_size(part.global_shape)
+    return np.arange(math.prod(part.global_shape)).reshape(part.global_shape)

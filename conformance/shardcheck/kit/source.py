@@ -1,0 +1,194 @@
+"""A request's stored checkpoint, ready to be put into a library's format without losing its defect.
+
+An adapter never learns which defect a case has, and writing the input afresh would mend most of them.
+So `read_source` looks for the defect itself, and lets a case through only if the library will meet it.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from shardcheck.contract import limits
+from shardcheck.contract.arrays import to_torch
+from shardcheck.contract.boxes import TensorInfo
+from shardcheck.contract.dtypes import Array
+from shardcheck.contract.errors import Refusal, Unsupported
+from shardcheck.contract.fragments import Fragment, ReshardDocument, parse
+from shardcheck.contract.records import fragments_of
+from shardcheck.kit import flaws
+from shardcheck.kit.damage import Damage
+from shardcheck.kit.flaws import Flaw, Sight, grouped
+from shardcheck.kit.layouts import MeshLayout, pieces_of
+from shardcheck.kit.payloads import Payloads, blank, read_payloads
+
+if TYPE_CHECKING:
+    import torch
+
+    from shardcheck.kit.request import Request
+
+_MALFORMED = "the request is malformed, and the library is not given it"
+
+
+@dataclass(frozen=True)
+class Source:
+    # In the order of their ranks and boxes. A lost payload reads as zeros until `spoil` destroys it again.
+    fragments: tuple[Fragment, ...]
+    world_size: int
+    damage: tuple[Damage, ...]
+    _stored: Mapping[str, Array]
+    _layout: MeshLayout | None
+
+    @property
+    def tensors(self) -> dict[str, TensorInfo]:
+        """Each logical tensor's shape and dtype."""
+        return _infos(self.fragments)
+
+    @property
+    def layout(self) -> MeshLayout:
+        """The source layout, provided that every rank holds exactly what its rules say."""
+        if self._layout is None:
+            raise Unsupported("the source has no mesh layout")
+        ruled = {(p.rank, p.tensor, p.box, p.flat_range) for p in pieces_of(self._layout, self.tensors)}
+        if ruled != {(f.rank, f.logical_tensor_id, f.box, f.flat_range) for f in self.fragments}:
+            raise Unsupported("the ranks do not hold what the source layout says")
+        return self._layout
+
+    def of_rank(self, rank: int) -> list[Fragment]:
+        return [fragment for fragment in self.fragments if fragment.rank == rank]
+
+    def array(self, fragment: Fragment, padding: bool = False) -> Array:
+        """A fragment's elements as a fresh NumPy array, or with `padding` its whole payload."""
+        stored = self._stored.get(fragment.fragment_id)
+        stored = blank(fragment) if stored is None else stored
+        return (stored if padding else stored[fragment.content.selector]).copy()
+
+    def tensor(self, fragment: Fragment, padding: bool = False) -> "torch.Tensor":
+        return to_torch(self.array(fragment, padding))
+
+    def state_dict(self, rank: int, padding: bool = False) -> dict[str, "torch.Tensor"]:
+        """One rank's tensors by logical_tensor_id, in the layout's order.
+
+        Sections of a fused tensor are joined. With `padding`, a flat buffer is one entry under its own name.
+        """
+        if not 0 <= rank < self.world_size:
+            raise ValueError(f"there is no rank {rank}: the source has {self.world_size}")
+        layout, state = self._layout, {}
+        buffers = {name: b.name for b in layout.flat_buffers for name in b.tensors} if layout else {}
+        order = {name: index for index, name in enumerate(layout.placements)} if layout else {}
+        held = sorted(self.of_rank(rank), key=lambda f: order.get(f.logical_tensor_id, len(order)))
+        for pieces in grouped(held, lambda f: f.logical_tensor_id):
+            name = pieces[0].logical_tensor_id
+            if padding and name in buffers:
+                state[buffers[name]] = self.tensor(pieces[0], padding)
+            else:
+                state[name] = to_torch(self._joined(pieces, padding))
+        return state
+
+    def spoil(self, files: Mapping[int, Path]) -> None:
+        """Do the input's damage to the library's own files, given by rank. Call it after every save."""
+        for damage in self.damage:
+            damage.apply(files)
+
+    def _joined(self, pieces: Sequence[Fragment], padding: bool) -> Array:
+        if len(pieces) == 1:
+            return self.array(pieces[0], padding)
+        placement = self._layout.placements.get(pieces[0].logical_tensor_id) if self._layout else None
+        if not placement or len(placement.sections) != len(pieces) or pieces[0].flat_range:
+            raise Unsupported("a rank holds several pieces of a tensor, and a state dict has room for one")
+        return np.concatenate([self.array(piece, padding) for piece in pieces], placement.dim)
+
+
+def read_source(request: "Request", sees: Collection[Sight] = ()) -> Source:
+    """Raises `Unsupported` if the request has a defect that a library which `sees` this much would not meet.
+
+    files: the adapter calls `spoil` on the library's files. A rank that is absent counts as a missing file.
+    file_list: the library's format lists its files, so a stray one can be told from the rest.
+    boxes: it is given each piece's box, global shape and dtype. A rank that is absent counts as a gap.
+    replicas: it is given every copy of a replicated piece.
+    targets: it is given each target's name, box, global shape and dtype.
+    """
+    document = _document(request)
+    layout = request.source_layout if "source_layout" in request.document else None
+    world_size = max([layout.world_size if layout else 1, *(f.rank + 1 for f in document.fragments)])
+    if world_size > limits.MAX_WORLD_SIZE:
+        raise Unsupported("the source has too many ranks")
+    payloads = read_payloads(request.root, document)
+    mapped = bool(document.statements) or "output_dtype" in request.document
+    found = _flaws(document, payloads, mapped)
+    fragments, damage = document.fragments, payloads.damage
+    if layout and "boxes" not in sees and (stand_ins := _absent_ranks(document, layout, found, mapped)):
+        fragments += tuple(stand_ins)
+        damage += [Damage("missing", rank) for rank in sorted({f.rank for f in stand_ins})]
+        found.insert(0, flaws.DAMAGED_FILE)
+    # One defect may show in several ways, and one way that the library can see is enough.
+    if found and not any(flaw.needs in sees for flaw in found):
+        raise Unsupported(found[0].reason)
+    if damage and "files" not in sees:
+        raise Unsupported(flaws.DAMAGED_FILE.reason)
+    in_order = sorted(fragments, key=lambda f: (f.rank, f.logical_tensor_id, f.box, f.flat_range or ()))
+    return Source(tuple(in_order), world_size, tuple(damage), payloads.stored, layout)
+
+
+def _document(request: "Request") -> ReshardDocument:
+    try:
+        document = parse(request.document, ReshardDocument)
+        parse(request.document.get("target_layout"), MeshLayout | None)  # type: ignore[arg-type]
+    except Refusal as refusal:
+        raise Unsupported(_MALFORMED) from refusal
+    names: list[list[Any]] = [
+        [entry.name for entry in document.files],
+        [fragment.fragment_id for fragment in document.fragments],
+        [target.payload_key for target in document.targets],
+    ]
+    if any(len(set(listed)) < len(listed) for listed in names):
+        raise Unsupported(_MALFORMED)
+    if any(fragment.local_shape != fragment.padded_shape for fragment in document.fragments):
+        raise Unsupported("a record contradicts itself, and the library is given only part of it")
+    return document
+
+
+def _flaws(document: ReshardDocument, payloads: Payloads, mapped: bool) -> list[Flaw]:
+    fragments = document.fragments
+    contents = {
+        f.fragment_id: payloads.stored[f.fragment_id][f.content.selector]
+        for f in fragments
+        if f.fragment_id in payloads.stored
+    }
+    found = [
+        *(flaws.STRAY_FILE if damage.kind == "stray" else flaws.DAMAGED_FILE for damage in payloads.damage),
+        *flaws.box_flaws(fragments),
+        *flaws.replica_flaws(fragments, contents),
+        *flaws.target_flaws(document.targets, None if mapped else fragments),
+    ]
+    return found or list(flaws.tie_flaws(fragments, contents))
+
+
+def _absent_ranks(
+    document: ReshardDocument, layout: MeshLayout, found: Sequence[Flaw], mapped: bool
+) -> list[Fragment]:
+    """The fragments of ranks that have none, if their absence is what is wrong with the request."""
+    tensors = _infos(document.targets if not mapped else ()) | _infos(document.fragments)
+    lost = [name for name in layout.placements if name not in tensors]
+    present = {fragment.rank for fragment in document.fragments}
+    symptoms = {flaws.GAP, flaws.REPLICA_COUNT, flaws.UNKNOWN_TARGET}
+    if len(present) == layout.world_size or not (symptoms & {*found} or (mapped and lost)):
+        return []
+    # Nothing says what shape a tensor had that is gone altogether. Any will do, as its file goes too.
+    for name in lost:
+        placement = layout.placements[name]
+        axes = 1 + max((dim for _, dim in placement.cuts), default=0)
+        tensors[name] = TensorInfo((sum(placement.sections) or 1,) * axes, "float32")
+    roles = {fragment.logical_tensor_id: fragment.role for fragment in document.fragments}
+    stand_ins = [
+        replace(f, fragment_id=f"\0{f.fragment_id}", role=roles.get(f.logical_tensor_id, f.role))
+        for f in fragments_of(pieces_of(layout, tensors), tensors)
+        if f.rank not in present
+    ]
+    return [] if any(flaws.box_flaws([*document.fragments, *stand_ins])) else stand_ins
+
+
+def _infos(parts: Sequence[Any]) -> dict[str, TensorInfo]:
+    return {part.logical_tensor_id: TensorInfo(part.global_shape, part.dtype) for part in parts}
