@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any
 __path__ = pkgutil.extend_path(__path__, __name__)
 
 if TYPE_CHECKING:
+    from shardcheck.checking import check as check
     from shardcheck.contract.errors import Refusal as Refusal
     from shardcheck.contract.errors import Unsupported as Unsupported
     from shardcheck.contract.errors import refusing as refusing
     from shardcheck.contract.fragments import Fragment as Fragment
     from shardcheck.contract.fragments import Target as Target
     from shardcheck.contract.operations import Answer as Answer
+    from shardcheck.kit.outputs import read_output as read_output
     from shardcheck.kit.request import Request as Request
 
 # Imported on first use: pytest loads this package in every run, with or without --impl.

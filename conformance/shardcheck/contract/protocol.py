@@ -10,6 +10,7 @@ class Greeting:
     operations: tuple[str, ...]
     version: str = ""
     features: tuple[str, ...] | None = None
+    grades: tuple[str, ...] | None = None
     profile: str | None = None
     statements: tuple[str, ...] | None = None
     output_dtype: str | None = None

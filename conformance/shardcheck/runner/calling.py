@@ -2,7 +2,7 @@
 
 import json
 import traceback
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -51,7 +51,8 @@ def greet(implementation: Any) -> Greeting:
         "name": str(getattr(implementation, "name", kind.__name__)),
         "version": str(getattr(implementation, "version", "")),
         "operations": operations,
-        "features": features if features is None or isinstance(features, str) else sorted(features),
+        "features": _listed(features),
+        "grades": _listed(getattr(implementation, "grades", None)),
         "profile": getattr(implementation, "profile", None),
         "statements": statements if statements is None else list(statements),
         "output_dtype": dtype if dtype is None else str(dtype).removeprefix("torch."),
@@ -87,6 +88,11 @@ def call(
             raise
         frames = traceback.format_list(traceback.extract_tb(error.__traceback__)[1:][-6:])
         return Reply("error", f"{type(error).__name__}: {error}\n{''.join(frames)}".rstrip())
+
+
+def _listed(names: Any) -> Any:
+    """Anything but a collection is left for the schema to object to."""
+    return sorted(names) if isinstance(names, Iterable) and not isinstance(names, str) else names
 
 
 def _deliver(operation: str, returned: object, output: Path) -> Reply:

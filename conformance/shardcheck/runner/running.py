@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from shardcheck.authoring.restating import Declaration
+from shardcheck.contract.errors import Unsupported
 from shardcheck.corpus.case import Case
 from shardcheck.corpus.staging import staged
 from shardcheck.judge.grading import judge
@@ -32,12 +34,23 @@ class Runner:
                 )
         return outcome
 
+    def restate(self, case: Case) -> Case:
+        """The case as this implementation is asked it. Raises `Unsupported`."""
+        declaration = Declaration(self.client.greeting.statements, self.client.greeting.output_dtype)
+        return declaration.restate(case, self._twins[case.twin] if case.twin else None)
+
     def _ask(self, case: Case) -> Outcome:
         greeting = self.client.greeting
         if case.operation not in greeting.operations:
             return Outcome("unsupported", f"does not offer {case.operation}")
         if greeting.features is not None and (missing := sorted({*case.features} - {*greeting.features})):
             return Outcome("unsupported", f"does not declare {', '.join(missing)}")
+        if greeting.grades is not None and case.grade not in greeting.grades:
+            return Outcome("unsupported", f"does not declare the grade {case.grade}")
+        try:
+            case = self.restate(case)
+        except Unsupported as unsupported:
+            return Outcome("unsupported", str(unsupported))
         with staged(case) as stage:
             reply = self.client.ask(case.operation, stage.input, stage.output)
             outcome = judge(case, reply, stage, self._exact_codes)

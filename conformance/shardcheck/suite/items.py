@@ -13,17 +13,19 @@ from shardcheck.contract.text import printable
 from shardcheck.corpus.case import Case, case_files
 from shardcheck.judge.outcome import SKIPS, Outcome
 from shardcheck.runner.known_failures import KnownFailure
+from shardcheck.runner.running import Runner
 from shardcheck.suite.options import Options
 
 NODE = "shardcheck"
-# The name under which a result travels to the controller, in `user_properties`.
+# The names under which results travel to the controller, in `user_properties`.
 RESULT = "shardcheck"
+FUZZ_RESULT = "shardcheck-fuzz"
 
 
 @dataclass(frozen=True)
 class Context:
     options: Options
-    run: Callable[[Case], Outcome]
+    runner: Runner
     known: dict[str, KnownFailure]
 
 
@@ -55,6 +57,19 @@ class SuiteItem(pytest.Item):
             return printable(str(excinfo.value), keep="\n")
         return super().repr_failure(excinfo, style)
 
+    def keep(self, case: Case, outcome: Outcome, runner: Runner | None = None) -> Path:
+        """Write the case as it was asked, plus the answer, under `--impl-keep`."""
+        folder = Path(self.context.options.keep or "", case.id)
+        files = case_files((runner or self.context.runner).restate(case))
+        files["verdict.txt"] = describe_failure(case, outcome).encode(errors="replace") + b"\n"
+        if outcome.actual:
+            files["actual.safetensors"] = tensorfile.encode(outcome.actual)
+        (folder / "actual.safetensors").unlink(missing_ok=True)
+        for name, data in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(data)
+        return folder
+
 
 class CaseItem(SuiteItem):
     def __init__(self, case: Case, **arguments: Any) -> None:
@@ -65,13 +80,13 @@ class CaseItem(SuiteItem):
 
     def runtest(self) -> None:
         case, options = self.case, self.context.options
-        outcome, known = self.context.run(case), self.context.known.get(case.id)
+        outcome, known = self.context.runner.run(case), self.context.known.get(case.id)
         as_listed = known.reason if known and known.verdict == outcome.verdict else None
         result = as_result(case, outcome, options.rerun(case.id)) | (
             {"known_failure": as_listed} if as_listed else {}
         )
         self.user_properties.append((RESULT, json.dumps(result)))
-        kept = keep(case, outcome, Path(options.keep)) if options.keep and outcome.failed else None
+        kept = self.keep(case, outcome) if options.keep and outcome.failed else None
         if outcome.verdict in SKIPS and (as_listed or not known):
             pytest.skip(printable(f"{outcome.verdict}: {outcome.message.splitlines()[0]}"))
         if as_listed:
@@ -114,18 +129,3 @@ def describe_failure(case: Case, outcome: Outcome) -> str:
     stderr = [f"its stderr:\n{outcome.stderr}"] if outcome.stderr else []
     headline = ": ".join(filter(None, [outcome.verdict, outcome.message[:6000]]))
     return "\n".join([headline, *stderr, "", f"case:  {case.purpose}"])
-
-
-def keep(case: Case, outcome: Outcome, root: Path) -> Path:
-    """The case's own folder, plus the answer."""
-    folder = root / case.id
-    files = case_files(case) | {
-        "verdict.txt": describe_failure(case, outcome).encode(errors="replace") + b"\n"
-    }
-    (folder / "actual.safetensors").unlink(missing_ok=True)
-    if outcome.actual:
-        files["actual.safetensors"] = tensorfile.encode(outcome.actual)
-    for name, data in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(data)
-    return folder

@@ -20,7 +20,7 @@ from shardcheck.runner import known_failures
 from shardcheck.runner.clients import connect
 from shardcheck.runner.running import Runner
 from shardcheck.suite import selection
-from shardcheck.suite.items import RESULT, CaseItem, Context, SuiteCollector, markers
+from shardcheck.suite.items import FUZZ_RESULT, RESULT, CaseItem, Context, SuiteCollector, markers
 from shardcheck.suite.options import read_options
 from shardcheck.suite.summary import summary_lines
 
@@ -47,9 +47,10 @@ class Suite:
         self.cases = selection.select(options, self.corpus, self.profile)
         self.runner = Runner(client, self.corpus.twins, options.exact_codes)
         self.context = Context(
-            options, self.runner.run, selection.expected_failures(options, self.greeting, self.corpus)
+            options, self.runner, selection.expected_failures(options, self.greeting, self.corpus)
         )
         self.results: dict[str, dict[str, Any]] = {}
+        self.fuzzed: dict[str, Any] = {}
         self.complaint: str | None = None
         meanings = {name: "shardcheck cases" for case in self.cases for name in markers(case)}
         for name, meaning in (
@@ -82,6 +83,8 @@ class Suite:
             if name == RESULT and report.when == "call":
                 result = json.loads(str(value))
                 self.results[result["case"]] = result
+            elif name == FUZZ_RESULT:
+                self.fuzzed = json.loads(str(value))
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         finished = session.exitstatus in (
@@ -92,13 +95,15 @@ class Suite:
         if hasattr(self.config, "workerinput") or self.config.option.collectonly:
             return
         passes = sum(result["verdict"] == "pass" for result in self.results.values())
-        if finished and not self.results and not session.testsfailed:
+        passes += self.fuzzed.get("verdicts", {}).get("pass", 0)
+        ran = self.results or self.fuzzed
+        if finished and not ran and not session.testsfailed:
             self.complaint = "no case ran: -k, -m or another option deselected them all"
             session.exitstatus = pytest.ExitCode.USAGE_ERROR
         elif session.exitstatus == pytest.ExitCode.OK and passes < self.options.min_pass:
             self.complaint = f"{passes} cases passed, fewer than --impl-min-pass={self.options.min_pass}"
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
-        if self.results and (finished or session.shouldfail or session.shouldstop):
+        if ran and (finished or session.shouldfail or session.shouldstop):
             try:
                 self._write_files()
             except OSError as error:
@@ -109,6 +114,9 @@ class Suite:
         if self.results:
             terminalreporter.section(printable(f"shardcheck: {self._title()}"))
             terminalreporter.line("\n".join(summary_lines(list(self.results.values()))))
+        if self.fuzzed:
+            counts = ", ".join(f"{count} {verdict}" for verdict, count in self.fuzzed["verdicts"].items())
+            terminalreporter.line(f"\ngenerated cases, seed {self.fuzzed['seed']}: {counts or 'none fit'}")
         for feature in sorted(set(self.greeting.features or ()) - vocabulary().keys()):
             hint = suggestion(feature, vocabulary())
             terminalreporter.line(f"warning: it declares the unknown feature {feature!r}{hint}", yellow=True)
@@ -118,6 +126,10 @@ class Suite:
     def _items(self, parent: pytest.Collector) -> Iterator[pytest.Item]:
         for case in self.cases:
             yield CaseItem.from_parent(parent, case=case, context=self.context)
+        if self.options.fuzz:
+            from shardcheck.suite.fuzz_item import FuzzItem
+
+            yield FuzzItem.from_parent(parent, profile=self.profile, context=self.context)
 
     def _title(self) -> str:
         return f"{self.greeting.name} {self.greeting.version}".strip()
@@ -134,6 +146,7 @@ class Suite:
                 },
                 "corpus_digest": self.corpus.digest,
                 "results": results,
+                **({"fuzz": self.fuzzed} if self.fuzzed else {}),
             }
             schemas.validate(report, "report", self.options.report)
             self._output(self.options.report).write_bytes(format_json(report))

@@ -1,0 +1,108 @@
+"""`shardcheck.check`, for users' own tests."""
+
+import json
+import os
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from shardcheck.authoring.recipes import make_cases, parse_recipe
+from shardcheck.contract import limits
+from shardcheck.contract.dtypes import FROM_SAFETENSORS
+from shardcheck.contract.errors import InputError
+from shardcheck.contract.text import clean, load_toml, parse_toml, printable
+from shardcheck.runner.clients import InProcess
+from shardcheck.runner.running import Runner
+
+File = str | os.PathLike[str]
+
+
+def check(
+    function: Callable[..., Any],
+    recipe: Mapping[str, Any] | File,
+    *,
+    tensors: Mapping[str, Any] | File | None = None,
+    sizes: Mapping[int, int] | None = None,
+    output_dtype: str | None = None,
+    exact_codes: bool = False,
+) -> None:
+    """Raise `AssertionError`, with a diagnosis, unless `function(request)` passes every case of the recipe.
+
+    `recipe` is a dict, TOML text or the path of a TOML file. `tensors`, a state dict or a safetensors file,
+    gives it names, shapes and dtypes, never values. `sizes` replaces dimensions, as in `{4096: 8}`.
+    `output_dtype` says that the function casts every floating-point tensor to that dtype.
+    """
+    __tracebackhide__ = True
+    document, origin = _document(recipe)
+    own = document.get("tensors", {})
+    if isinstance(own, str | os.PathLike | Mapping) and (own or tensors is not None):
+        described = dict(_described(tensors or {})) | dict(_described(own))
+        document["tensors"] = {name: _resized(spec, sizes or {}) for name, spec in described.items()}
+    # Through JSON, so that tuples and torch.Size count as lists.
+    parsed = parse_recipe(
+        json.loads(json.dumps({"purpose": "A check.", "name": "check", **document})), origin
+    )
+    cases = make_cases(parsed)
+    implementation = SimpleNamespace(
+        output_dtype=output_dtype, **{case.operation: function for case in cases}
+    )
+    runner = Runner(
+        InProcess(implementation, debug=True), {c.id: c for c in cases if not c.codes}, exact_codes
+    )
+    outcomes = {case.id.partition("/")[2]: runner.run(case) for case in cases}
+    # A case that was asked for by name and then declined has shown nothing, so it fails too.
+    failures = [f"{name}: {o.verdict}: {o.message}" for name, o in outcomes.items() if o.verdict != "pass"]
+    if failures:
+        more = [f"and {len(failures) - 3} more"] * (len(failures) > 3)
+        raise AssertionError(printable("\n\n".join(failures[:3] + more), keep="\n"))
+
+
+def _document(recipe: Mapping[str, Any] | File) -> tuple[dict[str, Any], str]:
+    if isinstance(recipe, Mapping):
+        return dict(recipe), "recipe"
+    if isinstance(recipe, str) and "=" in recipe and not recipe.endswith(".toml"):
+        return parse_toml(clean(recipe.encode()).decode(), "recipe"), "recipe"
+    return load_toml(Path(recipe)), str(recipe)
+
+
+def _described(tensors: Mapping[str, Any] | File) -> Iterator[tuple[str, Any]]:
+    """Entries for a recipe's `tensors`. Tensors that are one tensor in a state dict are tied."""
+    if not isinstance(tensors, Mapping):
+        yield from _header(Path(tensors)).items()
+        return
+    first_names: dict[object, str] = {}
+    for name, value in tensors.items():
+        if not hasattr(value, "dtype"):
+            yield name, value
+            continue
+        shape, dtype = tuple(value.shape), str(value.dtype).removeprefix("torch.")
+        address = value.data_ptr() if hasattr(value, "data_ptr") else 0
+        first = first_names.setdefault((address, shape, dtype, value.stride()), name) if address else name
+        yield name, {"shape": shape, "dtype": dtype} if first == name else {"tied_to": first}
+
+
+def _header(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            length = int.from_bytes(file.read(8), "little")
+            header = json.loads(file.read(length if length < limits.MAX_DOCUMENT_BYTES else 0))
+        return {
+            name: {"shape": entry["shape"], "dtype": FROM_SAFETENSORS.get(entry["dtype"], entry["dtype"])}
+            for name, entry in header.items()
+            if name != "__metadata__"
+        }
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from error
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{path}: has no safetensors header") from error
+
+
+def _resized(spec: Any, sizes: Mapping[int, int]) -> Any:
+    if isinstance(spec, list | tuple):
+        return [sizes.get(size, size) for size in spec]
+    return (
+        {**spec, "shape": _resized(spec["shape"], sizes)}
+        if isinstance(spec, Mapping) and "shape" in spec
+        else spec
+    )

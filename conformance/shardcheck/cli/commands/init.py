@@ -1,0 +1,27 @@
+import shlex
+from importlib import resources
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from shardcheck.cli.terminal import say
+from shardcheck.contract.errors import InputError
+
+app = typer.Typer()
+
+
+@app.command()
+def init(file: Annotated[Path, typer.Argument(metavar="[FILE]")] = Path("my_impl.py")) -> None:
+    """Write a working starter implementation to edit."""
+    if file.suffix != ".py":
+        raise InputError(f"{file}: the name must end in .py")
+    command = shlex.join(["pytest", f"--impl={file}:MyLoader"])
+    starter = resources.files("shardcheck.cli").joinpath("starter.py").read_text(encoding="utf-8")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with file.open("x", encoding="utf-8") as new:
+            new.write(starter)
+    except FileExistsError as error:
+        raise InputError(f"{file}: already exists") from error
+    say(f"wrote {file}; now run: {command}")

@@ -1,0 +1,33 @@
+"""Reading a valid case's stored checkpoint back into whole tensors."""
+
+import math
+
+import numpy as np
+
+from shardcheck.contract import tensorfile
+from shardcheck.contract.dtypes import NUMPY, Array
+from shardcheck.contract.fragments import Fragment, Part, parse
+from shardcheck.corpus.case import Case
+
+
+def stored_fragments(case: Case) -> list[tuple[Fragment, Array]]:
+    """Each fragment with its payload, padding included. Empty if the operation has no fragments."""
+    fragments = parse(case.request.get("fragments", []), list[Fragment])
+    files = {name: tensorfile.decode(case.inputs[name]) for name in {f.payload_file for f in fragments}}
+    return [(fragment, files[fragment.payload_file][fragment.payload_key]) for fragment in fragments]
+
+
+def stored_tensors(case: Case) -> dict[str, Array]:
+    tensors: dict[str, Array] = {}
+    for fragment, payload in stored_fragments(case):
+        empty = np.zeros(fragment.global_shape, NUMPY[fragment.dtype])
+        whole = tensors.setdefault(fragment.logical_tensor_id, empty)
+        whole.reshape(-1)[positions(fragment)] = payload[fragment.content.selector].reshape(-1)
+    return dict(sorted(tensors.items()))
+
+
+def positions(part: Part) -> Array:
+    """Where its elements lie in the logical tensor, counted in C order."""
+    everything = np.arange(math.prod(part.global_shape)).reshape(part.global_shape)
+    held: Array = everything[part.box.selector].reshape(-1)
+    return held[slice(*part.flat_range)] if part.flat_range else held
