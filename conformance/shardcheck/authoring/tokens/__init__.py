@@ -1,0 +1,1 @@
+"""Token shards: writing them, breaking them, and the oracle for their blocks and refusal codes."""

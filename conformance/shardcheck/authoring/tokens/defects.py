@@ -1,0 +1,204 @@
+"""The ways to break a folder of token shards.
+
+`file` is a file's `name` in the recipe; the manifest's first when absent. Damage leaves the listed hashes
+stale. Every other defect is the writer's: the hashes are made afresh, so that only its own rule shows it.
+"""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, Literal
+
+from shardcheck.authoring.draft import Draft
+from shardcheck.authoring.kinds import Kinds
+from shardcheck.authoring.tokens.storing import COLUMNS, MANIFEST_FILE, sha256
+from shardcheck.contract import tensorfile
+from shardcheck.contract.dtypes import NUMPY, Array, DType
+from shardcheck.contract.errors import InputError
+from shardcheck.contract.text import suggestion
+from shardcheck.corpus.case import format_json
+
+defect = Kinds()
+
+Part = Literal["file", "sidecar"]
+Value = str | int | list[str | int] | None
+
+
+@defect("integrity")
+def flip_bit(draft: Draft, tensor: str = "taps", file: str = "") -> None:
+    name = _path(draft, file, "file")
+    tensors = tensorfile.decode(draft.files[name])
+    stored = tensors[_known(tensor, tensors, "tensor")] = tensors[tensor].copy()
+    stored.reshape(-1).view("uint8")[0] ^= 1
+    draft.files[name] = tensorfile.encode(tensors, tensorfile.metadata(draft.files[name]))
+
+
+@defect("integrity")
+def truncate(draft: Draft, rehash: bool = False, file: str = "") -> None:
+    name = _path(draft, file, "file")
+    draft.files[name] = draft.files[name][:-1]
+    if rehash:
+        _rehash_shard(draft, file)
+
+
+@defect("integrity")
+def delete(draft: Draft, part: Literal["file", "sidecar", "manifest"] = "file", file: str = "") -> None:
+    del draft.files[MANIFEST_FILE if part == "manifest" else _path(draft, file, part)]
+
+
+@defect("integrity")
+def edit_sidecar(draft: Draft, key: str, value: Value = None, file: str = "") -> None:
+    with _json(draft, _path(draft, file, "sidecar")) as sidecar:
+        _set(sidecar, key, value)
+
+
+@defect("integrity")
+def replace_sidecar(draft: Draft, text: str = "{}", rehash: bool = False, file: str = "") -> None:
+    draft.files[_path(draft, file, "sidecar")] = text.encode()
+    if rehash:
+        _rehash_sidecar(draft, file)
+
+
+@defect("integrity")
+def wrong_hash(draft: Draft, of: Literal["manifest", "sidecar", "tokens"], file: str = "") -> None:
+    """The shard's hash in the manifest or in the sidecar, or the hash of its last sequence's tokens."""
+    if of == "manifest":
+        with _json(draft, MANIFEST_FILE) as manifest:
+            _entry(manifest, file)["sha256"] = sha256(b"")
+    else:
+        sidecar_field(draft, "sha256" if of == "sidecar" else "sequences.-1.tokens_sha256", sha256(b""), file)
+
+
+@defect("integrity")
+def escape(draft: Draft, part: Part = "file", file: str = "") -> None:
+    """The file is there and whole, in the folder's parent."""
+    name = _path(draft, file, part)
+    draft.stage[name] = "outside"
+    with _json(draft, MANIFEST_FILE) as manifest:
+        _entry(manifest, file)[part] = "../" + name.rpartition("/")[2]
+
+
+@defect("structure")
+def request_field(draft: Draft, key: str, value: Value = None) -> None:
+    _set(draft.request, key, value)
+
+
+@defect("structure")
+def manifest_field(draft: Draft, key: str, value: Value = None) -> None:
+    with _json(draft, MANIFEST_FILE) as manifest:
+        _set(manifest, key, value)
+
+
+@defect("structure")
+def sidecar_field(draft: Draft, key: str, value: Value = None, file: str = "") -> None:
+    edit_sidecar(draft, key, value, file)
+    _rehash_sidecar(draft, file)
+
+
+@defect("structure")
+def metadata_field(draft: Draft, key: str, value: str | None = None, file: str = "") -> None:
+    with _shard(draft, file) as (_, metadata):
+        _set(metadata, key, value)
+
+
+@defect("structure")
+def list_twice(draft: Draft, file: str = "") -> None:
+    with _json(draft, MANIFEST_FILE) as manifest:
+        entry = _entry(manifest, file)
+        next(s["files"] for s in manifest["splits"].values() if entry in s["files"]).append(entry)
+
+
+@defect("structure")
+def shift_index(draft: Draft, column: str, by: int = 1, file: str = "") -> None:
+    """In the last sequence's row."""
+    with _shard(draft, file) as (tensors, _):
+        tensors["seq_index"][-1, COLUMNS.index(_known(column, COLUMNS, "column"))] += by
+
+
+@defect("structure")
+def swap_row_pos(draft: Draft, file: str = "") -> None:
+    """The two rows before the last, so that a look at the ends does not show it."""
+    with _shard(draft, file) as (tensors, _):
+        tensors["row_pos"][-3:-1] = tensors["row_pos"][-3:-1][::-1]
+
+
+@defect("structure")
+def drop_tensor(draft: Draft, tensor: str, file: str = "") -> None:
+    with _shard(draft, file) as (tensors, _):
+        del tensors[_known(tensor, tensors, "tensor")]
+
+
+@defect("structure")
+def drop_row(draft: Draft, tensor: str, file: str = "") -> None:
+    with _shard(draft, file) as (tensors, _):
+        tensors[tensor] = tensors[_known(tensor, tensors, "tensor")][:-1]
+
+
+@defect("structure")
+def cast_tensor(draft: Draft, tensor: str, dtype: DType, file: str = "") -> None:
+    with _shard(draft, file) as (tensors, _):
+        tensors[tensor] = tensors[_known(tensor, tensors, "tensor")].astype(NUMPY[dtype])
+
+
+def _set(document: Any, key: str, value: Value) -> None:
+    """`key` is a dotted path, with numbers for list items. No value removes it."""
+    *parents, last = key.split(".")
+    try:
+        for step in parents:
+            document = document[int(step) if isinstance(document, list) else step]
+        place = int(last) if isinstance(document, list) else last
+        if value is None:
+            del document[place]
+        else:
+            document[place] = value
+    except (LookupError, TypeError, ValueError) as error:
+        raise InputError(f"key: the document has no {key!r}") from error
+
+
+def _known(name: str, names: Iterable[str], key: str) -> str:
+    if name not in names:
+        raise InputError(f"{key}: unknown {name!r}{suggestion(name, names) or f'; use {list(names)}'}")
+    return name
+
+
+def _entry(manifest: Any, file: str) -> Any:
+    entries = {
+        entry["file"].removesuffix(".safetensors"): entry
+        for split in manifest["splits"].values()
+        for entry in split["files"]
+    }
+    return entries[_known(file, entries, "file") if file else next(iter(entries))]
+
+
+def _path(draft: Draft, file: str, part: Part) -> str:
+    return str(_entry(json.loads(draft.files[MANIFEST_FILE]), file)[part])
+
+
+@contextmanager
+def _json(draft: Draft, name: str) -> Iterator[Any]:
+    document = json.loads(draft.files[name])
+    yield document
+    draft.files[name] = format_json(document)
+
+
+@contextmanager
+def _shard(draft: Draft, file: str) -> Iterator[tuple[dict[str, Array], dict[str, str]]]:
+    name = _path(draft, file, "file")
+    tensors = {key: array.copy() for key, array in tensorfile.decode(draft.files[name]).items()}
+    metadata = tensorfile.metadata(draft.files[name])
+    yield tensors, metadata
+    draft.files[name] = tensorfile.encode(tensors, metadata)
+    _rehash_shard(draft, file)
+
+
+def _rehash_shard(draft: Draft, file: str) -> None:
+    with _json(draft, MANIFEST_FILE) as manifest:
+        entry = _entry(manifest, file)
+        entry["sha256"] = sha256(draft.files[entry["file"]])
+    sidecar_field(draft, "sha256", entry["sha256"], file)
+
+
+def _rehash_sidecar(draft: Draft, file: str) -> None:
+    with _json(draft, MANIFEST_FILE) as manifest:
+        entry = _entry(manifest, file)
+        entry["sidecar_sha256"] = sha256(draft.files[entry["sidecar"]])
