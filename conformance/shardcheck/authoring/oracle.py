@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from shardcheck.authoring.transforms import evaluate_request
 from shardcheck.contract.digests import digest_json
 from shardcheck.contract.dtypes import Array
 from shardcheck.contract.schemas import load
@@ -14,7 +15,7 @@ Record = Mapping[str, Any]
 
 def wanted_tensors(request: Record, sources: Mapping[str, Array]) -> Mapping[str, Array]:
     """The whole tensors that targets may name. Raises `Refusal` for a bad statement."""
-    return sources
+    return evaluate_request(request, sources).tensors if request.get("statements") else sources
 
 
 def answer(request: Record, sources: Mapping[str, Array]) -> dict[str, Array]:

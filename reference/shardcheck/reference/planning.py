@@ -1,12 +1,19 @@
 """Which stored elements each target needs. Works on metadata alone."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
-from shardcheck.contract.errors import Refusal, Unsupported
+from shardcheck.contract.boxes import Box, Shape, TensorInfo
+from shardcheck.contract.dtypes import NUMPY
+from shardcheck.contract.errors import Refusal
 from shardcheck.contract.fragments import Fragment, Target
+from shardcheck.contract.layout import Layout
+from shardcheck.contract.statements import Sharded
 from shardcheck.contract.text import suggestion
 from shardcheck.reference.geometry import Window, blocks_of
+from shardcheck.reference.transforms import Planner, output_tensors
 from shardcheck.reference.validation import StoredTensor, check_target, check_unique
 
 
@@ -35,7 +42,8 @@ def plan_targets(
 ) -> list[TargetPlan]:
     check_unique("target payload_key", (target.payload_key for target in targets))
     if statements:
-        raise Unsupported("statements")
+        planner = Planner(statements, _source_table(tensors), _target_table(targets), reverse)
+        return [TargetPlan(target, list(_transformed_copies(target, planner, tensors))) for target in targets]
     for target in targets:
         name = target.logical_tensor_id
         if name not in tensors:
@@ -46,7 +54,65 @@ def plan_targets(
     ]
 
 
+def plan_outputs(
+    tensors: Mapping[str, StoredTensor],
+    statements: Sequence[str] = (),
+    layout: Layout | None = None,
+    reverse: bool = False,
+) -> dict[str, TensorInfo]:
+    """The tensors that `layout` is to be applied to, to get targets. Raises `Refusal`."""
+    if not statements:
+        return {name: tensor.info for name, tensor in tensors.items()}
+    return output_tensors(statements, _source_table(tensors), layout, reverse)
+
+
 def _copies(target: Target, tensor: StoredTensor) -> Iterator[Copy]:
     for wanted in blocks_of(target):
         for shared, (fragment, stored) in tensor.index.meeting(wanted.box):
             yield Copy(fragment, stored.window(shared), wanted.window(shared))
+
+
+def _transformed_copies(
+    target: Target, planner: Planner, tensors: Mapping[str, StoredTensor]
+) -> Iterator[Copy]:
+    for wanted in blocks_of(target):
+        for entry in planner.plan(target.logical_tensor_id, wanted.box):
+            operations, axes = _decoded(entry.operations, len(target.global_shape))
+            for shared, (fragment, stored) in tensors[entry.source].index.meeting(entry.source_box):
+                offset = tuple(
+                    start + shared.offset[axis] - entry.source_box.offset[axis]
+                    for start, axis in zip(entry.target_box.offset, axes, strict=True)
+                )
+                written = Box(offset, tuple(shared.extent[axis] for axis in axes))
+                yield Copy(fragment, stored.window(shared), wanted.window(written), operations)
+
+
+@lru_cache(maxsize=256)
+def _decoded(spelt: tuple[str, ...], rank: int) -> tuple[tuple[str | Shape, ...], Shape]:
+    """A plan's operations as `Copy` has them, and the source axis that each target axis comes from."""
+    operations = tuple(
+        text if text in NUMPY else tuple(map(int, re.findall("[0-9]+", text))) for text in spelt
+    )
+    axes = tuple(range(rank))
+    for operation in operations:
+        if not isinstance(operation, str):
+            axes = tuple(axes[axis] for axis in operation)
+    return operations, axes
+
+
+def _source_table(tensors: Mapping[str, StoredTensor]) -> dict[str, Sharded]:
+    return {
+        name: Sharded(*tensor.info, [group[0].box for group in tensor.groups])
+        for name, tensor in tensors.items()
+    }
+
+
+def _target_table(targets: Sequence[Target]) -> dict[str, Sharded]:
+    found: dict[str, tuple[TensorInfo, list[Box]]] = {}
+    for target in targets:
+        info, boxes = found.setdefault(
+            target.logical_tensor_id, (TensorInfo(target.global_shape, target.dtype), [])
+        )
+        check_target(target, info)
+        boxes.append(target.box)
+    return {name: Sharded(*info, boxes) for name, (info, boxes) in found.items()}

@@ -1,11 +1,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from shardcheck.authoring import defects, oracle
+from shardcheck.authoring import oracle
 from shardcheck.authoring.audit import audit
 from shardcheck.authoring.draft import Draft
 from shardcheck.authoring.storing import store, want
-from shardcheck.authoring.tensors import build_model, infos
+from shardcheck.authoring.tensors import build_model
+from shardcheck.authoring.transforms import attach_steps, recipes, table_of
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.layout import parse_layout
 
@@ -15,15 +16,29 @@ SCHEMA = "recipe-reshard"
 def draft(body: Mapping[str, Any], defect: Mapping[str, Any] | None) -> Draft:
     model = build_model(body["tensors"], body.get("dtype", "float32"))
     source, files = store(model, parse_layout(body.get("source", {}), "source"))
-    target = want(infos(model.arrays), parse_layout(body.get("target", {}), "target"))
-    made = Draft({"version": 1, "operation": "reshard", **source, "statements": [], **target}, files)
+    layout = parse_layout(body.get("target", {}), "target")
+    target = want(recipes.target_tensors(body, model.arrays, table_of(source["fragments"]), layout), layout)
+    made = Draft(
+        {"version": 1, "operation": "reshard", **source, **recipes.statement_fields(body), **target}, files
+    )
     for edit in body.get("edit", ()):
-        defects.defect.apply(made, edit)
+        recipes.defect.apply(made, edit)
     if defect:
-        made.grade = defects.defect.apply(made, defect)
-        made.codes = audit(made)
-    elif codes := audit(made):
+        made.grade = recipes.defect.apply(made, defect)
+    attach_steps(made.request)
+    codes = audit(made)
+    if defect:
+        if (
+            "steps" in made.request
+            and codes & {"shape_mismatch", "dtype_mismatch"}
+            and "invalid_document" not in codes
+        ):
+            codes |= recipes.statement_codes(made.request, model.arrays)
+        made.codes = codes
+        return made
+    if made.request.get("statements") and "invalid_document" not in codes:
+        recipes.check_settled(made.request, model.arrays)
+    if codes:
         raise InputError(f"without any defect, the input would be refused: {', '.join(sorted(codes))}")
-    else:
-        made.tensors = oracle.answer(made.request, model.arrays)
+    made.tensors = oracle.answer(made.request, model.arrays)
     return made

@@ -1,0 +1,16 @@
+"""The oracle for statements: apply each step at once to whole NumPy tensors."""
+
+from shardcheck.authoring.transforms.casts import cast, cast_is_portable
+from shardcheck.authoring.transforms.evaluation import Evaluation, evaluate, output_infos
+from shardcheck.authoring.transforms.requests import attach_steps, evaluate_request, table_of
+
+__all__ = [
+    "Evaluation",
+    "attach_steps",
+    "cast",
+    "cast_is_portable",
+    "evaluate",
+    "evaluate_request",
+    "output_infos",
+    "table_of",
+]

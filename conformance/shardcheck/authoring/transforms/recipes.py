@@ -1,0 +1,66 @@
+"""What recipes for `reshard` and `plan` have in common."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from shardcheck.authoring import defects
+from shardcheck.authoring.draft import Draft
+from shardcheck.authoring.kinds import Kinds
+from shardcheck.authoring.tensors import build_model, expand, infos
+from shardcheck.authoring.transforms.evaluation import output_infos
+from shardcheck.authoring.transforms.requests import evaluate_request
+from shardcheck.contract.boxes import TensorInfo
+from shardcheck.contract.dtypes import Array
+from shardcheck.contract.errors import InputError, Refusal
+from shardcheck.contract.layout import Layout
+from shardcheck.contract.statements import Sharded
+
+defect = Kinds(defects.defect)
+
+
+@defect("structure")
+def edit_statement(draft: Draft, line: int, to: str | tuple[str, ...]) -> None:
+    """Replace a statement, counted from 1, with another, with several or with none."""
+    statements = draft.request["statements"]
+    if not 1 <= line <= len(statements):
+        raise InputError(f"line: there are {len(statements)} statements")
+    statements[line - 1 : line] = [to] if isinstance(to, str) else to
+
+
+def statement_fields(body: Mapping[str, Any]) -> dict[str, Any]:
+    return {"statements": list(body.get("statements", ()))} | (
+        {"reverse": True} if body.get("reverse") else {}
+    )
+
+
+def target_tensors(
+    body: Mapping[str, Any], arrays: Mapping[str, Array], sources: Mapping[str, Sharded], layout: Layout
+) -> dict[str, TensorInfo]:
+    """The tensors that the recipe's target layout is applied to."""
+    keys = [key for pattern in body["wanted"] for key in expand(pattern)] if "wanted" in body else None
+    try:
+        made = output_infos(
+            body.get("statements", ()), arrays, layout, body.get("reverse", False), sources, keys
+        )
+    except Refusal as refusal:
+        raise InputError(refusal.message) from refusal
+    return made | infos(build_model(body.get("added", {}), body.get("dtype", "float32")).arrays)
+
+
+def check_settled(request: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
+    """A valid case may not depend on a point that the rules leave open."""
+    try:
+        open_points = evaluate_request(request, arrays).open_points
+    except Refusal as refusal:
+        raise InputError(refusal.message) from refusal
+    if open_points:
+        raise InputError(f"statements: no case may depend on an open point, but {min(open_points)}")
+
+
+def statement_codes(request: Mapping[str, Any], arrays: Mapping[str, Array]) -> set[str]:
+    """A statement whose operands clash is also an `invalid_statement`."""
+    try:
+        evaluate_request(request, arrays)
+    except Refusal as refusal:
+        return {"invalid_statement", str(refusal.code)}
+    return set()

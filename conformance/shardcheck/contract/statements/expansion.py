@@ -1,0 +1,124 @@
+"""The textual macros: placeholders, ranges, `*` and `^T`; and reverse mode."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+
+from shardcheck.contract.statements.forms import Form, form_of
+from shardcheck.contract.statements.keys import PLACEHOLDER, Keys
+from shardcheck.contract.statements.steps import TRANSPOSED, Program, Step
+from shardcheck.contract.statements.syntax import Name, Statement, parse_statement
+from shardcheck.contract.text import suggestion
+
+# In a whole program once expanded. A model of 100 layers with 1,000 experts each needs about a quarter.
+MAX_NAMES = 2_000_000
+
+_OFFSET = "$LAYER_ID_OFFSET"
+_OUTERMOST_FIRST = (_OFFSET, "$EXPERT_ID", "$LAYER_ID")
+
+
+def expand(
+    statements: Sequence[str],
+    source_keys: Iterable[str],
+    target_keys: Iterable[str] | None = None,
+    reverse: bool = False,
+) -> Program:
+    """Without `target_keys`, a `*` that stands for targets is refused. Raises `Refusal`."""
+    parsed = tuple(parse_statement(text, index) for index, text in enumerate(statements))
+    expander = _Expander(Keys(source_keys), None if target_keys is None else Keys(target_keys), reverse)
+    # Sizing every statement first makes the refusal of a huge program quick.
+    ids = [expander.size_up(statement) for statement in parsed]
+    steps = [step for index, each in enumerate(parsed) for step in expander.steps(each, index, ids[index])]
+    return Program(parsed, tuple(reversed(steps) if reverse else steps), reverse)
+
+
+class _Expander:
+    def __init__(self, sources: Keys, targets: Keys | None, reverse: bool) -> None:
+        self.sources, self.targets, self.reverse = sources, targets, reverse
+        self.names = 0
+
+    def size_up(self, statement: Statement) -> dict[str, list[int]]:
+        """Counts its names against the limit, and returns the values of its placeholders."""
+        ids = self._ids(statement)
+        names = sum(len(name.numbers or [name]) for name in statement.left + statement.right)
+        self._count(statement, names * math.prod(map(len, ids.values())))
+        return ids
+
+    def steps(self, statement: Statement, index: int, ids: dict[str, list[int]]) -> Iterator[Step]:
+        forms: dict[tuple[int, int], Form] = {}
+        for numbers in itertools.product(*ids.values()):
+            on_left = [(each, str(number)) for each, number in zip(ids, numbers, strict=True)]
+            on_right = [(each, str(int(text) - 1) if each == _OFFSET else text) for each, text in on_left]
+            left: list[str] = []
+            for name in statement.left:
+                found = self._names(statement, name, on_left, of_sources=not self.reverse)
+                if name.transposed:
+                    plain, found = found, [found[0] + TRANSPOSED]
+                    yield self._step(("permute", {"permutation": ()}), plain, found, index)
+                left += found
+            right: list[str] = []
+            for name in statement.right:
+                right += self._names(statement, name, on_right, of_sources=self.reverse)
+            counts = len(left), len(right)
+            if counts not in forms:
+                forms[counts] = form_of(statement, *counts, self.reverse)
+            yield self._step(forms[counts], left, right, index)
+
+    def _step(self, form: Form, left: list[str], right: list[str], index: int) -> Step:
+        op, fields = form
+        inputs, outputs = (right, left) if self.reverse else (left, right)
+        return Step(
+            op,
+            () if op == "add" else tuple(inputs),
+            () if op == "remove" else tuple(outputs),
+            index,
+            **fields,
+        )
+
+    def _ids(self, statement: Statement) -> dict[str, list[int]]:
+        names = statement.left + statement.right
+        used = {each for name in names for each in PLACEHOLDER.findall(name.text)}
+        for name in names:
+            if lacking := used - set(PLACEHOLDER.findall(name.text)):
+                message = f"{name.text!r} lacks {min(lacking)}; every name must have it if one does"
+                raise statement.refusal(message, name.column)
+        if not used:
+            return {}
+        first = (statement.right if self.reverse else statement.left)[0]
+        ids = self.sources.ids(f"{first.text}_{first.numbers[0]}" if first.numbers else first.text)
+        if not ids:
+            hint = suggestion(PLACEHOLDER.sub("0", first.text), self.sources.names)
+            raise statement.refusal(f"{first.text!r} matches no source{hint}", first.column)
+        if _OFFSET in ids and self.reverse:
+            ids[_OFFSET] = [number + 1 for number in ids[_OFFSET]]
+        if 0 in ids.get(_OFFSET, ()):
+            raise statement.refusal(f"{_OFFSET} matches layer 0, which has no layer before it", first.column)
+        return {each: ids[each] for each in _OUTERMOST_FIRST if each in ids}
+
+    def _names(
+        self, statement: Statement, name: Name, values: list[tuple[str, str]], of_sources: bool
+    ) -> list[str]:
+        text = name.text
+        for placeholder, value in values:
+            text = text.replace(placeholder, value)
+        if name.numbers:
+            return [f"{text}_{number}" for number in name.numbers]
+        if "*" not in text:
+            return [text]
+        keys = self.sources if of_sources else self.targets
+        if keys is None:
+            message = f"{text!r} stands for targets, and there is no list of them; write the names or a range"
+            raise statement.refusal(message, name.column)
+        if not (found := keys.starred(text)):
+            hint = suggestion(text.replace("*", "0"), keys.names)
+            message = f"{text!r} matches no {'source' if of_sources else 'target'}{hint}"
+            raise statement.refusal(message, name.column)
+        self._count(statement, len(found) - 1)
+        return found
+
+    def _count(self, statement: Statement, names: int) -> None:
+        self.names += names
+        if self.names > MAX_NAMES:
+            raise statement.refusal(
+                f"the program expands to more than {MAX_NAMES} names", code="limit_exceeded"
+            )

@@ -1,0 +1,62 @@
+"""Matching placeholders and `*` against a table's keys, without a scan for each name."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cached_property
+
+from shardcheck.contract.statements.tables import split_key
+
+PLACEHOLDER = re.compile(r"(\$LAYER_ID_OFFSET|\$LAYER_ID|\$EXPERT_ID)")
+_DIGITS = "0123456789"
+_NO_DIGITS = str.maketrans("", "", _DIGITS + "*")
+_NUMBER = "[0-9]{1,18}"
+
+
+class Keys:
+    """The keys of one table, without their optimizer suffixes."""
+
+    def __init__(self, keys: Iterable[str]) -> None:
+        self._keys = keys
+
+    @cached_property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(split_key(key)[0] for key in self._keys))
+
+    def ids(self, name: str) -> dict[str, list[int]]:
+        """The ascending values of each placeholder in the name; nothing if no key matches."""
+        pattern, seen = "", set()
+        for index, part in enumerate(PLACEHOLDER.split(name)):
+            if index % 2:
+                pattern += f"(?P={part[1:]})" if part in seen else f"(?P<{part[1:]}>{_NUMBER})"
+                seen.add(part)
+            else:
+                pattern += re.escape(part).replace(r"\*", _NUMBER)
+        candidates = self._by_letters.get(PLACEHOLDER.sub("", name).translate(_NO_DIGITS), [])
+        matches = list(filter(None, map(re.compile(pattern).fullmatch, candidates)))
+        return {each: sorted({int(found[each[1:]]) for found in matches}) for each in seen if matches}
+
+    def starred(self, name: str) -> list[str]:
+        """The keys that a name with `*` stands for, in numeric order."""
+        head, _, tail = name.partition("*")
+        found = []
+        for key in self._by_surroundings.get((head.rstrip(_DIGITS), tail.lstrip(_DIGITS)), ()):
+            number = key[len(head) : len(key) - len(tail)]
+            if number and key == head + number + tail:
+                found.append((len(number.lstrip("0")), number.lstrip("0"), key))
+        return [key for *_, key in sorted(found)]
+
+    @cached_property
+    def _by_letters(self) -> dict[str, list[str]]:
+        index = defaultdict(list)
+        for name in self.names:
+            index[name.translate(_NO_DIGITS)].append(name)
+        return index
+
+    @cached_property
+    def _by_surroundings(self) -> dict[tuple[str, str], list[str]]:
+        index = defaultdict(list)
+        for name in self.names:
+            for run in re.finditer("[0-9]+", name):
+                index[name[: run.start()], name[run.end() :]].append(name)
+        return index

@@ -1,0 +1,45 @@
+"""Features of statements."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from shardcheck.contract.statements.tables import split_key
+
+VOCABULARY = {
+    "statements": "The request has statements",
+    "concat": "A statement joins tensors",
+    "split": "A statement splits a tensor",
+    "permute": "A statement transposes a tensor or permutes its axes",
+    "cast": "A statement casts a tensor",
+    "add": "A statement adds a target that has no source",
+    "remove": "A statement removes a source",
+    "fused_qkv": "The macro of that name",
+    "fused_qkv_old": "The macro of that name",
+    "fused_qkv_tp": "The macro of that name",
+    "fused_ffn": "The macro of that name",
+    "placeholders": "A statement has $LAYER_ID, $EXPERT_ID or $LAYER_ID_OFFSET",
+    "name_lists": "A statement has * or a range",
+    "reverse": "The statements run backwards",
+    "optimizer_suffixes": "Statements apply to keys with optimizer suffixes",
+}
+
+
+def statement_features(request: Mapping[str, Any], keys: Iterable[str]) -> set[str]:
+    """`keys` are those of the targets."""
+    if not request.get("statements"):
+        return set()
+
+    text = " ".join(request["statements"])
+    conditions = {
+        "statements": True,
+        "placeholders": "$LAYER_ID" in text or "$EXPERT_ID" in text,
+        "name_lists": "*" in text or ":" in text,
+        "reverse": request.get("reverse", False),
+        "optimizer_suffixes": any(split_key(key)[1] for key in keys),
+    }
+    ops = {step["op"] for step in request.get("steps", ())} - {"rename"}
+    return ops | {name for name, holds in conditions.items() if holds}
+
+
+def cast_dtypes(request: Mapping[str, Any]) -> set[str]:
+    return {step["dtype"] for step in request.get("steps", ()) if step["op"] == "cast"}
