@@ -1,0 +1,77 @@
+"""GGUF LoRA files."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+import torch
+
+from shardcheck.contract.adapters import LlamaBase
+from shardcheck.contract.arrays import to_torch
+from shardcheck.contract.errors import Refusal
+from shardcheck.reference.adapters import llama, lora
+from shardcheck.reference.adapters.files import about, read_file
+from shardcheck.reference.adapters.lora import LoraAdapter, LoraModule
+
+A_ENDING, B_ENDING = ".weight.lora_a", ".weight.lora_b"
+ALPHA = "adapter.lora.alpha"
+ARCHITECTURE = "general.architecture"
+IS_LORA = {"general.type": "adapter", "adapter.type": "lora"}
+
+
+def load_gguf(path: Path | str, base: LlamaBase | None = None) -> LoraAdapter:
+    """Modules have GGUF's names, such as `blk.0.attn_k`. Without `base`, any architecture will do."""
+    # Importing gguf takes a moment that other containers need not pay.
+    from shardcheck.contract import gguffile
+
+    with about(path):
+        metadata, arrays = gguffile.decode(read_file(Path(path))[0], "it")
+        check_metadata(metadata, base)
+        alpha = alpha_of(metadata)
+        tensors = {key: to_torch(array) for key, array in arrays.items()}
+        modules = {name: _module(tensors, name, alpha, base) for name in module_names(tensors)}
+        return LoraAdapter(MappingProxyType(modules))
+
+
+def check_metadata(metadata: Mapping[str, Any], base: LlamaBase | None) -> None:
+    if not isinstance(metadata.get(ARCHITECTURE), str):
+        raise Refusal(f"{ARCHITECTURE} is missing or is not a string", "invalid_document")
+    for key, wanted in (IS_LORA | ({ARCHITECTURE: base.architecture} if base else {})).items():
+        if metadata.get(key) != wanted:
+            raise Refusal(f"{key} is {metadata.get(key)!r}, not {wanted!r}", "invalid_document")
+
+
+def alpha_of(metadata: Mapping[str, Any]) -> float:
+    alpha = metadata.get(ALPHA, np.float32(0))
+    if not isinstance(alpha, np.float32) or not np.isfinite(alpha):
+        raise Refusal(f"{ALPHA} must be a finite FLOAT32, not {alpha!r}", "invalid_document")
+    return float(alpha)
+
+
+def scale_of(alpha: float, rank: int) -> float:
+    return alpha / rank if alpha else 1.0
+
+
+def module_names(tensors: Mapping[str, torch.Tensor]) -> list[str]:
+    if not tensors:
+        raise Refusal("holds no tensors", "missing_tensor")
+    for key in tensors:
+        if not key.endswith((A_ENDING, B_ENDING)):
+            raise Refusal(f"{key!r} ends in neither {A_ENDING} nor {B_ENDING}", "missing_tensor")
+    return sorted({key[: -len(A_ENDING)] for key in tensors})
+
+
+def _module(
+    tensors: Mapping[str, torch.Tensor], name: str, alpha: float, base: LlamaBase | None
+) -> LoraModule:
+    a, b = lora.pair_of(tensors, name + A_ENDING, name + B_ENDING)
+    upright = a.T if name == llama.EMBEDDING else a
+    lora.check_rank(name, upright, b, b.shape[1])
+    if base:
+        module = llama.find_module(base, name)
+        if module.gguf_name != name:
+            raise Refusal(f"GGUF's name for {name!r} is {module.gguf_name!r}", "missing_tensor")
+        lora.check_fit(name, upright, b, module.out_in)
+    return LoraModule(a, b, scale_of(alpha, b.shape[1]))
