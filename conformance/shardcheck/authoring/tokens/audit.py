@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Mapping
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -137,8 +138,8 @@ class _Checker:
         if "seq_index" in tensors:
             self.require(np.array_equal(tensors["seq_index"], index))
         if "row_pos" in tensors:
-            positions = [p for _, length, _, r0, *_ in index for p in range(r0, length)]
-            self.require(tensors["row_pos"].tolist() == positions)
+            positions = (p for _, length, _, r0, *_ in index for p in range(r0, length))
+            self.require(all(a == b for a, b in zip_longest(tensors["row_pos"].tolist(), positions)))
         if "tokens" in tensors:
             for (start, length, *_), sequence in zip(index, sequences, strict=True):
                 tokens = tensors["tokens"].reshape(-1)[start : start + length]

@@ -7,7 +7,9 @@ stale. Every other defect is the writer's: the hashes are made afresh, so that o
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+import msgspec
 
 from shardcheck.authoring.draft import Draft
 from shardcheck.authoring.kinds import Kinds
@@ -21,6 +23,7 @@ from shardcheck.corpus.case import format_json
 defect = Kinds()
 
 Part = Literal["file", "sidecar"]
+Step = Annotated[int, msgspec.Meta(ge=-(2**62), le=2**62)]
 Value = str | int | list[str | int] | None
 
 
@@ -109,7 +112,7 @@ def list_twice(draft: Draft, file: str = "") -> None:
 
 
 @defect("structure")
-def shift_index(draft: Draft, column: str, by: int = 1, file: str = "") -> None:
+def shift_index(draft: Draft, column: str, by: Step = 1, file: str = "") -> None:
     """In the last sequence's row."""
     with _shard(draft, file) as (tensors, _):
         tensors["seq_index"][-1, COLUMNS.index(_known(column, COLUMNS, "column"))] += by

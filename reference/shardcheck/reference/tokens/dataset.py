@@ -12,7 +12,7 @@ from typing import Literal, SupportsIndex, TypeAlias
 import torch
 from torch.utils.data import Dataset
 
-from shardcheck.contract.arrays import to_torch
+from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.fragments import parse
 from shardcheck.contract.operations import REQUEST_FILE, RawRequest
@@ -84,7 +84,7 @@ def _read_block(shard: Shard, row: IndexRow, last_position: int) -> Block:
         **dict.fromkeys(("top_ids", "top_lp", "resid"), (first_span_row, valid)),
     }
     with shard.file.open() as stream:
-        read = {name: to_torch(shard.file.tensors[name].rows(stream, *rows)) for name, rows in ranges.items()}
+        read = {name: _shared(shard.file.tensors[name].rows(stream, *rows)) for name, rows in ranges.items()}
     tokens = read["tokens"].long()
     return {
         "inputs": {
@@ -108,3 +108,8 @@ def _padded(valid: torch.Tensor, slots: int, filler: float) -> torch.Tensor:
     padded = valid.new_full((1, slots, *valid.shape[1:]), filler)
     padded[0, : len(valid)] = valid
     return padded
+
+
+def _shared(rows: Array) -> torch.Tensor:
+    """Without a copy, since a real block has megabytes of taps. Torch does not know NumPy's bfloat16."""
+    return torch.from_numpy(rows.view("uint8")).view(getattr(torch, rows.dtype.name))

@@ -1,0 +1,5 @@
+"""llama.cpp's own LoRA loader, behind a C++ program that speaks the protocol. See docs/llama-cpp.md."""
+
+from shardcheck.impls.llama_cpp.building import command, set_up
+
+__all__ = ["command", "set_up"]
