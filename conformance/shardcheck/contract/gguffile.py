@@ -11,7 +11,6 @@ import numpy as np
 from shardcheck.contract.dtypes import NUMPY, Array
 from shardcheck.contract.errors import Refusal
 
-_ARCHITECTURE = "general.architecture"
 _BF16 = gguf.GGMLQuantizationType.BF16
 
 
@@ -27,7 +26,8 @@ def encode(metadata: Mapping[str, Any], tensors: Mapping[str, Array]) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "file.gguf")
         writer = gguf.GGUFWriter(path, "")
-        del writer.kv_data[0][_ARCHITECTURE]
+        # The architecture, if any, comes with the rest of the metadata.
+        writer.kv_data[0].clear()
         for key, stored in metadata.items():
             value = stored.item() if isinstance(stored, np.generic) else stored
             kind = gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)

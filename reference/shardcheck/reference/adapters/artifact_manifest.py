@@ -47,7 +47,7 @@ class ArtifactManifest:
     artifact_schema: str
     fingerprints: Fingerprints
     tensors: Mapping[str, TensorEntry]
-    extra: Mapping[str, Any]
+    extra: Any
 
 
 def read_manifest(metadata: Mapping[str, str]) -> ArtifactManifest:
@@ -61,8 +61,8 @@ def read_manifest(metadata: Mapping[str, str]) -> ArtifactManifest:
         check_agreement(document, header)
         for key in _FINGERPRINT_KEYS:
             check_digest(key, document[key])
-        if not isinstance(document["tensors"], dict) or not isinstance(document.get("extra", {}), dict):
-            raise Refusal("tensors and extra must be objects", "invalid_document")
+        if not isinstance(document["tensors"], dict):
+            raise Refusal("tensors must be an object", "invalid_document")
         return ArtifactManifest(
             schema=SCHEMA,
             schema_version=1,
@@ -70,7 +70,7 @@ def read_manifest(metadata: Mapping[str, str]) -> ArtifactManifest:
             artifact_schema=document["artifact_schema"],
             fingerprints=Fingerprints(*(document[key] for key in _FINGERPRINT_KEYS)),
             tensors=MappingProxyType({name: _entry(name, e) for name, e in document["tensors"].items()}),
-            extra=_frozen(document.get("extra", {})),
+            extra=_frozen(document.get("extra")),
         )
 
 
