@@ -4,12 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
-from shardcheck.contract.dtypes import FLOATS, NUMPY, Array
-from shardcheck.contract.errors import Unsupported
+from shardcheck.authoring import oracle, transforms
+from shardcheck.authoring.storing import want
+from shardcheck.contract.dtypes import FLOATS, Array
+from shardcheck.contract.errors import Refusal, Unsupported
+from shardcheck.contract.layout import Layout
 from shardcheck.contract.operations import REQUEST_FILE
 from shardcheck.corpus.case import Case, format_json
+from shardcheck.corpus.features.statements import statement_features
+from shardcheck.corpus.sources import stored_tensors
 
 # The fields that say what is wanted, rather than what is stored.
 _WANTED = ("statements", "reverse", "steps", "targets", "target_layout", "output_dtype")
@@ -27,6 +30,13 @@ class Declaration:
         if twin:
             return self._restate_invalid(case, twin)
         request, tensors = case.request, case.tensors
+        if self.statements is not None:
+            try:
+                request, tensors = _map(case, self.statements)
+            except Refusal as refusal:
+                raise Unsupported(f"the declared statements do not fit\n{refusal}") from refusal
+            keys = [target["logical_tensor_id"] for target in request["targets"]]
+            case = replace(case, features=tuple(sorted({*case.features, *statement_features(request, keys)})))
         if self.output_dtype:
             request["output_dtype"] = self.output_dtype
             for target in request["targets"]:
@@ -53,7 +63,33 @@ def _with_request(case: Case, request: Mapping[str, Any]) -> Case:
 def _cast(tensor: Array, dtype: str) -> Array:
     if tensor.dtype.name not in FLOATS or tensor.dtype.name == dtype:
         return tensor
-    with np.errstate(all="ignore"):
-        if not (tensor.astype(np.float32).astype(np.float64) == tensor.astype(np.float64)).all():
-            raise Unsupported("libraries differ on how these values are cast")
-        return tensor.astype(np.float32).astype(NUMPY[dtype])
+    if not transforms.cast_is_portable(tensor, dtype):
+        raise Unsupported("libraries differ on how these values are cast")
+    return transforms.cast(tensor, dtype)
+
+
+def _map(case: Case, statements: Sequence[str]) -> tuple[dict[str, Any], Mapping[str, Array]]:
+    """An output is cut as the case cuts the tensor of its name and shape. Any other is wanted whole."""
+    request, sources = case.request, stored_tensors(case)
+    if request["statements"] == list(statements) and not request.get("reverse"):
+        return request, case.tensors
+    stored = {key: value for key, value in request.items() if key not in _WANTED}
+    mapped = stored | {"statements": list(statements)}
+    outputs = transforms.output_infos(
+        statements, sources, Layout(), sources=transforms.table_of(request["fragments"])
+    )
+    named = [target for target in request["targets"] if target["logical_tensor_id"] in outputs]
+    wanted = oracle.wanted_tensors(mapped | {"targets": named}, sources)
+    kept = [
+        target | {"dtype": tensor.dtype.name}
+        for target in named
+        if list((tensor := wanted[target["logical_tensor_id"]]).shape) == target["global_shape"]
+    ]
+    rest = outputs.keys() - {target["logical_tensor_id"] for target in kept}
+    mapped["targets"] = kept + want({name: outputs[name] for name in sorted(rest)}, Layout())["targets"]
+    if not rest and len(kept) == len(request["targets"]) and "target_layout" in request:
+        mapped["target_layout"] = request["target_layout"]
+    transforms.attach_steps(mapped)
+    if open_points := transforms.evaluate_request(mapped, sources).open_points:
+        raise Refusal(min(open_points))
+    return mapped, oracle.answer(mapped, sources)

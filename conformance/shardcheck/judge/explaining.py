@@ -1,4 +1,4 @@
-"""Saying how an answer's tensors are wrong."""
+"""Saying how an answer's tensors are wrong, in one screen."""
 
 from collections.abc import Mapping, Sequence
 
@@ -6,47 +6,59 @@ import numpy as np
 
 from shardcheck.contract.dtypes import Array
 from shardcheck.corpus.case import Case
+from shardcheck.judge.diagnosis import diagnose, picture
+from shardcheck.judge.diagnosis.causes import CAUSES
+from shardcheck.judge.diagnosis.evidence import Evidence, Scene, bits
 from shardcheck.judge.outcome import Outcome
 
 _POSITIONS_KEPT = 4096
+_OTHERS_NAMED = 3
 
 
 def explain(case: Case, actual: Mapping[str, Array], wrong: Sequence[str]) -> Outcome:
     """`wrong` names the tensors that are missing, extra or different."""
-    lines = [_difference(name, case.tensors.get(name), actual.get(name)) for name in wrong[:3]]
-    if len(wrong) > 3:
-        lines.append(f"and {len(wrong) - 3} more wrong tensors")
-    positions = {
-        name: np.flatnonzero(differing(case.tensors[name], actual[name]))[:_POSITIONS_KEPT].tolist()
-        for name in wrong
-        if name in case.tensors and name in actual and _kind(case.tensors[name]) == _kind(actual[name])
+    scene = Scene(case, actual)
+    present = {
+        n: Evidence(scene, n, case.tensors[n], actual[n]) for n in wrong if n in case.tensors and n in actual
     }
-    return Outcome("wrong", "\n".join(lines), wrong_elements=positions, actual=actual)
+    # Where tensors are missing or extra, the others may only be under the wrong names.
+    diagnosis = diagnose(list(present.values())) if len(present) == len(wrong) else None
+    shown = diagnosis[0].name if diagnosis else wrong[0]
+    lines = [_headline(shown, case.tensors.get(shown), actual.get(shown))]
+    if shown in present and present[shown].is_comparable:
+        lines += [_first_values(present[shown]), *picture.draw(present[shown])]
+    if diagnosis:
+        lines += [*filter(None, [diagnosis[1].detail]), f"likely cause: {CAUSES[diagnosis[1].cause]}"]
+    others = [name for name in wrong if name != shown]
+    lines += [f"also {_headline(n, case.tensors.get(n), actual.get(n))}" for n in others[:_OTHERS_NAMED]]
+    if len(others) > _OTHERS_NAMED:
+        lines.append(f"and {len(others) - _OTHERS_NAMED} more wrong tensors")
+    positions = {
+        name: np.flatnonzero(evidence.wrong)[:_POSITIONS_KEPT].tolist()
+        for name, evidence in present.items()
+        if evidence.is_comparable
+    }
+    return Outcome("wrong", "\n".join(lines), diagnosis[1].cause if diagnosis else None, positions, actual)
 
 
-def differing(expected: Array, actual: Array) -> Array:
-    """Bit for bit, so a NaN equals itself and 0.0 differs from -0.0."""
-    bits = f"uint{8 * expected.itemsize}"
-    return np.asarray(expected.view(bits) != actual.view(bits))
-
-
-def _difference(name: str, expected: Array | None, actual: Array | None) -> str:
+def _headline(name: str, expected: Array | None, actual: Array | None) -> str:
     if expected is None:
         return f"{name}: was not asked for"
     if actual is None:
         return f"{name} {_kind(expected)}: is missing"
     if _kind(expected) != _kind(actual):
         return f"{name}: expected {_kind(expected)}, got {_kind(actual)}"
-    mask = differing(expected, actual)
-    first = tuple(np.argwhere(mask)[0].tolist())
-    values = [tensor[(*first, ...)] for tensor in (expected, actual)]
-    shown = [str(value[()]) for value in values]
+    mask = np.asarray(bits(expected) != bits(actual))
+    first = np.argwhere(mask)[0].tolist()
+    return f"{name} {_kind(expected)}: {mask.sum()} of {mask.size} elements differ, first at {first}"
+
+
+def _first_values(evidence: Evidence) -> str:
+    values = [tensor[evidence.wrong][:1] for tensor in (evidence.expected, evidence.actual)]
+    shown = [str(value[0]) for value in values]
     if shown[0] == shown[1]:
-        shown = [
-            f"{text} (0x{value.tobytes()[::-1].hex()})" for text, value in zip(shown, values, strict=True)
-        ]
-    count = f"{mask.sum()} of {mask.size} elements differ"
-    return f"{name} {_kind(expected)}: {count}, first at {list(first)}\nexpected {shown[0]}, got {shown[1]}"
+        shown = [f"{text} (0x{bits(value)[0]:x})" for text, value in zip(shown, values, strict=True)]
+    return f"expected {shown[0]}, got {shown[1]}"
 
 
 def _kind(tensor: Array) -> str:

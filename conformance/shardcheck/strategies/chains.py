@@ -38,10 +38,10 @@ def draw_chain(choose: Choices) -> Chain:
     chain.outputs[chain.source(shape, dtype)] = shape, dtype
     if choose.sometimes():
         chain.sources["s0"]["values"] = _ROUNDED_VALUES[: math.prod(shape)]
-    steps = [name for name in _STEPS if name == "rename" or choose.allows(name)]
+    steps = [step for feature, step in _STEPS if feature == "statements" or choose.allows(feature)]
     for _ in range(choose.number(1, 5)):
         name = choose.pick(list(chain.outputs))
-        _STEPS[choose.pick(steps)](choose, chain, name, *chain.outputs.pop(name))
+        choose.pick(steps)(choose, chain, name, *chain.outputs.pop(name))
     return chain
 
 
@@ -94,13 +94,13 @@ def _with(shape: list[int], axis: int, size: int) -> list[int]:
     return [*shape[:axis], size, *shape[axis + 1 :]]
 
 
-# By the feature that each needs.
-_STEPS = {
-    "rename": _rename,
-    "transpose": _transpose,
-    "permute": _permute,
-    "cast": _cast,
-    "concat": _concat,
-    "split": _split,
-    "fused_qkv": _fused_qkv,
-}
+# Each with the feature that it needs.
+_STEPS = [
+    ("statements", _rename),
+    ("permute", _transpose),
+    ("permute", _permute),
+    ("cast", _cast),
+    ("concat", _concat),
+    ("split", _split),
+    ("fused_qkv", _fused_qkv),
+]

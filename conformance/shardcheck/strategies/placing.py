@@ -21,22 +21,19 @@ def draw_layout(choose: Choices, shapes: Shapes, side: str) -> dict[str, Any]:
         mesh = {"dp": choose.number(1, 3), "tp": min(mesh["tp"], 4 if choose.allows("many_ranks") else 3)}
     elif choose.sometimes("many_ranks", one_in=15):
         mesh["tp"] += 10
-    rules = [_rule(choose, name, shape, mesh, side) for name, shape in shapes.items()]
-    layout: dict[str, Any] = {"mesh": mesh, "shard": [rule for rule in rules if len(rule) > 1]}
-    if choose.sometimes(f"{side}_flat", f"{side}_padding", "uneven", one_in=6):
-        flat = {
-            "over": choose.pick(list(mesh)),
-            "align": choose.number(1, 3),
-            "joined": not choose.sometimes(one_in=2),
-        }
-        layout["flat"] = [{"match": "*", **flat}]
+    layout: dict[str, Any] = {"mesh": mesh}
+    # The first axis either splits flat buffers or cuts boxes.
+    is_flat = choose.sometimes(f"{side}_flat", f"{side}_padding", "uneven", one_in=6)
+    cutting = dict(list(mesh.items())[is_flat:])
+    rules = [_rule(choose, name, shape, cutting, side) for name, shape in shapes.items()]
+    if rules := [rule for rule in rules if len(rule) > 1]:
+        layout["shard"] = rules
+    if is_flat:
+        flat = {"align": choose.number(1, 3), "joined": not choose.sometimes(one_in=2)}
+        layout["flat"] = [{"match": "*", "over": next(iter(mesh)), **flat}]
     if side == "source" and (not choose.allows("replicas") or choose.sometimes()):
         layout["deduplicate"] = True
-    return (
-        {key: value for key, value in layout.items() if value}
-        if math.prod(mesh.values()) > 1 or layout["shard"] or "flat" in layout
-        else {}
-    )
+    return {} if layout == {"mesh": {"tp": 1}} else layout
 
 
 def _rule(

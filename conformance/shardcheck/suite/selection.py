@@ -3,7 +3,7 @@
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from shardcheck.contract.errors import InputError
+from shardcheck.contract.errors import InputError, Unsupported
 from shardcheck.contract.operations import PROFILES
 from shardcheck.contract.protocol import Greeting
 from shardcheck.contract.text import suggestion
@@ -12,6 +12,7 @@ from shardcheck.corpus.discovery import Corpus
 from shardcheck.impls import known_failures_file
 from shardcheck.runner import known_failures
 from shardcheck.runner.known_failures import KnownFailure
+from shardcheck.runner.running import Runner
 from shardcheck.suite.options import Options
 
 
@@ -43,6 +44,24 @@ def select(options: Options, corpus: Corpus, profile: str | None) -> list[Case]:
         hint = suggestion(options.select[0], corpus.cases) if options.select else ""
         raise InputError(f"no case matches {' and '.join(filters)}{hint}")
     return cases
+
+
+def check_declaration(runner: Runner, cases: list[Case]) -> None:
+    """Declared statements must fit at least one case, or the run would only skip."""
+    misfits = []
+    for case in cases:
+        if runner.client.greeting.statements is not None and case.operation == "reshard" and not case.codes:
+            try:
+                runner.restate(case)
+            except Unsupported as unsupported:
+                misfits.append(f"in {case.id}: {str(unsupported).splitlines()[-1]}")
+            else:
+                return
+    if misfits:
+        raise InputError(
+            f"the declared statements fit none of {len(misfits)} cases; {misfits[0]}. "
+            "For tensor names of your own, use shardcheck.check or --impl-cases"
+        )
 
 
 def expected_failures(options: Options, greeting: Greeting, corpus: Corpus) -> dict[str, KnownFailure]:

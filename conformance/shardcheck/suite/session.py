@@ -46,6 +46,7 @@ class Suite:
         self.profile = selection.chosen_profile(options, self.greeting, self.corpus)
         self.cases = selection.select(options, self.corpus, self.profile)
         self.runner = Runner(client, self.corpus.twins, options.exact_codes)
+        selection.check_declaration(self.runner, self.cases)
         self.context = Context(
             options, self.runner, selection.expected_failures(options, self.greeting, self.corpus)
         )

@@ -1,1 +1,43 @@
-"""Naming the likely cause of a wrong answer. It never changes a verdict."""
+"""Naming the likely cause of a wrong answer. It never changes a verdict.
+
+Each rule holds only if it accounts for the wrong elements, and says nothing otherwise.
+"""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+
+from shardcheck.judge.diagnosis import arithmetic, fillers, movement
+from shardcheck.judge.diagnosis.evidence import Evidence, Finding
+from shardcheck.judge.diagnosis.forms import wrong_form
+
+# The first that holds wins, so the more particular come first.
+_RULES = (
+    fillers.unmasked_tail,
+    fillers.dirty_padding,
+    fillers.leaked_padding,
+    arithmetic.faulty_merge,
+    arithmetic.faulty_cast,
+    movement.rearranged,
+    arithmetic.special_values,
+    arithmetic.detour,
+    arithmetic.scaled,
+    fillers.unwritten,
+    movement.foreign,
+    movement.shifted,
+)
+_TENSORS_STUDIED = 12
+
+
+def diagnose(evidence: Sequence[Evidence]) -> tuple[Evidence, Finding] | None:
+    """A cause and the tensor that shows it, unless the wrong tensors point different ways."""
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        findings = [(each, finding) for each in evidence[:_TENSORS_STUDIED] if (finding := _study(each))]
+    return findings[0] if len({finding.cause for _, finding in findings}) == 1 else None
+
+
+def _study(evidence: Evidence) -> Finding | None:
+    if not evidence.is_comparable:
+        return wrong_form(evidence)
+    return next(filter(None, (rule(evidence) for rule in _RULES)), None)

@@ -1,0 +1,106 @@
+"""Causes for elements that are in the right place with a changed value."""
+
+import ml_dtypes
+import numpy as np
+
+from shardcheck.contract.dtypes import FLOATS, NUMPY, Array
+from shardcheck.judge.diagnosis.evidence import Evidence, Finding, bits, same
+
+_DETOURS = ("float32", "float16", "bfloat16", "float64", "int32", "int16", "uint16", "int8", "uint8")
+
+
+def special_values(evidence: Evidence) -> Finding | None:
+    if evidence.expected.dtype.name not in (*FLOATS, "complex64"):
+        return None
+    expected, actual = (_real(tensor[evidence.wrong]) for tensor in (evidence.expected, evidence.actual))
+    changed = bits(expected) != bits(actual)
+    tiny = float(ml_dtypes.finfo(expected.dtype).smallest_normal)
+    expected, actual = expected[changed].astype(np.float64), actual[changed].astype(np.float64)
+    requieted = np.isnan(expected) & np.isnan(actual)
+    flushed = (np.abs(expected) < tiny) & ((expected != 0) | np.signbit(expected)) & (actual == 0)
+    # If only such values are lost while others arrive, it is no accident.
+    singled_out = ~np.isfinite(expected) & (evidence.wrong.sum() > 2) & (not evidence.wrong.all())
+    return Finding("special_values") if (requieted | flushed | singled_out).all() else None
+
+
+def detour(evidence: Evidence) -> Finding | None:
+    expected = evidence.expected
+    # Zeros alone may just as well never have been written.
+    if not bits(evidence.actual)[evidence.wrong].any():
+        return None
+    for dtype in _DETOURS:
+        if same(expected.astype(NUMPY[dtype]).astype(expected.dtype), evidence.actual):
+            return Finding("dtype_changed", f"they are what a trip through {dtype} gives")
+    return None
+
+
+def faulty_cast(evidence: Evidence) -> Finding | None:
+    scene = evidence.scene
+    if "cast" not in scene.case.features and "output_dtype" not in scene.case.request:
+        return None
+    if evidence.expected.dtype.name not in FLOATS:
+        return None
+    stored = np.concatenate(
+        [[], *(t.astype(np.float64).ravel() for t in scene.sources.values() if t.dtype.name in FLOATS)]
+    )
+    expected, actual = (
+        tensor[evidence.wrong].astype(np.float64) for tensor in (evidence.expected, evidence.actual)
+    )
+    outcomes = set(zip(expected.tolist(), actual.tolist(), strict=True))
+    for dtype in (NUMPY["bfloat16"], NUMPY["float16"]):
+        rounded = stored.astype(dtype)
+        nearest = rounded.astype(np.float64)
+        truncated = (bits(rounded) - (np.abs(nearest) > np.abs(stored)).astype(np.uint16)).view(dtype)
+        if outcomes <= set(zip(nearest.tolist(), truncated.astype(np.float64).tolist(), strict=True)):
+            return Finding("cast_truncated", f"they were rounded to {dtype} towards zero")
+        unrounded = stored.astype(evidence.expected.dtype).astype(np.float64)
+        if outcomes <= set(zip(nearest.tolist(), unrounded.tolist(), strict=True)):
+            return Finding("cast_skipped", f"they were never rounded to {dtype}")
+    return None
+
+
+def scaled(evidence: Evidence) -> Finding | None:
+    if evidence.expected.dtype.name not in FLOATS:
+        return None
+    if evidence.scene.case.operation == "load_adapter" and evidence.name.endswith(".scale"):
+        return Finding(
+            "scale", f"it is {float(evidence.actual / evidence.expected):.4g} times what it should be"
+        )
+    factor = _factor(evidence.expected.astype(np.float64), evidence.actual.astype(np.float64), evidence)
+    return Finding("scale", f"they are {factor:.4g} times what they should be") if factor else None
+
+
+def faulty_merge(evidence: Evidence) -> Finding | None:
+    """Judged on what was added to the base."""
+    target = evidence.target
+    base = evidence.scene.sources.get(target.logical_tensor_id) if target else None
+    if evidence.scene.case.operation != "merge_adapter" or target is None or base is None:
+        return None
+    if base.shape != target.global_shape:
+        return None
+    under = np.where(evidence.places < 0, 0, base.astype(np.float64).ravel()[evidence.places])
+    wanted, added = (tensor.astype(np.float64) - under for tensor in (evidence.expected, evidence.actual))
+    if not added.any():
+        return Finding("not_merged", "it is the base model's tensor, unchanged")
+    if factor := _factor(wanted, added, evidence):
+        return Finding("scale", f"what was added to the base is {factor:.4g} times what it should be")
+    if wanted.ndim == 2 and np.array_equal(wanted.T.reshape(wanted.shape), added):
+        return Finding("permuted", "what was added to the base is transposed")
+    return None
+
+
+def _factor(expected: Array, actual: Array, evidence: Evidence) -> float | None:
+    """One factor for the whole tensor, shown by enough different values."""
+    if len(np.unique(expected[expected != 0])) < 3 or not np.isfinite([expected, actual]).all():
+        return None
+    factor = float((actual * expected).sum() / (expected * expected).sum())
+    rounding = float(ml_dtypes.finfo(evidence.actual.dtype).eps) * np.abs(evidence.actual.astype(np.float64))
+    fits = (np.abs(actual - factor * expected) <= rounding + 1e-6 * np.abs(actual)).all()
+    # Values that count upwards in a narrow dtype are nearly a multiple of their neighbours too.
+    is_exact = np.array_equal(actual, factor * expected)
+    is_credible = is_exact or evidence.scene.case.operation != "reshard"
+    return factor if fits and is_credible and abs(factor - 1) > 0.02 and factor > 0 else None
+
+
+def _real(values: Array) -> Array:
+    return values.view(np.float32) if values.dtype == np.complex64 else values

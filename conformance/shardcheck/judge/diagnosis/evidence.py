@@ -1,0 +1,119 @@
+"""What is known about a wrong answer."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from shardcheck.contract import tensorfile
+from shardcheck.contract.dtypes import Array
+from shardcheck.contract.fragments import Fragment, Target, parse
+from shardcheck.corpus.case import Case
+from shardcheck.corpus.sources import positions, stored_fragments, stored_tensors
+
+
+class Finding(NamedTuple):
+    # A key of CAUSES.
+    cause: str
+    # What was seen, as a sentence about the wrong elements.
+    detail: str = ""
+
+
+def bits(tensor: Array) -> Array:
+    """For comparing, so that a NaN equals itself and 0.0 differs from -0.0."""
+    return tensor.view(f"uint{8 * tensor.itemsize}")
+
+
+def same(a: Array, b: Array) -> bool:
+    return (a.dtype, a.shape, a.tobytes()) == (b.dtype, b.shape, b.tobytes())
+
+
+def locate(values: Array, among: Array) -> Array:
+    """The C-order position of each value, or -1 unless it occurs exactly once."""
+    distinct, first, counts = np.unique(bits(among), return_index=True, return_counts=True)
+    if not distinct.size:
+        return np.full(values.shape, -1)
+    slots = np.searchsorted(distinct, bits(values)).clip(max=distinct.size - 1)
+    return np.where((distinct[slots] == bits(values)) & (counts[slots] == 1), first[slots], -1)
+
+
+@dataclass(frozen=True)
+class Scene:
+    """One case and one answer to it."""
+
+    case: Case
+    answer: Mapping[str, Array]
+
+    @cached_property
+    def has_statements(self) -> bool:
+        return "statements" in self.case.features
+
+    @cached_property
+    def fragments(self) -> list[tuple[Fragment, Array]]:
+        return stored_fragments(self.case)
+
+    @cached_property
+    def targets(self) -> dict[str, Target]:
+        return {t.payload_key: t for t in parse(self.case.request.get("targets", []), list[Target])}
+
+    @cached_property
+    def sources(self) -> dict[str, Array]:
+        """The whole tensors that went in."""
+        if self.fragments:
+            return stored_tensors(self.case)
+        files = {
+            n: tensorfile.decode(data) for n, data in self.case.inputs.items() if n.endswith(".safetensors")
+        }
+        return {f"{key} of {name}": tensor for name, file in files.items() for key, tensor in file.items()}
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One tensor of the answer that is there, and wrong."""
+
+    scene: Scene
+    name: str
+    expected: Array
+    actual: Array
+
+    @property
+    def is_comparable(self) -> bool:
+        return (self.expected.dtype, self.expected.shape) == (self.actual.dtype, self.actual.shape)
+
+    @cached_property
+    def wrong(self) -> Array:
+        return np.asarray(bits(self.expected) != bits(self.actual))
+
+    @property
+    def target(self) -> Target | None:
+        return self.scene.targets.get(self.name)
+
+    @cached_property
+    def fragments(self) -> list[Fragment]:
+        """Those that hold this very tensor, one for each set of replicas. Statements leave none."""
+        if not self.target or self.scene.has_statements:
+            return []
+        siblings = (
+            f for f, _ in self.scene.fragments if f.logical_tensor_id == self.target.logical_tensor_id
+        )
+        return [f for f in siblings if f.replica.member_index == 0 and f.content.size]
+
+    @cached_property
+    def holders(self) -> Array:
+        """For each element of the logical tensor, in C order, its index in `fragments`."""
+        owners = np.full(math.prod(self.target.global_shape if self.target else ()), -1)
+        for index, fragment in enumerate(self.fragments):
+            owners[positions(fragment)] = index
+        return owners
+
+    @cached_property
+    def places(self) -> Array:
+        """For each element, its position in the logical tensor; -1 in the padding."""
+        if not self.target:
+            return np.arange(self.expected.size).reshape(self.expected.shape)
+        places = np.full(self.expected.shape, -1)
+        places[self.target.content.selector] = positions(self.target).reshape(self.target.content.extent)
+        return places

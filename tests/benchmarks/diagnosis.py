@@ -1,0 +1,61 @@
+"""How often the diagnosis names a seeded bug's cause: python -m tests.benchmarks.diagnosis [GLOB]"""
+
+import sys
+from collections import Counter
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from itertools import islice
+
+from shardcheck.corpus.discovery import load_corpus
+from shardcheck.mutants.catalogue import Bug, catalogue
+from shardcheck.mutants.hunting import catches
+
+
+@dataclass
+class Score:
+    bug: Bug
+    # For each case in which it gave wrong values, the cause that was named, or None.
+    named: dict
+
+    @property
+    def wrong(self):
+        return {case: cause for case, cause in self.named.items() if cause not in (None, *self.bug.causes)}
+
+    @property
+    def is_named(self):
+        return any(cause in self.bug.causes for cause in self.named.values())
+
+
+def score(bug, corpus, most=None):
+    """None for a bug that gives no wrong values: one that only accepts, refuses, crashes or misnames."""
+    valid = replace(corpus, cases={name: case for name, case in corpus.cases.items() if case.tensors})
+    wrong_values = (
+        (case.id, outcome.cause)
+        for case, outcome in catches(bug, valid)
+        if outcome.verdict == "wrong" and outcome.actual.keys() == case.tensors.keys()
+    )
+    named = dict(islice(wrong_values, most))
+    return Score(bug, named) if named else None
+
+
+def main(pattern="*"):
+    corpus, scores = load_corpus(), []
+    for bug in catalogue():
+        if fnmatchcase(bug.name, pattern) and (found := score(bug, corpus)):
+            scores.append(found)
+            print(
+                f"{bug.name:44} {'/'.join(bug.causes) or '-':40} {dict(Counter(found.named.values()))}",
+                flush=True,
+            )
+            for case, cause in islice(found.wrong.items(), 3):
+                print(f"    WRONG: {cause} in {case}")
+    failures = [cause for each in scores for cause in each.named.values()]
+    print(
+        f"{len(scores)} bugs give wrong values; the right cause is named for {sum(s.is_named for s in scores)}"
+    )
+    print(f"a wrong cause is named for {sum(bool(each.wrong) for each in scores)}")
+    print(f"a cause is named in {sum(map(bool, failures))} of their {len(failures)} failing cases")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+
+from shardcheck.authoring import values
+from shardcheck.contract import tensorfile
+from shardcheck.contract.arrays import to_numpy, to_torch
+from shardcheck.contract.boxes import TensorInfo
+from shardcheck.contract.digests import describe
+from shardcheck.contract.dtypes import NUMPY
+from shardcheck.contract.layout import parse_layout
+from shardcheck.contract.placement import place
+
+
+@pytest.mark.parametrize("dtype", NUMPY)
+def test_every_bit_survives_the_real_safetensors_library_and_torch(tmp_path, dtype):
+    row = values.awkward(dtype)
+    arrays = {
+        "strided": np.stack([row, row[::-1]]).T,
+        "scalar": row[:1].reshape(()),
+        "empty": row[:0].reshape(0, 3),
+    }
+    (tmp_path / "f").write_bytes(tensorfile.encode(arrays))
+    loaded = safetensors.torch.load_file(tmp_path / "f")
+    for name, array in arrays.items():
+        assert describe(to_numpy(loaded[name])) == describe(to_numpy(to_torch(array))) == describe(array)
+    assert describe(to_numpy(loaded["strided"].T)) == describe(arrays["strided"].T)
+
+
+def test_lazy_flags_and_byte_order_are_resolved():
+    assert to_numpy(torch.tensor([1 + 2j]).conj()).tolist() == [1 - 2j]
+    assert to_numpy(np.array([1], ">i4")).tobytes() == b"\1\0\0\0"
+
+
+@pytest.mark.parametrize("length", range(1, 14))
+def test_pieces_are_cut_as_nested_torch_chunks(length):
+    def chunks(tensor, count):
+        return [*tensor.chunk(count), *[tensor[:0]] * count][:count]
+
+    layout = parse_layout(
+        {"mesh": {"a": 3, "b": 2}, "shard": [{"match": "*", "dims": {"b": 0, "a": 0}}]}, "test"
+    )
+    whole = torch.arange(length)
+    expected = [inner.tolist() for outer in chunks(whole, 3) for inner in chunks(outer, 2)]
+    pieces = place(layout, {"w": TensorInfo((length,), "int64")})
+    assert [whole[piece.box.slices].tolist() for piece in pieces] == expected

@@ -1,0 +1,76 @@
+"""An implementation that declares its own mapping or cast."""
+
+import torch
+
+from shardcheck import reference
+from tests.helpers import cases_of, outcomes, run_suite
+
+ROWS = {"mesh": {"tp": 2}, "shard": [{"match": "*", "dims": {"tp": 0}}]}
+CASES = cases_of(
+    {
+        "tensors": {"w": [20, 20], "steps": {"shape": [2], "dtype": "int64"}},
+        "source": ROWS,
+        "defect": [
+            {"kind": "drop_fragment", "fragment": "w@1"},
+            {"kind": "edit_target", "target": "rank0/w", "set": {"dtype": "float16"}},
+        ],
+    }
+)
+
+
+class Converter:
+    statements = "# Its own mapping.\nw^T -> kernel"
+    output_dtype = torch.bfloat16
+
+    def reshard(self, request):
+        first, second = request.state_dict(0), request.state_dict(1)
+        w, steps = (torch.cat([first[name], second[name]]) for name in ("w", "steps"))
+        return {"rank0/kernel": self.turn(w).bfloat16(), "rank0/steps": steps}
+
+    def turn(self, w):
+        return w.T
+
+
+def test_the_oracle_works_out_the_answer_from_the_source():
+    class Forgetful(Converter):
+        def turn(self, w):
+            return w
+
+    assert outcomes(Converter, CASES[:1])["custom/case"].verdict == "pass"
+    assert outcomes(Forgetful, CASES[:1])["custom/case"].cause == "permuted"
+
+
+def test_a_defect_in_the_source_still_counts_and_one_in_the_targets_does_not():
+    class Obedient:
+        statements = ("w^T -> kernel",)
+        reshard = staticmethod(reference.reshard)
+
+    assert [outcome.verdict for outcome in outcomes(Obedient, CASES).values()] == [
+        "pass",
+        "pass",
+        "unsupported",
+    ]
+
+
+def test_an_output_keeps_the_cases_cuts_where_its_name_and_shape_fit():
+    wanted = []
+
+    class Spy:
+        statements = ("w^T -> w",)
+
+        def reshard(self, request):
+            wanted.extend(sorted((target.payload_key, target.element_extent) for target in request.targets))
+            return reference.reshard(request)
+
+    for shape in ([4, 4], [4, 2]):
+        (case,) = cases_of({"tensors": {"w": shape}, "target": ROWS})
+        assert outcomes(Spy, [case])[case.id].verdict == "pass"
+    assert wanted == [("rank0/w", (2, 4)), ("rank1/w", (2, 4)), ("rank0/w", (2, 4))]
+
+
+def test_statements_that_fit_no_case_fail_the_run(tmp_path):
+    source = "class Mine:\n    statements = ['model.wieght -> w']\n    def reshard(self, request): ..."
+    (tmp_path / "mine.py").write_text(source)
+    run = run_suite("--impl=mine.py:Mine", "--impl-select=even/rows-2-to-[14]", cwd=tmp_path)
+    assert run.status == 4
+    assert "fit none of 2 cases" in run.output and "did you mean 'model.weight'" in run.output

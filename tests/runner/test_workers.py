@@ -1,0 +1,113 @@
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from shardcheck.authoring.freezing import freeze
+from shardcheck.authoring.recipes import parse_recipe
+from tests.helpers import cli, run_suite
+
+HERE = Path(__file__).parent
+BY_NAME = f"--impl={HERE / 'misbehaving.py'}:ByName"
+ROWS = {"mesh": {"tp": 2}, "shard": [{"match": "*", "dims": {"tp": 0}}]}
+
+
+def corpus_of(folder, names):
+    recipes = [
+        {"purpose": "A test.", "name": n, "tensors": {n: [4, 3]}, "source": ROWS, "target": ROWS}
+        for n in names
+    ]
+    freeze([parse_recipe(recipe) for recipe in recipes], folder)
+    return f"--impl-cases={folder}"
+
+
+def by_name(run):
+    return {case.partition("/")[2]: verdict for case, verdict in run.verdicts.items()}
+
+
+def survivors(pid_file):
+    processes = [
+        psutil.Process(pid) for pid in map(int, pid_file.read_text().split()) if psutil.pid_exists(pid)
+    ]
+    return [process for process in processes if process.status() != psutil.STATUS_ZOMBIE]
+
+
+def test_each_misbehaviour_gets_its_verdict_and_the_run_goes_on(tmp_path):
+    expected = {
+        **dict.fromkeys(["behaves", "floods", "prints", "reads_stdin"], "pass"),
+        **dict.fromkeys(["exits", "segfaults", "raises", "calls_exit", "returns_a_list"], "crash"),
+        **dict.fromkeys(["edits_input", "deletes_input", "omits", "adds"], "wrong"),
+        "hangs": "timeout",
+    }
+    cases = corpus_of(tmp_path / "cases", expected)
+    run = run_suite(BY_NAME, cases, "--impl-timeout=5", env={"PID_FILE": str(tmp_path / "pids")})
+    assert (run.status, by_name(run)) == (1, expected)
+    assert not survivors(tmp_path / "pids")
+    for text in ("exited with status 3", "last words", "signal 11", "ValueError: no \\x1b[31mgood"):
+        assert text in run.output
+    assert "\x1b" not in run.output
+
+
+def test_a_broken_protocol_is_a_crash_and_never_a_refusal(tmp_path):
+    crashes = ["garbage", "array", "bad_status", "no_result", "bad_result", "two_lines", "errors"]
+    expected = {**dict.fromkeys(crashes, "crash"), "declines": "unsupported", "refuses": "refused"}
+    command = shlex.join([sys.executable, str(HERE / "rude_program.py")])
+    run = run_suite(f"--impl=cmd:{command}", corpus_of(tmp_path, expected))
+    assert by_name(run) == expected
+    assert (run.report["implementation"]["name"], run.report["implementation"]["version"]) == ("rude", "2")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_leaves_no_process_or_folder(tmp_path, number):
+    scratch, pids = tmp_path / "scratch", tmp_path / "pids"
+    scratch.mkdir()
+    inherited = {key: value for key, value in os.environ.items() if not key.startswith("PYTEST_")}
+    with subprocess.Popen(
+        [
+            sys.executable,
+            "-m",
+            "pytest",
+            BY_NAME,
+            corpus_of(tmp_path / "cases", ["hangs"]),
+            "--impl-timeout=500",
+        ],
+        cwd=tmp_path,
+        env=inherited | {"TMPDIR": str(scratch), "PID_FILE": str(pids)},
+        stdout=subprocess.DEVNULL,
+        # A shell's background job starts with SIGINT ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        while process.poll() is None and not (pids.exists() and pids.read_text()):
+            time.sleep(0.05)
+        process.send_signal(number)
+        assert process.wait(60) == pytest.ExitCode.INTERRUPTED
+    assert not survivors(pids)
+    assert not list(scratch.iterdir())
+
+
+def test_serve_speaks_the_protocol_and_exits_when_stdin_closes(tmp_path):
+    corpus_of(tmp_path, ["prints"])
+    (tmp_path / "out").mkdir()
+    ask = {"op": "reshard", "input": str(tmp_path / "custom/prints/input"), "output": str(tmp_path / "out")}
+    lines = [
+        '{"op": "hello", "protocol": 1, "unknown": 2}',
+        "nonsense",
+        json.dumps(ask),
+        json.dumps(ask | {"op": "plan"}),
+    ]
+    done = cli("serve", BY_NAME.removeprefix("--impl="), input="\n".join(lines) + "\n")
+    greeting, *replies = map(json.loads, done.stdout.splitlines())
+    assert greeting == {"protocol": 1, "name": "ByName", "version": "", "operations": ["reshard"]}
+    assert [reply["status"] for reply in replies] == ["error", "ok", "unsupported"]
+    assert done.returncode == 0
+    assert "from Python" in done.stderr and "from C" in done.stderr
+    assert (tmp_path / "out/result.safetensors").read_bytes() == (
+        tmp_path / "custom/prints/expected.safetensors"
+    ).read_bytes()

@@ -1,0 +1,86 @@
+import pytest
+import torch
+from safetensors.torch import save_file
+
+import shardcheck
+from shardcheck import reference
+from shardcheck.contract.errors import InputError
+
+ROWS = {"mesh": {"tp": 2}, "shard": [{"match": "*.weight", "dims": {"tp": 0}}]}
+TOML = """
+[tensors]
+"fc.weight" = [4, 3]
+[source]
+mesh = { tp = 2 }
+shard = [{ match = "*", dims = { tp = 0 } }]
+"""
+
+
+def backwards(request):
+    fragments = sorted(request.fragments, key=lambda fragment: -fragment.rank)
+    return {"rank0/fc.weight": torch.cat([request.load(fragment) for fragment in fragments])}
+
+
+def seen_by(recipe, **options):
+    seen = {}
+
+    def spy(request):
+        seen.update(
+            {f.logical_tensor_id: (f.dtype, f.global_shape, f.tie_group_id) for f in request.fragments}
+        )
+        return reference.reshard(request)
+
+    shardcheck.check(spy, recipe, **options)
+    return seen
+
+
+def test_a_recipe_is_a_dict_toml_text_or_a_file(tmp_path):
+    (tmp_path / "mine.toml").write_text(TOML.replace("\n", "\r\n"), encoding="utf-8-sig")
+    for recipe in ({"tensors": {"fc.weight": (4, 3)}, "source": ROWS}, TOML, tmp_path / "mine.toml"):
+        shardcheck.check(reference.reshard, recipe)
+        with pytest.raises(AssertionError, match="likely cause: shards joined"):
+            shardcheck.check(backwards, recipe)
+
+
+def test_names_and_shapes_come_from_a_state_dict_with_its_ties():
+    model = torch.nn.ModuleDict(
+        {"a": torch.nn.Linear(3, 4, bias=False), "b": torch.nn.Linear(3, 4)}
+    ).bfloat16()
+    model["b"].weight = model["a"].weight
+    expected = dict.fromkeys(["a.weight", "b.weight"], ("bfloat16", (4, 3), "a.weight"))
+    expected["b.bias"] = ("bfloat16", (4,), None)
+    assert seen_by({"source": ROWS}, tensors=model.state_dict()) == expected
+    assert seen_by({"source": ROWS, "tensors": model.state_dict()}) == expected
+
+
+def test_names_and_shapes_come_from_a_header_and_can_be_shrunk(tmp_path):
+    save_file({"fc.weight": torch.zeros(512, 3, dtype=torch.float16)}, tmp_path / "model.safetensors")
+    seen = seen_by({"source": ROWS}, tensors=tmp_path / "model.safetensors", sizes={512: 6})
+    assert seen == {"fc.weight": ("float16", (6, 3), None)}
+
+
+def test_a_declared_cast_changes_the_expected_answer():
+    def to_bfloat16(request):
+        return {"rank0/w": request.load(request.fragments[0]).bfloat16()}
+
+    shardcheck.check(to_bfloat16, {"tensors": {"w": [300]}}, output_dtype="bfloat16")
+    with pytest.raises(AssertionError, match="expected float32"):
+        shardcheck.check(to_bfloat16, {"tensors": {"w": [300]}})
+
+
+def test_declining_is_no_pass_and_a_crash_keeps_its_traceback():
+    def declines(request):
+        raise shardcheck.Unsupported("rows")
+
+    with pytest.raises(AssertionError, match="unsupported: rows"):
+        shardcheck.check(declines, TOML)
+    with pytest.raises(ZeroDivisionError):
+        shardcheck.check(lambda request: 1 / 0, TOML)
+
+
+def test_bad_input_names_its_cause(tmp_path):
+    with pytest.raises(InputError, match="did you mean 'source'"):
+        shardcheck.check(reference.reshard, {"tensors": {"w": [2]}, "sorce": ROWS})
+    (tmp_path / "text").write_text("not tensors")
+    with pytest.raises(InputError, match="text: has no safetensors header"):
+        shardcheck.check(reference.reshard, {}, tensors=tmp_path / "text")
