@@ -3,9 +3,11 @@
 import copy
 import json
 import re
+from dataclasses import replace
 
+from shardcheck.contract.digests import digest_bytes
 from shardcheck.contract.errors import Unsupported
-from shardcheck.corpus.case import case_files
+from shardcheck.corpus.case import CASE_FILE, case_files
 from shardcheck.corpus.index import corpus_digest
 from shardcheck.impls.reference import Reference
 from shardcheck.suite.items import as_result
@@ -29,7 +31,11 @@ RECIPES = [
     target = { mesh = { tp = 2 }, shard = [{ match = "*", dims = { tp = 0 }, pad_to = 2 }] }
     """,
 ]
-CASES = [case for recipe in RECIPES for case in cases_of(recipe)]
+CASES = [
+    replace(case, digest=digest_bytes(case_files(case)[CASE_FILE]))
+    for recipe in RECIPES
+    for case in cases_of(recipe)
+]
 HOSTILE = (
     "</script><script>window.hit=1</script><img src=x onerror=window.hit=1><!-- \"'&amp; {{ 7*7 }} "
     "a|b \\| `c` **d** _e_ [f](g) ![h](i) ~~j~~ $k$ http://l.test www.m.test \x1b[31m \u202e \ud800\n# n"

@@ -126,6 +126,7 @@ def test_different_corpora_are_flagged(render, suffix):
 
 
 def test_a_case_of_another_corpus_gets_a_note_and_no_picture(render):
+    assert "legend" in json.dumps(page_data(render(".html", report_of(Sloppy)))["pool"])
     report = report_of(Sloppy) | {"corpus_digest": OTHER_DIGEST}
     report["results"][0]["case"] = "else/where"
     pool = json.dumps(page_data(render(".html", report))["pool"])

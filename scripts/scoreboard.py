@@ -1,0 +1,219 @@
+"""Measure every built-in implementation, run every script in findings/, and write docs/scoreboard.md.
+
+Run it as `tox -e scoreboard`. Reports, logs and the HTML page go to build/scoreboard.
+"""
+
+import argparse
+import ast
+import json
+import subprocess
+import sys
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from shardcheck.corpus.discovery import load_corpus
+from shardcheck.judge.outcome import FAILURES
+from shardcheck.report import markdown, page
+from shardcheck.report.markdown import escape, table
+from shardcheck.report.runs import Result, Run, corpus_warning, load_runs
+
+CHECKOUT = Path(__file__).resolve().parent.parent
+BUILD = CHECKOUT / "build" / "scoreboard"
+
+
+class Entry(NamedTuple):
+    environment: str
+    # Its library's scripts are findings/LIBRARY_*.py.
+    library: str
+    min_pass: int
+
+
+IMPLEMENTATIONS = {
+    "reference": Entry("torch213", "shardcheck", 600),
+    "torch-dcp": Entry("torch213", "torch", 200),
+    "torch-dcp-hf": Entry("torch213", "torch", 100),
+    "torch-dtensor": Entry("torch213", "torch", 200),
+    "dcp-to-torch-save": Entry("torch213", "torch", 100),
+    "paddle": Entry("paddle", "paddle", 40),
+    "peft": Entry("peft", "peft", 20),
+    "llama-cpp": Entry("llama-cpp", "llama_cpp", 5),
+    "deepspeed": Entry("deepspeed", "deepspeed", 56),
+    "megatron": Entry("megatron", "megatron", 200),
+    "orbax": Entry("orbax", "orbax", 100),
+}
+CONFIRMED, FIXED, BROKEN = "confirmed", "not reproduced", "the script failed"
+WRONG, RAISES, UNCHECKED, UNCLEAN = KINDS = (
+    "Gives wrong data",
+    "Raises on valid input",
+    "Does not check this",
+    "Crashes on invalid input",
+)
+EXPLANATIONS = {
+    WRONG: "The library answered, and the answer differs from the golden.",
+    RAISES: "No data is harmed, but the job cannot be done.",
+    UNCHECKED: "The library answered input that the specification refuses. Most never promised such a check, "
+    "so these are limits to know about rather than bugs.",
+    UNCLEAN: "The input was not accepted, but the error does not look like a check.",
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "names",
+        nargs="*",
+        metavar="NAME",
+        help="measure only these, and their libraries' findings; the others keep their last measurements",
+    )
+    names = parser.parse_args().names or list(IMPLEMENTATIONS)
+    if unknown := [name for name in names if name not in IMPLEMENTATIONS]:
+        parser.error(f"{unknown[0]} is not one of {', '.join(IMPLEMENTATIONS)}")
+    BUILD.mkdir(parents=True, exist_ok=True)
+    environments = ",".join(dict.fromkeys(IMPLEMENTATIONS[name].environment for name in names))
+    subprocess.run(
+        [sys.executable, "-m", "tox", "run", "--notest", "-e", environments], cwd=CHECKOUT, check=True
+    )
+    for name in names:
+        record(name, measure(name))
+    for entry in {IMPLEMENTATIONS[name].library: IMPLEMENTATIONS[name] for name in names}.values():
+        for script in findings(entry.library):
+            record(script.stem, reproduce(script, entry.environment))
+    return publish()
+
+
+def findings(library: str) -> list[Path]:
+    return sorted((CHECKOUT / "findings").glob(f"{library}_*.py"))
+
+
+def run_in(environment: str, log: str, *arguments: str) -> subprocess.CompletedProcess[str]:
+    command = [sys.executable, "-m", "tox", "exec", "-qq", "-e", environment, "--", "python", *arguments]
+    done = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True, check=False)
+    (BUILD / f"{log}.log").write_text(done.stdout + done.stderr, encoding="utf-8")
+    return done
+
+
+def measure(name: str) -> bool:
+    """Whether it got exactly its known failures, and enough passes."""
+    entry, report = IMPLEMENTATIONS[name], BUILD / f"{name}.json"
+    report.unlink(missing_ok=True)
+    options = [f"--impl={name}", f"--impl-min-pass={entry.min_pass}", f"--impl-report={report}"]
+    options += ["--impl-exact-codes"] * (name == "reference")
+    return run_in(entry.environment, name, "-m", "pytest", "-q", *options).returncode == 0
+
+
+def reproduce(script: Path, environment: str) -> str:
+    done = run_in(environment, script.stem, str(script))
+    return conclusion(done.returncode, done.stdout)
+
+
+def conclusion(status: int, output: str) -> str:
+    """Python also exits 1 on an uncaught error, so a script must have got as far as showing both sides."""
+    compared = "expected" in output.lower() and "actual" in output.lower()
+    return {0: FIXED, 1: CONFIRMED}.get(status, BROKEN) if compared else BROKEN
+
+
+def recorded() -> dict[str, bool | str]:
+    path = BUILD / "outcomes.json"
+    return json.loads(path.read_text()) if path.exists() else {}
+
+
+def record(name: str, outcome: bool | str) -> None:
+    print(f"{name}: {({True: 'as listed', False: 'FAILED'}).get(outcome, outcome)}", flush=True)
+    (BUILD / "outcomes.json").write_text(json.dumps(recorded() | {name: outcome}, indent=1))
+
+
+def publish() -> int:
+    """The docs get the scoreboard only if it is whole and every run was as listed."""
+    outcomes, corpus = recorded(), load_corpus()
+    runs = load_runs([path for name in IMPLEMENTATIONS if (path := BUILD / f"{name}.json").exists()])
+    failed = [name for name, outcome in outcomes.items() if outcome in (False, BROKEN)]
+    for name in failed:
+        print(f"{name} failed: see {BUILD / name}.log", file=sys.stderr)
+    if not runs:
+        return 1
+    text = render(runs, outcomes)
+    (BUILD / "scoreboard.md").write_text(text, encoding="utf-8")
+    (BUILD / "scoreboard.html").write_text(page.render(runs, corpus), encoding="utf-8")
+    print(f"wrote scoreboard.md and scoreboard.html in {BUILD}")
+    current = {run.name for run in runs if run.corpus_digest == corpus.digest}
+    if absent := [name for name in IMPLEMENTATIONS if name not in current]:
+        print(f"docs/scoreboard.md is unchanged: not measured on this corpus: {' '.join(absent)}")
+    elif not failed:
+        (CHECKOUT / "docs" / "scoreboard.md").write_text(text, encoding="utf-8")
+        print("wrote docs/scoreboard.md")
+    return 1 if failed else 0
+
+
+def render(runs: Sequence[Run], outcomes: dict[str, bool | str]) -> str:
+    blocks = [
+        "# Scoreboard",
+        f"Every built-in implementation on the {len(runs[0].results)} cases of corpus `{runs[0].corpus}`, on CPU. "
+        "`tox -e scoreboard` measures it and writes this page, and an HTML page with every case "
+        "as `build/scoreboard/scoreboard.html`.",
+        escape(corpus_warning(runs) or ""),
+        markdown.grade_table(runs),
+        markdown.legend(runs),
+        "An implementation declines what its library cannot be told: other operations, layouts that it has no "
+        "words for, and damage that has no counterpart in its own files. So few passes mean a narrow job, "
+        "and only failures count against a library.",
+        *fault_section(runs, outcomes),
+        *failure_sections(runs),
+    ]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def fault_section(runs: Sequence[Run], outcomes: dict[str, bool | str]) -> Iterator[str]:
+    versions = {IMPLEMENTATIONS[run.name].library: run.version for run in runs}
+    rows = [
+        [
+            escape(f"{library} {version}"),
+            escape(headline(script)),
+            f"[{outcomes.get(script.stem, 'not run')}](../findings/{script.name})",
+        ]
+        for library, version in versions.items()
+        for script in findings(library)
+    ]
+    confirmed = sum(row[2].startswith(f"[{CONFIRMED}]") for row in rows)
+    yield "## Faults on valid input"
+    yield (
+        f"{confirmed} of {len(rows)} are confirmed by a script that uses the library alone, without shardcheck. "
+        "A script prints what it expected and what it got, and exits 1 while the fault is there."
+    )
+    yield table(["Library", "Fault", "Script"], rows)
+
+
+def headline(script: Path) -> str:
+    return (ast.get_docstring(ast.parse(script.read_bytes())) or script.stem).partition("\n")[0]
+
+
+def failure_sections(runs: Sequence[Run]) -> Iterator[str]:
+    groups: dict[tuple[str, str, str], list[str]] = defaultdict(list)
+    for run in runs:
+        for result in run.results.values():
+            if result.verdict in FAILURES:
+                reason = result.known_failure or "Not a known failure."
+                groups[kind_of(result), run.name, reason].append(result.case)
+    yield "## Known failures"
+    for kind in KINDS:
+        rows = [
+            [escape(name), escape(reason), str(len(cases)), f"`{cases[0]}`"]
+            for (group_kind, name, reason), cases in groups.items()
+            if group_kind == kind
+        ]
+        if rows:
+            header = ["Implementation", "Reason", "Cases", "For example"]
+            yield from [f"### {kind}", EXPLANATIONS[kind], table(header, rows)]
+
+
+def kind_of(result: Result) -> str:
+    if result.verdict == "wrong":
+        return WRONG
+    if result.verdict == "accepted":
+        return UNCHECKED
+    return RAISES if result.grade == "values" else UNCLEAN
+
+
+if __name__ == "__main__":
+    sys.exit(main())
