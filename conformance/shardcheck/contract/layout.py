@@ -32,6 +32,7 @@ class FlatRule:
     over: str
     align: int = 1
     joined: bool = True
+    name: str | None = None
 
     @property
     def patterns(self) -> tuple[str, ...]:
@@ -67,6 +68,10 @@ class Layout:
     @property
     def world_size(self) -> int:
         return math.prod(self.mesh.values())
+
+    @property
+    def flat_names(self) -> list[str]:
+        return [rule.name or f"flat{index}" for index, rule in enumerate(self.flat)]
 
     def shard_rule(self, name: str) -> ShardRule:
         return next((rule for rule in self.shard if fnmatchcase(name, rule.match)), ShardRule("*"))
@@ -108,6 +113,8 @@ def parse_layout(document: Mapping[str, Any], origin: str) -> Layout:
                 raise InputError(f"{where}.on: {axis} counts from 0 to {layout.mesh[axis] - 1}")
     for index, flat in enumerate(layout.flat):
         _check_axis(layout, flat.over, f"{origin}: flat[{index}].over")
+        if flat.name and layout.flat_names.count(flat.name) > 1:
+            raise InputError(f"{origin}: flat[{index}].name: another rule is also named {flat.name!r}")
     return layout
 
 

@@ -93,7 +93,7 @@ def _ruled(layout: Layout, tensors: Mapping[str, TensorInfo]) -> list[str]:
 
 
 def _buffer_name(layout: Layout, rule: FlatRule, dtype: str) -> str:
-    return f"flat{layout.flat.index(rule)}.{dtype}"
+    return f"{layout.flat_names[layout.flat.index(rule)]}.{dtype}"
 
 
 def _cutting_order(layout: Layout, rule: ShardRule) -> tuple[str, ...]:
