@@ -1,6 +1,7 @@
 """What a reader finds: fragments, the bytes that hold each, and whatever is not a tensor."""
 
 import math
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -11,6 +12,8 @@ from shardcheck.contract.dtypes import NUMPY, itemsize
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.fragments import DeclaredPadding, Fragment, Replica
 from shardcheck.reference.geometry import strides_of
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +89,7 @@ class Builder:
         extent: Shape | None = None,
         before: Shape | None = None,
         flat_range: tuple[int, int] | None = None,
+        dtype: str | None = None,
         rank: int = 0,
         role: str = "parameter",
         component: str = "model",
@@ -94,6 +98,7 @@ class Builder:
 
         By default it is the whole tensor. The box lies at `before` in the payload, and the rest is padding.
         With `flat_range`, the payload has one axis and holds only those elements of the box.
+        With `dtype`, the tensor is the stored values cast to that.
         """
         shape = payload.shape if shape is None else sizes(shape)
         extent = (shape if flat_range else payload.shape) if extent is None else sizes(extent)
@@ -101,7 +106,7 @@ class Builder:
         before = (0,) * len(payload.shape) if before is None else sizes(before)
         content = (flat_range[1] - flat_range[0],) if flat_range else extent
         where = f"{payload.file.path}: {name!r}"
-        if not isinstance(name, str) or not name:
+        if not isinstance(name, str) or not name or _SURROGATE.search(name):
             raise Refusal(f"{where} is not a tensor's name", "invalid_document")
         check_dtype(payload.dtype, where)
         after = tuple(size - a - b for size, a, b in zip(payload.shape, before, content, strict=False))
@@ -111,6 +116,7 @@ class Builder:
             raise Refusal(f"{where} {stored}, which is no part of {list(shape)}", "shape_mismatch")
         fields = {
             "logical_tensor_id": name,
+            "dtype": dtype or payload.dtype,
             "global_shape": shape,
             "element_offset": offset,
             "element_extent": extent,
@@ -160,7 +166,6 @@ def _fragment(held: _Held, fragment_id: str, replica: Replica) -> Fragment:
     return Fragment(
         fragment_id=fragment_id,
         fqn=fields["logical_tensor_id"],
-        dtype=held.payload.dtype,  # type: ignore[arg-type]
         local_shape=held.payload.shape,
         payload_file=held.payload.file.path.name,
         payload_key=fields["logical_tensor_id"],

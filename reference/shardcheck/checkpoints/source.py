@@ -63,11 +63,11 @@ class Checksum:
     So any order of reads is right, and reading in order costs no second pass.
     """
 
-    __slots__ = ("_expected", "_hash", "_lock", "_what", "file", "position", "start", "stop")
+    __slots__ = ("_expected", "_hash", "_lock", "_what", "file", "passed", "position", "start", "stop")
 
     def __init__(self, blob: Blob, expected: str, what: str) -> None:
         self.file, self.start, self.stop = blob.file, blob.start, blob.start + blob.length
-        self.position = blob.start
+        self.position, self.passed = blob.start, False
         self._expected, self._what = expected, what
         self._hash = Hash("sha256" if expected.startswith("sha256:") else "crc32")
         self._lock = threading.Lock()
@@ -83,11 +83,13 @@ class Checksum:
                 self.position = stop
             self._compare()
 
-    def advance(self, length: int) -> None:
-        """Read on by itself, for at most this many bytes."""
+    def advance(self, most: int) -> int:
+        """Read on by itself, and return how many bytes that was."""
         with self._lock:
-            self._catch_up(min(self.position + length, self.stop))
+            length = min(most, self.stop - self.position)
+            self._catch_up(self.position + length)
             self._compare()
+        return length
 
     def _catch_up(self, stop: int) -> None:
         for block in Blob(self.file, self.position, stop - self.position).blocks():
@@ -95,7 +97,10 @@ class Checksum:
             self.position += len(block)
 
     def _compare(self) -> None:
-        if self.position == self.stop and self._hash.value != self._expected:
+        if self.position < self.stop:
+            return
+        self.passed = self._hash.value == self._expected
+        if not self.passed:
             self.file.check_unchanged()
             found = f"its checksum is {self._hash.value}, not {self._expected}"
             raise Refusal(f"{self.file.path}: {self._what} is damaged: {found}", "digest_mismatch")

@@ -1,0 +1,61 @@
+import json
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from shardcheck.cli.terminal import say
+from shardcheck.contract.errors import InputError
+
+app = typer.Typer()
+
+
+@app.command()
+def capture(
+    path: Annotated[Path, typer.Argument(metavar="PATH")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The corpus to add the case to.")],
+    name: Annotated[
+        str | None, typer.Option(help="The case is captured/NAME; from PATH if left out.")
+    ] = None,
+    layout: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="What the case asks for; whole tensors if left out.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace the case if it exists.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+) -> None:
+    """Make a small golden case with the layout of a real checkpoint, and none of its weights."""
+    from shardcheck.authoring.freezing import freeze
+    from shardcheck.authoring.recipes import parse_recipe
+    from shardcheck.authoring.tensors import expand
+    from shardcheck.checkpoints.capturing import shrunk_layout
+    from shardcheck.checkpoints.checkpoint import open_checkpoint
+    from shardcheck.checkpoints.staging import check_outside
+    from shardcheck.contract.layout import parse_layout
+    from shardcheck.contract.text import load_toml
+
+    check_outside(out, path)
+    target = load_toml(layout) if layout else {}
+    parse_layout(target, str(layout))
+    checkpoint = open_checkpoint(path)
+    for tensor in checkpoint.tensors:
+        if next(expand(tensor), None) != tensor:
+            raise InputError(f"{path}: {tensor!r} cannot be captured: in a recipe, its braces make a list")
+    name = name or re.sub(r"[^A-Za-z0-9._-]+", "-", path.absolute().name).strip("-._")[:100] or "checkpoint"
+    document = {
+        "family": "captured",
+        "name": name,
+        "purpose": f"The names, dtypes and cuts of a real checkpoint in the {checkpoint.format} format.",
+        **shrunk_layout(checkpoint),
+        **({"target": target} if target else {}),
+    }
+    checkpoint.source.check_unchanged()
+    recipe = parse_recipe(document, f"the recipe for {path}")
+    freeze([recipe], out, force)
+    folder = out / "captured" / name
+    result = {
+        "case": f"captured/{name}",
+        "folder": str(folder),
+        "recipe": str(folder.parent / recipe.file_name),
+    }
+    say(json.dumps(result) if as_json else f"wrote {folder}; run it with --impl-cases={out}")

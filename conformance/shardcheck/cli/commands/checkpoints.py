@@ -1,0 +1,150 @@
+import json
+import math
+import signal
+import sys
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from shardcheck.cli.terminal import say
+from shardcheck.contract.errors import InputError
+
+if TYPE_CHECKING:
+    from shardcheck.checkpoints.work import Work
+
+app = typer.Typer()
+
+
+class Format(StrEnum):
+    shardcheck = "shardcheck"
+    hf = "hf"
+    dcp = "dcp"
+
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Statements = Annotated[Path | None, typer.Option(metavar="FILE", help="Transform statements, one a line.")]
+Reverse = Annotated[bool, typer.Option("--reverse", help="Run the statements backwards.")]
+OneProcess = Annotated[bool, typer.Option("--one-process", help="Work alone, even under torchrun.")]
+
+
+@app.command()
+def digest(
+    path: Annotated[Path, typer.Argument(metavar="PATH")],
+    as_json: AsJson = False,
+    one_process: OneProcess = False,
+) -> None:
+    """Hash each tensor of a checkpoint. The result does not depend on its format or layout."""
+    from shardcheck.checkpoints import digesting
+    from shardcheck.checkpoints.checkpoint import open_checkpoint
+    from shardcheck.cli.checkpoint_text import digest_lines
+
+    with _working(one_process) as work:
+        document = digesting.digest(work.team.own(lambda: open_checkpoint(path)), work)
+    if work.team.rank == 0:
+        _report(document, digest_lines(document), as_json)
+
+
+@app.command()
+def diff(
+    a: Annotated[
+        Path, typer.Argument(metavar="A", help="A checkpoint, or the saved output of digest --json.")
+    ],
+    b: Annotated[Path, typer.Argument(metavar="B", help="Likewise.")],
+    statements: Statements = None,
+    reverse: Reverse = False,
+    atol: Annotated[float | None, typer.Option(help="Tolerate |a - b| up to atol + rtol * |b|.")] = None,
+    rtol: Annotated[float | None, typer.Option(help="See --atol.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compare A, after any statements, with B. Exit 0 if they are equal, and 1 if not."""
+    from shardcheck.checkpoints import diffing
+    from shardcheck.checkpoints.measuring import Tolerance
+    from shardcheck.cli.checkpoint_text import diff_lines
+
+    for option, value in (("--atol", atol), ("--rtol", rtol)):
+        if value is not None and not 0 <= value < math.inf:
+            raise InputError(f"{option}: must be a finite number, 0 or more, not {value}")
+    tolerance = None if atol is None and rtol is None else Tolerance(atol or 0, rtol or 0)
+    with _working(one_process=True) as work:
+        result = diffing.diff(a, b, _statements(statements, reverse), reverse, tolerance, work)
+    _report(result, diff_lines(result), as_json)
+    raise typer.Exit(0 if result["equal"] else 1)
+
+
+@app.command()
+def reshard(
+    source: Annotated[Path, typer.Argument(metavar="SRC")],
+    destination: Annotated[Path, typer.Argument(metavar="DST", help="A folder that does not exist yet.")],
+    layout: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The new layout; whole tensors if left out.")
+    ] = None,
+    statements: Statements = None,
+    reverse: Reverse = False,
+    to: Annotated[Format, typer.Option(help="The format to write.")] = Format.shardcheck,
+    no_sync: Annotated[bool, typer.Option("--no-sync", help="Skip fsync.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only plan: read no weights, write nothing.")
+    ] = False,
+    as_json: AsJson = False,
+    one_process: OneProcess = False,
+) -> None:
+    """Rewrite a checkpoint in another layout or format."""
+    from shardcheck.checkpoints import resharding
+    from shardcheck.checkpoints.checkpoint import open_checkpoint
+    from shardcheck.checkpoints.staging import check_destination
+    from shardcheck.cli.checkpoint_text import reshard_lines
+    from shardcheck.contract.layout import Layout, load_layout
+
+    def make_plan() -> resharding.Reshard:
+        check_destination(destination, source)
+        rules = load_layout(layout) if layout else Layout(origin=str(statements or source))
+        program = _statements(statements, reverse)
+        return resharding.plan_reshard(open_checkpoint(source), rules, to.value, program, reverse)
+
+    with _working(one_process) as work:
+        plan = work.team.own(make_plan)
+        if not dry_run:
+            resharding.write(plan, destination, work, sync=not no_sync)
+    if work.team.rank == 0:
+        summary = {"version": 1, "destination": str(destination), "dry_run": dry_run, **plan.summary()}
+        _report(summary, reshard_lines(summary), as_json)
+
+
+@contextmanager
+def _working(one_process: bool) -> Iterator["Work"]:
+    from shardcheck.checkpoints.team import joined_team
+    from shardcheck.checkpoints.work import Work
+    from shardcheck.cli.progress import progress_bar
+
+    with (
+        joined_team(one_process) as team,
+        progress_bar(team.rank == 0) as progress,
+        warnings.catch_warnings(),
+    ):
+        if team.rank:
+            warnings.simplefilter("ignore")
+        # Schedulers and torchrun stop a job with this. Unwinding removes its unfinished output.
+        before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        try:
+            yield Work(team, progress)
+        finally:
+            signal.signal(signal.SIGTERM, before)
+
+
+def _statements(path: Path | None, reverse: bool) -> tuple[str, ...]:
+    from shardcheck.contract.statements import read_statements
+
+    if reverse and not path:
+        raise InputError("--reverse: needs --statements")
+    return read_statements(path) if path else ()
+
+
+def _report(document: Mapping[str, Any], lines: Iterable[str], as_json: bool) -> None:
+    # JSON escapes most characters that a terminal would obey, but not DEL.
+    for line in json.dumps(document, indent=2).replace("\x7f", "\\u007f").splitlines() if as_json else lines:
+        say(line)

@@ -1,0 +1,109 @@
+"""Why two sides differ. A hint is given only if it accounts for every byte."""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from shardcheck.checkpoints.moves import Output, cast, permuted
+from shardcheck.checkpoints.sides import Side
+from shardcheck.checkpoints.streaming import read_range
+from shardcheck.checkpoints.work import Work
+from shardcheck.contract.dtypes import FLOATS
+
+_SAMPLE_ELEMENTS = 64
+_MAX_PERMUTED_RANK = 5
+# Guesses at a tensor that was both renamed and changed cost a pass each, so only so many are tried.
+_MAX_GUESSES = 2000
+
+
+def find_hints(
+    a: Side, b: Side, missing: Sequence[str], extra: Sequence[str], different: Sequence[str], work: Work
+) -> list[dict[str, Any]]:
+    """The `hints` of schemas/diff.schema.json: at most one for each tensor of B."""
+    hints = {hint["b"]: hint for hint in _same_bytes(a, b, [*missing, *different], [*extra, *different])}
+    for name in different:
+        if name not in hints and (hint := _changed(a, b, name, name, work)):
+            hints[name] = hint
+    explained = {hint["a"] for hint in hints.values()}
+    by_size = defaultdict(list)
+    for name in missing:
+        if name not in explained:
+            by_size[math.prod(a.tensors[name]["shape"])].append(name)
+    guesses = (
+        (old, new)
+        for new in extra
+        for old in by_size[math.prod(b.tensors[new]["shape"])]
+        if new not in hints and old not in explained
+    )
+    for old, new in itertools.islice(guesses, _MAX_GUESSES if a.wholes and b.wholes else 0):
+        if hint := _changed(a, b, old, new, work):
+            hints[new] = hint
+            explained.add(old)
+    return [hints[name] for name in sorted(hints)]
+
+
+def _same_bytes(a: Side, b: Side, olds: Sequence[str], news: Sequence[str]) -> Iterator[dict[str, Any]]:
+    by_bytes = defaultdict(list)
+    for name in olds:
+        by_bytes[a.tensors[name]["sha256"]].append(name)
+    used = set()
+    for new in news:
+        theirs = b.tensors[new]
+        candidates = by_bytes[theirs["sha256"]]
+        if new in candidates:
+            kind = "reshape" if a.tensors[new]["dtype"] == theirs["dtype"] else "reinterpret"
+            yield {"kinds": [kind], "a": new, "b": new}
+        # Equal tensors, such as fresh norms, pair off in order.
+        elif equal := [old for old in candidates if a.tensors[old] == theirs]:
+            old = next((old for old in equal if old not in used), equal[0])
+            used.add(old)
+            yield {"kinds": ["rename"], "a": old, "b": new}
+
+
+def _changed(a: Side, b: Side, old: str, new: str, work: Work) -> dict[str, Any] | None:
+    """Tries A into B, and B into A: a digest cannot be transformed, and a lossy cast works only one way."""
+    for mine, name, other, other_name in ((a, old, b, new), (b, new, a, old)):
+        if name not in mine.wholes:
+            continue
+        wanted, sample = other.tensors[other_name], other.wholes.get(other_name)
+        for order, guess in _guesses(mine.wholes[name], wanted):
+            if (sample is None or _ends(guess) == _ends(sample)) and _hashes_to(guess, wanted, work):
+                kinds = {
+                    "rename": old != new,
+                    "transpose": list(order) != sorted(order),
+                    "cast": mine.wholes[name].info.dtype != wanted["dtype"],
+                }
+                hint = {"kinds": [kind for kind, holds in kinds.items() if holds], "a": old, "b": new}
+                axes = list(order) if mine is a else sorted(order, key=order.__getitem__)
+                return hint | ({"permutation": axes} if kinds["transpose"] else {})
+    return None
+
+
+def _guesses(whole: Output, wanted: Mapping[str, Any]) -> Iterator[tuple[tuple[int, ...], Output]]:
+    shape, dtype = whole.info
+    recast = dtype != wanted["dtype"]
+    if recast and not (_is_real(dtype) and _is_real(wanted["dtype"])):
+        return
+    plain = tuple(range(len(shape)))
+    orders = itertools.permutations(plain) if len(shape) <= _MAX_PERMUTED_RANK else (plain, plain[::-1])
+    for order in orders:
+        if [shape[axis] for axis in order] == wanted["shape"] and (recast or order != plain):
+            guess = permuted(whole, order)
+            yield order, cast(guess, wanted["dtype"]) if recast else guess
+
+
+def _is_real(dtype: str) -> bool:
+    return dtype in FLOATS or dtype.startswith(("int", "uint", "bool"))
+
+
+def _ends(output: Output) -> bytes:
+    """A cheap look, which spares nearly all wrong guesses their pass."""
+    total = math.prod(output.info.shape)
+    count = min(total, _SAMPLE_ELEMENTS)
+    return b"".join(read_range(output, start, start + count).tobytes() for start in (0, total - count))
+
+
+def _hashes_to(guess: Output, wanted: Mapping[str, Any], work: Work) -> bool:
+    return work.sha256("Looking for a cause", [guess]) == [wanted["sha256"]]

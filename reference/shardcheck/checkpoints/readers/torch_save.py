@@ -1,0 +1,73 @@
+"""A state dict from `torch.save`: one file, or a Hugging Face folder from before safetensors."""
+
+from collections.abc import Iterator
+
+from shardcheck.checkpoints import hub_folders, hub_names
+from shardcheck.checkpoints.archives import ZIP_MAGIC, Archive
+from shardcheck.checkpoints.contents import Builder, Contents, Payload
+from shardcheck.checkpoints.source import Source, understanding
+from shardcheck.contract.errors import Refusal
+
+NAME = "torch"
+LOOKS_FOR = "a torch.save file, or a folder with pytorch_model.bin or adapter_model.bin"
+ORDER = 60
+
+_MODEL = r"pytorch_model(-\d+-of-\d+)?\.bin"
+_INDEX = "pytorch_model.bin.index.json"
+_ADAPTER = "adapter_model.bin"
+
+
+def detect(source: Source) -> bool:
+    if source.is_folder:
+        return bool(source.matching(_MODEL) or {_INDEX, _ADAPTER} & set(source.names))
+    file = source.file(source.path.name)
+    return file.size >= len(ZIP_MAGIC) and file.read(0, len(ZIP_MAGIC)) == ZIP_MAGIC
+
+
+def read(source: Source) -> Contents:
+    builder = Builder()
+    files = source.matching(_MODEL) if source.is_folder else source.names
+    index = hub_folders.read_index(source, _INDEX) if _INDEX in source.names else None
+    if index is not None:
+        files = sorted(set(index.values()))
+    elif source.is_folder:
+        hub_folders.check_series(source, files)
+    held = {file: _add_file(source, builder, file) for file in files}
+    if index is not None:
+        hub_folders.check_index(source, _INDEX, index, held)
+    if source.is_folder and _ADAPTER in source.names:
+        _add_file(source, builder, _ADAPTER)
+    return builder.finish()
+
+
+def _add_file(source: Source, builder: Builder, name: str) -> set[str]:
+    file = source.file(name)
+    state = Archive(file.whole).load()
+    if not isinstance(state, dict):
+        raise Refusal(f"{file.path}: does not hold a state dict", "corrupt_file")
+    component = hub_names.ADAPTER_COMPONENT if name == _ADAPTER else "model"
+    tensors = set()
+    with understanding(file.path, "a state dict"):
+        for path, value in _leaves(state, ()):
+            key = ".".join(map(str, path))
+            if not isinstance(value, Payload):
+                builder.extras.left_behind.append(f"the value {key!r}, which is not a tensor")
+                continue
+            if key in tensors:
+                raise ValueError(f"two tensors are named {key!r}")
+            tensors.add(key)
+            builder.add(key, value, component=component)
+            builder.extras.key_paths[key] = path
+    return tensors
+
+
+def _leaves(value: object, path: tuple[str | int, ...]) -> Iterator[tuple[tuple[str | int, ...], object]]:
+    """Nested names are joined as DCP joins them."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _leaves(item, (*path, str(key)))
+    elif isinstance(value, list | tuple) and any(isinstance(v, Payload | dict | list | tuple) for v in value):
+        for number, item in enumerate(value):
+            yield from _leaves(item, (*path, number))
+    else:
+        yield path, value

@@ -1,0 +1,130 @@
+"""The jobs that checkpoint_speed.py and checkpoint_memory.py measure, each in a process of its own."""
+
+import contextlib
+import io
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+CHECKOUT = Path(__file__).parents[2]
+SOURCE_RANKS, TARGET_RANKS = 8, 3
+LAYOUT = f"""
+mesh = {{ tp = {TARGET_RANKS} }}
+shard = [{{ match = "*.rows", dims = {{ tp = 0 }} }}, {{ match = "*.columns", dims = {{ tp = 1 }} }}]
+"""
+
+
+def measure(job, *arguments, output=None, ranks=1):
+    """Seconds, CPU seconds and peak MiB above the import of torch. Removes `output` afterwards."""
+    launch = ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}", "--local-addr=127.0.0.1"]
+    launch += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
+    command = [sys.executable, *(launch if ranks > 1 else []), __file__, job.__name__, *map(str, arguments)]
+    # No job is to pay for writing back the one before.
+    os.sync()
+    environment = os.environ | {"PYTHONPATH": str(CHECKOUT), "GLOO_SOCKET_IFNAME": "lo"}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    if output:
+        shutil.rmtree(output)
+    results = [json.loads(found) for found in re.findall(r"\{.*?\}", done.stdout)]
+    return {key: (max if key == "seconds" else sum)(each[key] for each in results) for key in results[0]}
+
+
+def names(count):
+    """Each tensor, and the dimension that is cut."""
+    return {f"layers.{i}.{('columns', 'rows')[i % 2]}": 1 - i % 2 for i in range(int(count))}
+
+
+def make_source(folder, kind, count, side, ranks=SOURCE_RANKS):
+    """Square bfloat16 tensors of random bits, written by stock DCP's planner and writer."""
+    import numpy as np
+    import torch
+    import torch.distributed.checkpoint as dcp
+
+    from tests.checkpoints.samples import Shard, save_ranks
+
+    side, ranks = int(side), int(ranks)
+    size, cut = side * side // ranks, side // ranks
+    pool = np.random.default_rng(0).integers(0, 2**14, size + int(count) * ranks, np.int16)
+    states = [{} for _ in range(ranks)]
+    for number, (name, dim) in enumerate(names(count).items()):
+        for rank, state in enumerate(states):
+            local = torch.from_numpy(pool[number * ranks + rank :][:size]).view(torch.bfloat16)
+            shape, offset = ((cut, side), (rank * cut, 0)) if dim == 0 else ((side, cut), (0, rank * cut))
+            state[name] = Shard(local.view(shape), offset, (side, side))
+    writers = {
+        "dcp": lambda: dcp.FileSystemWriter(folder, sync_files=False),
+        "shards": lambda: dcp.HuggingFaceStorageWriter(folder, save_distributed=True),
+    }
+    return lambda: save_ranks(states, writers[kind])
+
+
+def cp(source, destination):
+    return lambda: subprocess.run(["cp", "-r", "--reflink=never", source, destination], check=True)
+
+
+def shardcheck(*arguments):
+    import shardcheck.checkpoints.resharding  # noqa: F401
+    from shardcheck.cli import build_app
+
+    app = build_app()
+
+    def work():
+        with contextlib.redirect_stdout(io.StringIO()):
+            assert not app(list(arguments), standalone_mode=False)
+
+    return work
+
+
+def stock_dcp(source, destination, count, side):
+    import torch
+    import torch.distributed as dist
+    import torch.distributed.checkpoint as dcp
+    from torch.distributed import tensor
+
+    dist.init_process_group("gloo")
+    mesh = dist.init_device_mesh("cpu", (dist.get_world_size(),))
+    state = {
+        name: tensor.empty(
+            int(side), int(side), dtype=torch.bfloat16, device_mesh=mesh, placements=[tensor.Shard(dim)]
+        )
+        for name, dim in names(count).items()
+    }
+    dist.barrier()
+
+    def work():
+        dcp.load(state, checkpoint_id=source)
+        dcp.save(state, storage_writer=dcp.FileSystemWriter(destination, sync_files=False))
+
+    return work
+
+
+def consolidate(source, destination, count):
+    from torch.distributed.checkpoint._consolidate_hf_safetensors import consolidate_safetensors_files
+
+    Path(destination).mkdir()
+    return lambda: consolidate_safetensors_files(source, destination, dict.fromkeys(names(count), 1))
+
+
+def resident_mib(field):
+    """The kernel counts mapped pages in both VmRSS and its peak, VmHWM."""
+    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+
+if __name__ == "__main__":
+    import torch
+
+    baseline = resident_mib("VmRSS")
+    work = globals()[sys.argv[1]](*sys.argv[2:])
+    start, cpu = time.perf_counter(), sum(os.times()[:4])
+    work()
+    seconds, cpu = time.perf_counter() - start, sum(os.times()[:4]) - cpu
+    print(json.dumps({"seconds": seconds, "cpu": cpu, "mib": resident_mib("VmHWM") - baseline}), flush=True)
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()

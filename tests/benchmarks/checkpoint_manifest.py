@@ -1,0 +1,102 @@
+"""Validating and planning large manifests. Usage: python tests/benchmarks/checkpoint_manifest.py
+
+Times `reshard --dry-run` to 3 ranks, from reading manifest.json on, for two shapes of manifest: many tensors
+of 100 fragments each, and one tensor in a grid of tiles. Exits 1 if a target is missed.
+"""
+
+import argparse
+import json
+import math
+import sys
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+import checkpoint_jobs as jobs
+
+from shardcheck.checkpoints.safetensors_files import make_header
+from shardcheck.contract.boxes import Box, TensorInfo
+from shardcheck.contract.placement import Piece
+from shardcheck.contract.records import fragments_of, rank_file, record
+
+TILE, FILES = 4, 100
+DIGEST = "sha256:" + "0" * 64
+
+
+def many_tensors(count):
+    for name, dim in jobs.names(count // FILES).items():
+        shape = (TILE, TILE * FILES) if dim else (TILE * FILES, TILE)
+        for part in range(FILES):
+            yield name, shape, (0, TILE * part) if dim else (TILE * part, 0)
+
+
+def one_grid(count):
+    columns = 10 ** (len(str(count)) // 2)
+    for part in range(count):
+        yield (
+            "w.rows",
+            (TILE * count // columns, TILE * columns),
+            tuple(TILE * i for i in divmod(part, columns)),
+        )
+
+
+def write_checkpoint(folder, tiles):
+    """A dry run reads no weights, so they are holes and their digests are made up."""
+    info = TensorInfo((TILE, TILE), "float32")
+    (typical,) = fragments_of([Piece("w", 0, Box.whole(info.shape), (0, 0), (0, 0))], {"w": info})
+    typical, keys = (
+        record(typical) | {"fragment_digest": DIGEST, "shard_digest_ref": DIGEST},
+        defaultdict(list),
+    )
+    with (folder / "manifest.json").open("w") as manifest:
+        for number, (name, shape, offset) in enumerate(tiles):
+            key, rank = f"{name}@{number}", number % FILES
+            keys[rank_file(rank)].append((key, info))
+            ids = {"fragment_id": key, "payload_key": key, "logical_tensor_id": name, "fqn": name}
+            place = {
+                "global_shape": shape,
+                "element_offset": offset,
+                "topology_coordinates": [["rank", rank]],
+            }
+            manifest.write(",\n" if number else '{"fragments": [\n')
+            manifest.write(json.dumps(typical | ids | place | {"payload_file": rank_file(rank)}))
+        files = []
+        for name, tensors in keys.items():
+            with (folder / name).open("wb") as file:
+                size = file.write(make_header(name, tensors, {})) + 4 * math.prod(info.shape) * len(tensors)
+                files.append({"name": name, "size": file.truncate(size), "sha256": DIGEST})
+        manifest.write(f'], "files": {json.dumps(files)}}}')
+
+
+def dry_run(tiles):
+    with tempfile.TemporaryDirectory() as name:
+        source, layout = Path(name, "source"), Path(name, "layout.toml")
+        source.mkdir()
+        layout.write_text(jobs.LAYOUT)
+        write_checkpoint(source, tiles)
+        return jobs.measure(
+            jobs.shardcheck, "reshard", source, Path(name, "out"), "--layout", layout, "--dry-run"
+        )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--fragments", type=int, default=100_000, help="a power of ten; then ten times as many"
+    )
+    count = parser.parse_args().fragments
+    missed = False
+    for tiles in (many_tensors, one_grid):
+        seconds = []
+        for fragments in (count, 10 * count):
+            result = dry_run(tiles(fragments))
+            seconds.append(result["seconds"])
+            figures = f"{result['seconds']:6.2f} s {result['cpu']:6.2f} s CPU {result['mib']:6.0f} MiB"
+            print(f"{tiles.__name__:13}{fragments:9} fragments {figures}", flush=True)
+        print(f"{seconds[1] / seconds[0]:.1f} times as long (targets: under 10 s, and at most 13 times)")
+        missed |= seconds[0] >= 10 or seconds[1] > 13 * seconds[0]
+    sys.exit(missed)
+
+
+if __name__ == "__main__":
+    main()

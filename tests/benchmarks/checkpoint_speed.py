@@ -1,0 +1,67 @@
+"""Resharding against stock DCP and cp, in one run. Usage: python tests/benchmarks/checkpoint_speed.py
+
+The job is 64 bfloat16 tensors of 4096x4096 on 8 ranks, half cut by rows and half by columns. The cache is
+warm, nothing is synced, and imports are not timed. Exits 1 if a target is missed.
+"""
+
+import argparse
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import checkpoint_jobs as jobs
+
+
+def compare(root, count, side, repeats):
+    source, shards, out, layout = (root / name for name in ("dcp", "shards", "out", "layout.toml"))
+    layout.write_text(jobs.LAYOUT)
+    for folder in (source, shards):
+        jobs.measure(jobs.make_source, folder, folder.name, count, side)
+    ours = (jobs.shardcheck, "reshard", source, out, "--layout", layout, "--no-sync")
+    ours_to_hf = (jobs.shardcheck, "reshard", shards, out, "--to", "hf", "--no-sync")
+    contenders = {
+        "cp": ((jobs.cp, source, out), 1),
+        "shardcheck, DCP on 8 to ours on 3": (ours, 1),
+        "stock DCP, load and save on 3": ((jobs.stock_dcp, source, out, count, side), jobs.TARGET_RANKS),
+        "shardcheck, DCP's shards to hf": (ours_to_hf, 1),
+        "consolidate_safetensors_files": ((jobs.consolidate, shards, out, count), 1),
+    }
+    rounds = [
+        {name: jobs.measure(*job, output=out, ranks=ranks) for name, (job, ranks) in contenders.items()}
+        for _ in range(repeats)
+    ]
+    # A fast wrong answer counts for nothing.
+    for job in (ours, ours_to_hf):
+        jobs.measure(*job)
+        subprocess.run([sys.executable, "-m", "shardcheck", "diff", source, out], check=True)
+        shutil.rmtree(out)
+    return {
+        name: {key: statistics.median(each[name][key] for each in rounds) for key in rounds[0][name]}
+        for name in contenders
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tensors", type=int, default=64)
+    parser.add_argument("--side", type=int, default=4096)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--scratch", help="a folder on the disk to measure")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory(dir=options.scratch) as root:
+        results = compare(Path(root), options.tensors, options.side, options.repeats)
+    print(f"{options.tensors * options.side**2 * 2 / 2**30:g} GiB, median of {options.repeats}")
+    for name, result in results.items():
+        print(f"{name:36}{result['seconds']:6.2f} s {result['cpu']:6.2f} s CPU {result['mib']:6.0f} MiB")
+    cp, ours, dcp, ours_to_hf, consolidate = (result["seconds"] for result in results.values())
+    print(f"{dcp / ours:.2f} times the speed of stock DCP (target: at least 2)")
+    print(f"{consolidate / ours_to_hf:.2f} times the speed of consolidation (target: at least 3)")
+    print(f"{ours / cp:.2f} times the time of cp (goal: at most 1.25)")
+    sys.exit(dcp / ours < 2 or consolidate / ours_to_hf < 3)
+
+
+if __name__ == "__main__":
+    main()

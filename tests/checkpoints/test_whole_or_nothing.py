@@ -1,0 +1,119 @@
+import contextlib
+import errno
+import itertools
+import os
+import pty
+import resource
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from shardcheck.checkpoints import staging
+from tests.checkpoints import samples
+from tests.checkpoints.samples import described, model
+from tests.helpers import python
+
+INTERRUPTED = Path(__file__).with_name("interrupted.py")
+
+
+@pytest.fixture
+def source(tmp_path):
+    return samples.save_dcp(tmp_path / "dcp", model())
+
+
+@pytest.mark.parametrize(
+    "make", [Path.mkdir, lambda path: path.write_text("mine"), lambda path: path.symlink_to("gone")]
+)
+def test_an_existing_destination_is_refused(run, tmp_path, source, make):
+    make(tmp_path / "out")
+    before = (tmp_path / "out").lstat()
+    run("reshard", source, tmp_path / "out").assert_refused("out", "already exists")
+    assert (tmp_path / "out").lstat().st_ctime_ns == before.st_ctime_ns
+
+
+def test_a_destination_that_appears_meanwhile_is_left_alone(run, tmp_path, source, monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda _: (tmp_path / "out").mkdir(exist_ok=True))
+    run("reshard", source, tmp_path / "out").assert_refused("out", "appeared")
+    assert samples.names(tmp_path) == ["dcp", "out"] and not samples.names(tmp_path / "out")
+
+
+def test_a_destination_inside_the_source_is_refused(run, source):
+    run("reshard", source, source / "out").assert_refused("inside the source")
+
+
+@pytest.mark.parametrize("to", ["shardcheck", "hf", "dcp"])
+def test_a_disk_that_fills_up_in_mid_write(run, tmp_path, source, small_steps, monkeypatch, to):
+    pwrite, calls = os.pwrite, itertools.count()
+
+    def write_until_full(descriptor, data, position):
+        if next(calls) > 40:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return pwrite(descriptor, data[:8], position)
+
+    monkeypatch.setattr(os, "pwrite", write_until_full)
+    run("reshard", source, tmp_path / "out", "--to", to).assert_refused("out", "No space left")
+    assert samples.names(tmp_path) == ["dcp"]
+
+
+def test_the_kernel_refuses_the_manifest_after_the_weights_are_written(run, tmp_path, source):
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2000, before[1]))
+    try:
+        done = run("reshard", source, tmp_path / "out")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    done.assert_refused("out", "File too large")
+    assert samples.names(tmp_path) == ["dcp"]
+
+
+def test_a_kill_leaves_no_destination_and_the_next_run_clears_up(run, tmp_path, source):
+    done = python(INTERRUPTED, "SIGKILL", 0, "reshard", source, tmp_path / "out", "--to", "hf")
+    assert done.returncode == -signal.SIGKILL
+    (unfinished,) = set(tmp_path.iterdir()) - {source}
+    assert unfinished.name.startswith(".")
+    run("digest", unfinished).assert_refused("unfinished")
+    assert run("reshard", source, tmp_path / "out", "--to", "hf").status == 0
+    assert samples.names(tmp_path) == ["dcp", "out"]
+
+
+def test_a_run_that_is_still_going_is_not_cleared_away(tmp_path):
+    mine = staging.begin(tmp_path / "out")
+    theirs = mine.rename(str(mine).removesuffix(str(os.getpid())) + str(os.getppid()))
+    staging.begin(tmp_path / "out")
+    assert theirs.exists()
+
+
+def test_a_request_to_stop_leaves_nothing(tmp_path, source):
+    done = python(INTERRUPTED, "SIGTERM", 0, "reshard", source, tmp_path / "out")
+    assert (done.returncode, done.stderr) == (128 + signal.SIGTERM, "")
+    assert samples.names(tmp_path) == ["dcp"]
+
+
+def test_everything_is_synced_unless_declined(run, tmp_path, source, monkeypatch):
+    synced = set()
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.add(os.fstat(descriptor).st_ino))
+    run("reshard", source, tmp_path / "quick", "--no-sync")
+    assert not synced
+    run("reshard", source, tmp_path / "out", "--layout", samples.write_layout(tmp_path))
+    assert synced == {
+        path.stat().st_ino for path in (tmp_path, tmp_path / "out", *(tmp_path / "out").iterdir())
+    }
+
+
+def test_progress_goes_to_a_terminal_and_not_into_the_result(source):
+    reader, terminal = pty.openpty()
+    command = [sys.executable, "-m", "shardcheck", "digest", source]
+    environment = os.environ | {"TERM": "xterm"}
+    shown = b""
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=terminal, env=environment) as process:
+        os.close(terminal)
+        with contextlib.suppress(OSError):
+            while data := os.read(reader, 4096):
+                shown += data
+        result = process.stdout.read().decode()
+    os.close(reader)
+    assert b"Hashing" in shown
+    assert result.startswith(described(model())["embed.weight"]["sha256"])
