@@ -10,7 +10,7 @@ from shardcheck.authoring.adapters import exact, peft_rules
 from shardcheck.authoring.adapters.peft_rules import Base, Site
 from shardcheck.authoring.oracle import Record
 from shardcheck.authoring.tensors import Model, expand
-from shardcheck.contract import tensorfile
+from shardcheck.contract import schemas, tensorfile
 from shardcheck.contract.adapters import PEFT_PREFIX
 from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import InputError
@@ -52,6 +52,7 @@ def describe_base(arrays: Mapping[str, Array], given_kinds: Mapping[str, str]) -
 
 def make_adapter(table: Record, base: Base) -> Adapter:
     config = {"peft_type": "LORA", **table["config"]}
+    _check_known(config)
     peft_rules.check_config(config)
     if not (sites := peft_rules.sites(config, base)):
         raise InputError("adapter.config.target_modules: selects no module of the base")
@@ -105,6 +106,16 @@ def merged(model: Model, adapter: Adapter) -> dict[str, Array]:
         name = f"{site.name}.weight"
         result[name] = _turned(_merged_rows(_turned(result[name], site), adapter, site), site)
     return result
+
+
+def _check_known(config: Record) -> None:
+    """The oracle would ignore any other option, and so might freeze a wrong answer."""
+    known = [*schemas.load("peft-config")["properties"], "bias"]
+    for key in config.keys() - known:
+        hint = suggestion(key, known) or f"; the keys are {', '.join(known)}"
+        raise InputError(f"adapter.config: unknown key {key!r}{hint}")
+    if config.get("bias", "none") not in ("none", "all", "lora_only"):
+        raise InputError("adapter.config.bias: must be none, all or lora_only")
 
 
 def _merged_rows(rows: Array, adapter: Adapter, site: Site) -> Array:

@@ -15,6 +15,7 @@ from shardcheck.reference.adapters.gguf_lora import load_gguf
 from shardcheck.reference.adapters.lora import LoraAdapter, LoraModule
 from shardcheck.reference.adapters.merging import merge_adapter, merge_peft
 from shardcheck.reference.adapters.pairs import ArtifactPair, PairDiagnostics, load_pair
+from shardcheck.reference.adapters.peft_config import PeftConfig
 from shardcheck.reference.adapters.peft_lora import PeftAdapter, load_peft
 
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "LoraModule",
     "PairDiagnostics",
     "PeftAdapter",
+    "PeftConfig",
     "TensorEntry",
     "convert_to_gguf",
     "load_artifact",

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ import torch
 from shardcheck.contract.adapters import LlamaBase, ModuleKind
 from shardcheck.contract.arrays import to_numpy
 from shardcheck.contract.errors import Refusal
+from shardcheck.contract.fragments import parse
 from shardcheck.reference.adapters import gguf_lora, llama, peft_lora
 from shardcheck.reference.adapters.files import about
 from shardcheck.reference.adapters.lora import LoraModule
@@ -25,6 +26,8 @@ def convert_to_gguf(folder: Path | str, base: LlamaBase, *, ignore_saved_base: b
     """
     from shardcheck.contract import gguffile
 
+    with about("base"):
+        base = parse(asdict(base), LlamaBase)
     adapter = peft_lora.load_peft(folder)
     if ignore_saved_base:
         adapted = {f"{name}.weight" for name in adapter.modules}
