@@ -1,6 +1,6 @@
 """Writing a source as the folder that DeepSpeed saves under ZeRO stage 2 or 3.
 
-It has the entries that hold or describe weights. Those that are instances of DeepSpeed's classes are left out.
+It has the entries that hold or describe weights, but none that is an instance of a DeepSpeed class.
 """
 
 from dataclasses import dataclass
@@ -29,6 +29,8 @@ class _Model:
     """What each tensor is to DeepSpeed."""
 
     stage: int
+    # What it computes in. Its master weights are float32 all the same.
+    dtype: torch.dtype
     groups: list[FlatBuffer]
     frozen: list[str]
     buffers: list[str]
@@ -41,7 +43,7 @@ def write_zero(request: "Request", folder: Path) -> None:
     model = _classify(source)
     (folder / _TAG).mkdir(parents=True, exist_ok=True)
     (folder / "latest").write_text(_TAG)
-    prefix = "bf16_" if any(info.dtype == "bfloat16" for info in source.tensors.values()) else ""
+    prefix = "bf16_" if model.dtype == torch.bfloat16 else ""
     missing = {damage.rank for damage in source.damage if damage.kind == "missing"}
     optimizer_files = {}
     for rank in range(source.world_size):
@@ -72,7 +74,9 @@ def _classify(source: Source) -> _Model:
     # Stage 3 splits its frozen parameters, and stage 2 keeps them whole.
     if any((name in flat) != (stage == 3) for name in frozen):
         raise Unsupported(_NOT_ZERO)
-    return _Model(stage, groups, frozen, buffers, shared)
+    dtypes = {source.tensors[name].dtype for name in (*trainable, *frozen)}
+    dtype = next((name for name in ("bfloat16", "float16") if name in dtypes), "float32")
+    return _Model(stage, getattr(torch, dtype), groups, frozen, buffers, shared)
 
 
 def _stage(layout: MeshLayout) -> int:
@@ -124,9 +128,9 @@ def _model_state(source: Source, model: _Model, rank: int) -> dict[str, Any]:
 
 def _module_entry(source: Source, model: _Model, name: str) -> torch.Tensor:
     """Under stage 3, a module's parameters are empty stand-ins."""
-    if model.stage == 3 and name not in model.buffers:
-        return torch.empty(0, dtype=getattr(torch, source.tensors[name].dtype))
-    return _whole(source, name)
+    if name in model.buffers:
+        return _whole(source, name)
+    return (torch.empty(0) if model.stage == 3 else _whole(source, name)).to(model.dtype)
 
 
 def _whole(source: Source, name: str) -> torch.Tensor:

@@ -1,4 +1,4 @@
-"""What the formats with one `torch.save` file for each rank have in common: telling whether the set is whole."""
+"""For formats with one `torch.save` file for each rank: telling whether the set is whole."""
 
 import re
 import struct

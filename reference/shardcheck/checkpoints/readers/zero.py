@@ -9,6 +9,7 @@ from shardcheck.checkpoints.contents import Builder, Contents, Payload, sizes
 from shardcheck.checkpoints.rank_files import RankFile
 from shardcheck.checkpoints.source import Source, understanding
 from shardcheck.contract.boxes import Shape
+from shardcheck.contract.dtypes import FLOATS
 from shardcheck.contract.errors import Refusal
 
 NAME = "deepspeed"
@@ -62,6 +63,7 @@ def _add(builder: Builder, piece: _Piece) -> None:
         shape=piece.shape,
         flat_range=piece.flat_range,
         before=(piece.start,) if piece.flat_range else None,
+        dtype="float32" if piece.payload.dtype in FLOATS else None,
         rank=piece.rank,
         role=piece.role,
     )
