@@ -51,7 +51,7 @@ class _Checker:
     def folder(self, request: Record) -> None:
         version = request.get("version", 1)
         self.require(version == 1 or type(version) is not int, "unsupported_version")
-        self.require(_fits(request | {"version": 1} if type(version) is int else request, "request-blocks"))
+        self.require(_fits({**request, "version": 1} if type(version) is int else request, "request-blocks"))
         manifest = self.document(self.file(MANIFEST_FILE), "token-manifest", MANIFEST_SCHEMA)
         if manifest is None:
             return

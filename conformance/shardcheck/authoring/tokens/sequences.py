@@ -40,7 +40,8 @@ class Shard:
 
 def build_shards(body: Mapping[str, Any]) -> list[Shard]:
     parameters = {key: body.get(key, default) for key, default in DEFAULTS.items()}
-    shards, positions = [], 0
+    shards: list[Shard] = []
+    positions = 0
     counts: Counter[str] = Counter()
     for number, file in enumerate(body["file"]):
         split = file.get("split", "train")

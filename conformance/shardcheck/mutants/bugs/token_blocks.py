@@ -47,7 +47,7 @@ class TokenZeroMasked(TokenReader):
     """Takes token 0 for padding."""
 
     def mask(self, shard: Shard, row: Row, targets: Array) -> Array:
-        return np.logical_and(targets < row.length, self.tokens(shard, row, targets) != 0)
+        return np.where(self.tokens(shard, row, targets) == 0, False, super().mask(shard, row, targets))
 
 
 @bug("token-blocks", "tail_not_masked")

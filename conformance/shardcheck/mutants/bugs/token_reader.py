@@ -199,13 +199,13 @@ class TokenReader:
         return np.arange(max(0, position - shard.sidecar["W"] + 1), position + 1)
 
     def taps(self, shard: Shard, row: Row, window: Array) -> Array:
-        return shard.tensors["taps"].take(row.row_off + window - row.r0, 0, mode="clip")
+        return np.asarray(shard.tensors["taps"].take(row.row_off + window - row.r0, 0, mode="clip"))
 
     def tokens(self, shard: Shard, row: Row, positions: Array) -> Array:
         return np.array(shard.tensors["tokens"].take(row.tok_off + positions, mode="clip"), np.int64)
 
     def span_rows(self, row: Row, targets: Array) -> Array:
-        return targets + row.span_off - row.gen_start
+        return np.asarray(targets + row.span_off - row.gen_start)
 
     def mask(self, shard: Shard, row: Row, targets: Array) -> Array:
         return targets < row.length

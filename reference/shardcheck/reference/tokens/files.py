@@ -8,8 +8,8 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 import safetensors
@@ -26,10 +26,10 @@ class StoredTensor:
     # Of its first byte in the file.
     offset: int
 
-    def rows(self, stream: BinaryIO, start: int, count: int) -> Array:
+    def rows(self, stream: BufferedReader, start: int, count: int) -> Array:
         rows = np.empty((count, *self.shape[1:]), NUMPY[self.dtype])
         stream.seek(self.offset + start * math.prod(self.shape[1:]) * rows.itemsize)
-        if stream.readinto(rows.reshape(-1).view(np.uint8)) != rows.nbytes:  # type: ignore[attr-defined]
+        if stream.readinto(rows.reshape(-1).view(np.uint8).data) != rows.nbytes:
             raise Refusal(f"{stream.name}: was cut short while it was read", "corrupt_file")
         return rows
 
@@ -44,7 +44,7 @@ class ShardFile:
     identity: tuple[int, ...]
 
     @contextmanager
-    def open(self) -> Iterator[BinaryIO]:
+    def open(self) -> Iterator[BufferedReader]:
         """What is read is only good once the block has ended without a refusal."""
         with _opened(self.path) as stream:
             yield stream
@@ -74,7 +74,7 @@ def read_whole(path: Path) -> bytes:
 def verify_shard_file(path: Path, sha256: str) -> ShardFile:
     with _opened(path) as stream:
         identity = _identity(stream)
-        if hashlib.file_digest(stream, "sha256").hexdigest() != sha256:  # type: ignore[arg-type]
+        if hashlib.file_digest(stream, "sha256").hexdigest() != sha256:
             raise Refusal(f"{path}: does not have the sha256 that the manifest lists", "digest_mismatch")
         # The library checks the header, but does not tell where a tensor starts.
         try:
@@ -85,7 +85,7 @@ def verify_shard_file(path: Path, sha256: str) -> ShardFile:
         return ShardFile(path, metadata, _stored_tensors(stream), identity)
 
 
-def _stored_tensors(stream: BinaryIO) -> dict[str, StoredTensor]:
+def _stored_tensors(stream: BufferedReader) -> dict[str, StoredTensor]:
     stream.seek(0)
     header = json.loads(stream.read(int.from_bytes(stream.read(8), "little")))
     return {
@@ -100,7 +100,7 @@ def _stored_tensors(stream: BinaryIO) -> dict[str, StoredTensor]:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[BinaryIO]:
+def _opened(path: Path) -> Iterator[BufferedReader]:
     try:
         # Opening a FIFO would hang.
         if not stat.S_ISREG(path.stat().st_mode):
@@ -113,6 +113,6 @@ def _opened(path: Path) -> Iterator[BinaryIO]:
         raise Refusal(f"{path}: cannot be read: {error.strerror or error}", "corrupt_file") from error
 
 
-def _identity(stream: BinaryIO) -> tuple[int, ...]:
+def _identity(stream: BufferedReader) -> tuple[int, ...]:
     status = os.fstat(stream.fileno())
     return status.st_ino, status.st_size, status.st_mtime_ns

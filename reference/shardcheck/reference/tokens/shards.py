@@ -3,8 +3,9 @@
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -84,7 +85,7 @@ def _check_tensors(file: ShardFile, sidecar: Sidecar, index: tuple[IndexRow, ...
             raise Refusal(f"{file.path}: {name} {cause}", "shape_mismatch")
 
 
-def _check_index(file: ShardFile, stream: BinaryIO, index: tuple[IndexRow, ...]) -> None:
+def _check_index(file: ShardFile, stream: BufferedReader, index: tuple[IndexRow, ...]) -> None:
     stored = file.tensors["seq_index"].rows(stream, 0, len(index)).tolist()
     for number, (stored_row, row) in enumerate(zip(stored, index, strict=True)):
         for column, found, wanted in zip(IndexRow._fields, stored_row, row, strict=True):
@@ -93,7 +94,9 @@ def _check_index(file: ShardFile, stream: BinaryIO, index: tuple[IndexRow, ...])
                 raise Refusal(f"{file.path}: seq_index[{number}]: {cause}", "invalid_document")
 
 
-def _check_sequence(file: ShardFile, stream: BinaryIO, row: IndexRow, seq_id: str | int, sha256: str) -> None:
+def _check_sequence(
+    file: ShardFile, stream: BufferedReader, row: IndexRow, seq_id: str | int, sha256: str
+) -> None:
     where = f"{file.path}: sequence {seq_id!r}"
     tokens = file.tensors["tokens"].rows(stream, row.tok_off, row.L)
     if hashlib.sha256(tokens.tobytes()).hexdigest() != sha256:
