@@ -20,6 +20,8 @@ class TorchDcpHf:
         if request.statements:
             raise Unsupported("DCP has no statements")
         source = request.read_source(sees={"files", "boxes", "replicas"})
+        if any(damage.kind == "swapped" for damage in source.damage):
+            raise Unsupported("each shard file says where it belongs, so swapping two does no harm")
         if not source.fragments:
             raise Unsupported("consolidation needs a tensor")
         states = dcp.rank_states(source)

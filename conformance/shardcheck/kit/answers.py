@@ -24,7 +24,7 @@ def from_whole(
     if any(flaws.leaves_tensor(target) or flaws.leaves_box(target) for target in targets):
         raise Unsupported(flaws.BAD_TARGET.reason)
     arrays = {name: to_numpy(tensor) for name, tensor in tensors.items()}
-    answer = {}
+    answer: dict[str, Array] = {}
     for target in targets:
         if (whole := arrays.get(target.logical_tensor_id)) is None:
             continue
@@ -44,7 +44,7 @@ def from_ranks(
     padding: bool,
 ) -> dict[str, Array]:
     left = {(rank, name): tensor for rank, state in states.items() for name, tensor in state.items()}
-    answer = {}
+    answer: dict[str, Array] = {}
     in_order = sorted(targets, key=lambda target: target.box)
     for pieces in flaws.grouped(in_order, lambda target: (target.rank, target.logical_tensor_id)):
         dim = _section_dim(pieces, layout) if len(pieces) > 1 else None

@@ -22,6 +22,7 @@ class Damage:
     # truncated: the share of the file that is left.
     kept: float = 1.0
     # flipped: the bytes of the piece that changed, and how many of the file's pieces have those bytes.
+    # bad_length: the bytes that the file now starts with.
     content: bytes = b""
     copies: int = 1
     # swapped: the rank whose file it changed places with.
@@ -44,16 +45,22 @@ class Damage:
                 path.write_bytes(data[: min(int(len(data) * self.kept), len(data) - 1)])
             case "extended":
                 path.write_bytes(data + bytes(8))
-            case "bad_length" | "bad_header":
-                # Only safetensors starts with a length; in other formats the header comes first.
-                start = 8 if self.kind == "bad_header" and path.suffix == ".safetensors" else 0
+            case "bad_length":
+                path.write_bytes(self.content + data[len(self.content) :])
+            case "bad_header":
+                # In safetensors the header follows its length. Other formats start with theirs.
+                start = 8 if path.suffix == ".safetensors" else 0
                 path.write_bytes(data[:start] + b"?" * 8 + data[start + 8 :])
             case "flipped":
                 path.write_bytes(self._flipped(data))
             case "swapped":
-                self._swap(path, _file(files, self.other))
+                other = _file(files, self.other)
+                path.write_bytes(other.read_bytes())
+                other.write_bytes(data)
             case "stray":
                 shutil.copyfile(path, path.with_name(f"copy-{path.name}"))
+        if self.kind in ("bad_length", "swapped") and path.read_bytes() == data:
+            raise Unsupported("the same damage leaves the library's file as it was")
 
     def _flipped(self, data: bytes) -> bytes:
         # With more matches than pieces, one may be in a header, and damage there is easier to notice.
@@ -61,13 +68,6 @@ class Damage:
             raise Unsupported("the damaged bytes cannot be found in the library's file")
         at = data.index(self.content)
         return data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
-
-    def _swap(self, path: Path, other: Path) -> None:
-        first, second = path.read_bytes(), other.read_bytes()
-        if first == second:
-            raise Unsupported("the swapped files are equal in the library's format")
-        path.write_bytes(second)
-        other.write_bytes(first)
 
 
 def _file(files: Mapping[int, Path], rank: int) -> Path:

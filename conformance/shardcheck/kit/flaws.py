@@ -58,7 +58,7 @@ def leaves_box(part: Part) -> bool:
 
 def cut(whole: Array, part: Part) -> Array:
     """A part's elements, without padding."""
-    box = whole[part.box.selector]
+    box: Array = whole[part.box.selector]
     return box.reshape(-1)[slice(*part.flat_range)] if part.flat_range else box
 
 

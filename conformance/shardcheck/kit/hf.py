@@ -19,7 +19,7 @@ def write_hf(source: Source, folder: Path) -> None:
     firsts = [copies[0] for copies in grouped(source.fragments, lambda f: f.logical_tensor_id)]
     shards = grouped(firsts, lambda fragment: fragment.rank)
     folder.mkdir(parents=True, exist_ok=True)
-    files, weight_map, total_size = {}, {}, 0
+    files, weight_map, total_size = {}, dict[str, str](), 0
     for number, held in enumerate(shards, 1):
         name = (
             f"model-{number:05}-of-{len(shards):05}.safetensors" if len(shards) > 1 else "model.safetensors"

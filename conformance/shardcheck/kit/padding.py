@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from shardcheck.contract.arrays import to_numpy
-from shardcheck.contract.boxes import Shape
+from shardcheck.contract.boxes import Box, Shape
 from shardcheck.contract.dtypes import NUMPY, Array
 from shardcheck.contract.errors import Unsupported
 from shardcheck.contract.fragments import Target
@@ -36,10 +36,8 @@ def padded(target: Target, tensor: object) -> Array:
     array = to_numpy(tensor)
     if array.ndim != len(target.padding.before):
         return array
-    widths = list(zip(target.padding.before, target.padding.after, strict=True))
-    shape = tuple(before + size + after for size, (before, after) in zip(array.shape, widths, strict=True))
+    shape = tuple(map(sum, zip(target.padding.before, array.shape, target.padding.after, strict=True)))
     check_size(shape)
     result = np.zeros(shape, array.dtype)
-    inside = (slice(before, before + size) for size, (before, _) in zip(array.shape, widths, strict=True))
-    result[(*inside, ...)] = array
+    result[Box(target.padding.before, array.shape).selector] = array
     return result

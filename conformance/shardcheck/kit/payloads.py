@@ -140,20 +140,24 @@ def _payload(fragment: Fragment, tensors: dict[str, Array]) -> Array:
 
 
 def _why_unreadable(data: bytes, listed_size: int, rank: int) -> Damage:
+    """If the listed size was renewed after the damage, the header still tells what the size should be."""
     header_end = 8 + int.from_bytes(data[:8], "little")
+    header_size, body_size = _declared_sizes(data)
     whole_size = max(listed_size, 8)
     if len(data) == whole_size:
-        whole_size = _size_by_header(data, header_end) or whole_size
+        if header_size and 8 + header_size + body_size == len(data) and header_end != 8 + header_size:
+            return Damage("bad_length", rank, content=data[:8])
+        if header_size or header_end > len(data):
+            whole_size = header_end + body_size
     if len(data) < whole_size:
         return Damage("truncated", rank, kept=len(data) / whole_size)
-    if len(data) > whole_size:
-        return Damage("extended", rank)
-    return Damage("bad_length" if header_end > len(data) else "bad_header", rank)
+    return Damage("extended" if len(data) > whole_size else "bad_header", rank)
 
 
-def _size_by_header(data: bytes, header_end: int) -> int | None:
+def _declared_sizes(data: bytes) -> tuple[int, int]:
+    """Of the header and of the tensors, whatever the length field says. Zeros if there is no header."""
     with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        header = json.loads(data[8:header_end])
+        header, size = json.JSONDecoder().raw_decode(data[8:].decode("latin-1"))
         ends = [int(entry["data_offsets"][1]) for key, entry in header.items() if key != "__metadata__"]
-        return header_end + max(ends)
-    return None
+        return size + -size % 8, max(ends)
+    return 0, 0

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -40,10 +41,11 @@ def _as_dtensors(state: dict[str, Any], source: Source, layout: MeshLayout, rank
 
     _check_expressible(layout)
     sizes, tensors = dict(layout.mesh), source.tensors
-    # The public constructors need a process group, and this process may have none or another.
     ranks = torch.arange(layout.world_size).reshape(*sizes.values() or [1])
-    mesh: Any = DeviceMesh("cpu", ranks, mesh_dim_names=tuple(sizes) or None, _init_backend=False)
-    mesh._rank, mesh._coordinate_on_dim = rank, tuple(layout.coordinates(rank).values())
+    # The public constructors need a process group, and this process may have none or another.
+    # A mesh with no backend still asks for its rank, and torch 2.9 has no argument to give it.
+    with mock.patch("torch.distributed.device_mesh.get_rank", return_value=rank):
+        mesh = DeviceMesh("cpu", ranks, mesh_dim_names=tuple(sizes) or None, _init_backend=False)
 
     def distributed(name: str, local: torch.Tensor) -> torch.Tensor:
         dims = dict(layout.placements[name].cuts)

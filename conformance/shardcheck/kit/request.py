@@ -5,15 +5,15 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from shardcheck.contract import tensorfile
 from shardcheck.contract.arrays import to_torch
 from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import Refusal, Unsupported
-from shardcheck.contract.fragments import FileEntry, Fragment, Target, parse
-from shardcheck.contract.operations import RawRequest
+from shardcheck.contract.fragments import Fragment
 from shardcheck.kit import answers, hf
+from shardcheck.kit.fields import Fields
 from shardcheck.kit.flaws import Sight
 from shardcheck.kit.layouts import MeshLayout
 from shardcheck.kit.source import Source, read_source
@@ -21,16 +21,15 @@ from shardcheck.kit.source import Source, read_source
 if TYPE_CHECKING:
     import torch
 
-T = TypeVar("T")
 Location = str | os.PathLike[str]
 Produced = Location | Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class Request(RawRequest):
+class Request(Fields):
     """`root` is the input folder and `document` the raw request.
 
-    Each field is parsed on first use. One that cannot be raises `Unsupported`, never `Refusal`.
+    A helper that cannot do its job, or whose result would hide the input's defect, raises `Unsupported`.
     """
 
     # An empty folder for answers that are files, and for scratch work. Ranks share it.
@@ -38,42 +37,6 @@ class Request(RawRequest):
     # This process's place, in a distributed implementation.
     rank: int = 0
     world_size: int = 1
-
-    @cached_property
-    def operation(self) -> str:
-        return self._field("operation", str)
-
-    @cached_property
-    def version(self) -> int:
-        return self._field("version", int, 1)
-
-    @cached_property
-    def files(self) -> tuple[FileEntry, ...]:
-        return self._field("files", tuple[FileEntry, ...])
-
-    @cached_property
-    def fragments(self) -> tuple[Fragment, ...]:
-        return self._field("fragments", tuple[Fragment, ...])
-
-    @cached_property
-    def targets(self) -> tuple[Target, ...]:
-        return self._field("targets", tuple[Target, ...])
-
-    @cached_property
-    def statements(self) -> tuple[str, ...]:
-        return self._field("statements", tuple[str, ...])
-
-    @cached_property
-    def reverse(self) -> bool:
-        return self._field("reverse", bool, False)
-
-    @cached_property
-    def source_layout(self) -> MeshLayout:
-        return self._layout("source_layout")
-
-    @cached_property
-    def target_layout(self) -> MeshLayout:
-        return self._layout("target_layout")
 
     def load(self, fragment: Fragment) -> "torch.Tensor":
         """The stored tensor, padding included. Verifies nothing."""
@@ -144,18 +107,10 @@ class Request(RawRequest):
         if isinstance(produced, str | os.PathLike) or _has_names(produced):
             if padding:
                 raise ValueError("whole tensors have no padding: give a list with one item for each rank")
-            kept = () if self.statements else {fragment.logical_tensor_id for fragment in self.fragments}
-            return answers.from_whole(self.targets, _tensors(produced), kept)
+            return answers.from_whole(self.targets, _tensors(produced), self._names_after_steps())
         ranks: Any = produced.items() if isinstance(produced, Mapping) else enumerate(produced)
-        layout = self.target_layout if "target_layout" in self.document else None
+        layout = self._optional("target_layout", MeshLayout)
         return answers.from_ranks(self.targets, {r: _tensors(held) for r, held in ranks}, layout, padding)
-
-    def __getattr__(self, name: str) -> Any:
-        """The fields of other operations, as JSON data."""
-        document = self.__dict__.get("document")
-        if isinstance(document, dict) and name in document:
-            return document[name]
-        raise AttributeError(f"the request has no field {name!r}")
 
     @cached_property
     def _payloads(self) -> dict[str, dict[str, Array]]:
@@ -165,13 +120,15 @@ class Request(RawRequest):
     def _in_memory(self) -> Source:
         return self.read_source({"replicas"})
 
-    def _layout(self, name: str) -> MeshLayout:
-        if self._field(name, Any) is None:  # type: ignore[arg-type]
-            raise Unsupported(f"the request has boxes but no {name}")
-        return self._field(name, MeshLayout)
+    def _names_after_steps(self) -> set[str]:
+        names = {fragment.logical_tensor_id for fragment in self.fragments}
+        for step in self.steps:
+            names = names - {*step.inputs} | {*step.outputs}
+        return names
 
     def _rank_file(self, name: str, rank: int, source: Source) -> str:
-        places = self.source_layout.coordinates(rank) if "source_layout" in self.document else {}
+        layout = self._optional("source_layout", MeshLayout)
+        places = layout.coordinates(rank) if layout and rank < layout.world_size else {}
         try:
             return name.format_map({**places, "rank": rank, "world_size": source.world_size})
         except KeyError as error:
@@ -185,12 +142,6 @@ class Request(RawRequest):
             return tensorfile.decode((self.root / name).read_bytes())
         except (Refusal, OSError) as error:
             raise Unsupported("request.load: a payload file cannot be read") from error
-
-    def _field(self, name: str, kind: type[T], default: object = None) -> T:
-        try:
-            return parse(parse(self.document, dict[str, Any]).get(name, default), kind)
-        except Refusal as refusal:
-            raise Unsupported(f"request.{name} cannot be parsed") from refusal
 
 
 def _has_names(produced: object) -> bool:

@@ -7,7 +7,7 @@ So `read_source` looks for the defect itself, and lets a case through only if th
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from shardcheck.contract.arrays import to_torch
 from shardcheck.contract.boxes import TensorInfo
 from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import Refusal, Unsupported
-from shardcheck.contract.fragments import Fragment, ReshardDocument, parse
+from shardcheck.contract.fragments import Fragment, Part, ReshardDocument, parse
 from shardcheck.contract.records import fragments_of
 from shardcheck.kit import flaws
 from shardcheck.kit.damage import Damage
@@ -30,6 +30,13 @@ if TYPE_CHECKING:
     from shardcheck.kit.request import Request
 
 _MALFORMED = "the request is malformed, and the library is not given it"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Document(ReshardDocument):
+    source_layout: MeshLayout | None = None
+    target_layout: MeshLayout | None = None
+    output_dtype: str | None = None
 
 
 @dataclass(frozen=True)
@@ -110,16 +117,17 @@ def read_source(request: "Request", sees: Collection[Sight] = ()) -> Source:
     replicas: it is given every copy of a replicated piece.
     targets: it is given each target's name, box, global shape and dtype.
     """
+    if unknown := sorted({*sees} - {*get_args(Sight)}):
+        raise ValueError(f"sees: {unknown[0]!r} is not one of {', '.join(get_args(Sight))}")
     document = _document(request)
-    layout = request.source_layout if "source_layout" in request.document else None
+    layout = document.source_layout
     world_size = max([layout.world_size if layout else 1, *(f.rank + 1 for f in document.fragments)])
     if world_size > limits.MAX_WORLD_SIZE:
         raise Unsupported("the source has too many ranks")
     payloads = read_payloads(request.root, document)
-    mapped = bool(document.statements) or "output_dtype" in request.document
-    found = _flaws(document, payloads, mapped)
+    found = _flaws(document, payloads)
     fragments, damage = document.fragments, payloads.damage
-    if layout and "boxes" not in sees and (stand_ins := _absent_ranks(document, layout, found, mapped)):
+    if layout and "boxes" not in sees and (stand_ins := _absent_ranks(document, layout, found)):
         fragments += tuple(stand_ins)
         damage += [Damage("missing", rank) for rank in sorted({f.rank for f in stand_ins})]
         found.insert(0, flaws.DAMAGED_FILE)
@@ -132,10 +140,9 @@ def read_source(request: "Request", sees: Collection[Sight] = ()) -> Source:
     return Source(tuple(in_order), world_size, tuple(damage), payloads.stored, layout)
 
 
-def _document(request: "Request") -> ReshardDocument:
+def _document(request: "Request") -> _Document:
     try:
-        document = parse(request.document, ReshardDocument)
-        parse(request.document.get("target_layout"), MeshLayout | None)  # type: ignore[arg-type]
+        document = parse(request.document, _Document)
     except Refusal as refusal:
         raise Unsupported(_MALFORMED) from refusal
     names: list[list[Any]] = [
@@ -150,7 +157,8 @@ def _document(request: "Request") -> ReshardDocument:
     return document
 
 
-def _flaws(document: ReshardDocument, payloads: Payloads, mapped: bool) -> list[Flaw]:
+def _flaws(document: _Document, payloads: Payloads) -> list[Flaw]:
+    mapped = document.statements or document.output_dtype
     fragments = document.fragments
     contents = {
         f.fragment_id: payloads.stored[f.fragment_id][f.content.selector]
@@ -166,21 +174,16 @@ def _flaws(document: ReshardDocument, payloads: Payloads, mapped: bool) -> list[
     return found or list(flaws.tie_flaws(fragments, contents))
 
 
-def _absent_ranks(
-    document: ReshardDocument, layout: MeshLayout, found: Sequence[Flaw], mapped: bool
-) -> list[Fragment]:
+def _absent_ranks(document: _Document, layout: MeshLayout, found: Sequence[Flaw]) -> list[Fragment]:
     """The fragments of ranks that have none, if their absence is what is wrong with the request."""
-    tensors = _infos(document.targets if not mapped else ()) | _infos(document.fragments)
-    lost = [name for name in layout.placements if name not in tensors]
     present = {fragment.rank for fragment in document.fragments}
-    symptoms = {flaws.GAP, flaws.REPLICA_COUNT, flaws.UNKNOWN_TARGET}
-    if len(present) == layout.world_size or not (symptoms & {*found} or (mapped and lost)):
+    tensors = _infos(document.fragments)
+    gone = [name for name in layout.placements if name not in tensors]
+    wanted = {} if document.statements else _infos(document.targets)
+    missed = any(name in wanted or document.statements for name in gone)
+    if len(present) == layout.world_size or not (missed or {flaws.GAP, flaws.REPLICA_COUNT} & {*found}):
         return []
-    # Nothing says what shape a tensor had that is gone altogether. Any will do, as its file goes too.
-    for name in lost:
-        placement = layout.placements[name]
-        axes = 1 + max((dim for _, dim in placement.cuts), default=0)
-        tensors[name] = TensorInfo((sum(placement.sections) or 1,) * axes, "float32")
+    tensors |= {name: _guess(name, layout, tensors, wanted.get(name)) for name in gone}
     roles = {fragment.logical_tensor_id: fragment.role for fragment in document.fragments}
     stand_ins = [
         replace(f, fragment_id=f"\0{f.fragment_id}", role=roles.get(f.logical_tensor_id, f.role))
@@ -190,5 +193,17 @@ def _absent_ranks(
     return [] if any(flaws.box_flaws([*document.fragments, *stand_ins])) else stand_ins
 
 
-def _infos(parts: Sequence[Any]) -> dict[str, TensorInfo]:
+def _guess(
+    name: str, layout: MeshLayout, stored: Mapping[str, TensorInfo], wanted: TensorInfo | None
+) -> TensorInfo:
+    """For a tensor that is gone altogether. A poor guess does no harm, as its file goes too."""
+    placement = layout.placements[name]
+    axes = 1 + max((dim for _, dim in placement.cuts), default=0)
+    shape, dtype = wanted or ((sum(placement.sections) or 1,) * axes, "float32")
+    # A target may have been cast, but the tensors of one flat buffer are stored in one dtype.
+    mates = (mate for buffer in layout.flat_buffers if name in buffer.tensors for mate in buffer.tensors)
+    return TensorInfo(shape, next((stored[mate].dtype for mate in mates if mate in stored), dtype))
+
+
+def _infos(parts: Sequence[Part]) -> dict[str, TensorInfo]:
     return {part.logical_tensor_id: TensorInfo(part.global_shape, part.dtype) for part in parts}
