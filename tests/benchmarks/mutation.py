@@ -8,6 +8,8 @@ mutation_survivors.toml says why each survivor survives. Exits 1 if it leaves on
 """
 
 import argparse
+import ast
+import gc
 import importlib
 import importlib.machinery
 import os
@@ -16,10 +18,12 @@ import resource
 import signal
 import sys
 import tomllib
-from collections import Counter
+import warnings
+from collections import Counter, namedtuple
 from contextlib import ExitStack
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path
 
 import torch
@@ -29,6 +33,7 @@ from cosmic_ray.mutating import mutate_code
 
 import shardcheck.reference
 from shardcheck.contract import fragments
+from shardcheck.contract.operations import RESULT_FILE
 from shardcheck.corpus.discovery import load_corpus
 from shardcheck.corpus.staging import staged
 from shardcheck.judge.grading import judge
@@ -47,6 +52,8 @@ CPU_SECONDS_PER_CASE = 3
 SPARE_MEMORY = 2**30
 UNIMPORTABLE, SURVIVED, WRONG_CODE, DIED = "does not import", "survived", "wrong code", "hung or died"
 
+Trial = namedtuple("Trial", "case stage answer called")
+
 
 @dataclass
 class Mutant:
@@ -56,12 +63,13 @@ class Mutant:
     operator: object
     occurrence: int
 
+    @cached_property
     def code(self):
         return mutate_code(self.source, self.operator, self.occurrence)
 
     def change(self):
         """The first line that differs: its number, and its text before and after."""
-        lines = enumerate(zip(self.source.splitlines(), self.code().splitlines(), strict=False), 1)
+        lines = enumerate(zip(self.source.splitlines(), self.code.splitlines(), strict=False), 1)
         return next(((n, old.strip(), new.strip()) for n, (old, new) in lines if old != new), (0, "", ""))
 
 
@@ -84,7 +92,7 @@ def mutants_of(name, path):
 def load_reference(mutant):
     class Loader(importlib.machinery.SourceFileLoader):
         def get_code(self, _):
-            return compile(mutant.code(), self.path, "exec")
+            return compile(mutant.code, self.path, "exec")
 
     class Finder:
         @staticmethod
@@ -106,32 +114,60 @@ def load_reference(mutant):
     return importlib.import_module("shardcheck.impls.reference").Reference()
 
 
-def first_catch(mutant, stages):
+def ask(reference, case, stage):
+    """The reply, and the bytes of any tensors with it."""
+    reply, result = call(reference, case.operation, stage.input, stage.output), stage.output / RESULT_FILE
+    return reply, reply.status == "ok" and result.exists() and result.read_bytes()
+
+
+def baseline(case, stage):
+    called = set()
+    sys.settrace(lambda frame, *_: called.add(frame.f_code))
+    answer = ask(load_reference(None), case, stage)
+    sys.settrace(None)
+    if judge(case, answer[0], stage, exact_codes=True).failed:
+        sys.exit(f"the reference itself fails {case.id}")
+    return Trial(case, stage, answer, {(code.co_filename, code.co_name) for code in called})
+
+
+def reaching(mutant, trials):
+    """The trials that call the mutated function. What it returns to others, a cache may hide."""
+    line = mutant.change()[0]
+    for node in ast.walk(ast.parse(mutant.source)):
+        if isinstance(node, ast.FunctionDef) and node.lineno <= line <= node.end_lineno:
+            if "cache" in str([ast.unparse(decorator) for decorator in node.decorator_list]):
+                break
+            return [trial for trial in trials if (str(mutant.path), node.name) in trial.called]
+    return trials
+
+
+def first_catch(mutant, trials):
+    signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS_PER_CASE)
     try:
         reference = load_reference(mutant)
     except Exception:
         return UNIMPORTABLE
     result = SURVIVED
-    for case, stage in stages:
-        signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS_PER_CASE if mutant else 0)
-        reply = call(reference, case.operation, stage.input, stage.output)
-        if judge(case, reply, stage).failed:
+    for case, stage, right, _ in reaching(mutant, trials):
+        signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS_PER_CASE)
+        # A mutant that opens the FIFO case's file waits without using any CPU.
+        signal.alarm(60)
+        reply, _ = answer = ask(reference, case, stage)
+        if answer != right and judge(case, reply, stage).failed:
             return case.id
         if case.codes and reply.code not in case.codes:
             result = WRONG_CODE
     return result
 
 
-def in_child(mutant, stages):
+def in_child(mutant, trials):
     reading, writing = os.pipe()
     if (pid := os.fork()) == 0:
         try:
             used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
             resource.setrlimit(resource.RLIMIT_AS, (used + SPARE_MEMORY,) * 2)
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-            # A mutant that opens the FIFO case's file waits without using any CPU.
-            signal.alarm(120)
-            os.write(writing, first_catch(mutant, stages).encode())
+            os.write(writing, first_catch(mutant, trials).encode())
         finally:
             os._exit(0)
     os.close(writing)
@@ -162,14 +198,15 @@ def main():
         mutants = [mutants[i] for i in sorted(random.Random(0).sample(range(len(mutants)), options.sample))]
     labels = tomllib.loads(Path(__file__).with_name("mutation_survivors.toml").read_text()).get("group", [])
     torch.set_num_threads(1)
+    warnings.simplefilter("ignore")
     totals = Counter()
     with ExitStack() as stack:
         cases = [case for case in load_corpus().cases.values() if case.operation in OPERATIONS]
-        stages = [(case, stack.enter_context(staged(case))) for case in cases]
-        if (result := first_catch(None, stages)) != SURVIVED:
-            sys.exit(f"the reference itself fails: {result}")
+        trials = [baseline(case, stack.enter_context(staged(case))) for case in cases]
+        # Or each child would copy the whole heap on its first collection.
+        gc.freeze()
         for mutant in mutants:
-            result = in_child(mutant, stages)
+            result = in_child(mutant, trials)
             if result == SURVIVED:
                 totals[f"survived: {label_of(mutant, labels)}"] += 1
             elif result in (UNIMPORTABLE, WRONG_CODE, DIED):
@@ -177,7 +214,7 @@ def main():
             else:
                 totals["caught by a case"] += 1
                 # Neighbouring mutants tend to fall to the same case.
-                stages.sort(key=lambda pair, result=result: pair[0].id != result)
+                trials.sort(key=lambda trial, result=result: trial.case.id != result)
     print(f"{len(mutants)} mutants against {len(cases)} cases")
     for result, count in sorted(totals.items()):
         print(f"{count:6}  {result}")

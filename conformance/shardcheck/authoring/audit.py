@@ -4,7 +4,7 @@ import itertools
 import math
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -47,6 +47,20 @@ def audit_document(draft: Draft, schema: str = "request") -> set[str]:
     if not unique or not all(map(_is_well_formed, [*request["fragments"], *request.get("targets", ())])):
         codes.add("invalid_document")
     return codes
+
+
+def check_holds(draft: Draft, arrays: Mapping[str, Array]) -> None:
+    """The answer is cut from `arrays`, so it would be wrong for a valid draft that stores anything else."""
+    for fragment, file in _with_files(draft):
+        whole, held = arrays.get(fragment["logical_tensor_id"]), _held(fragment, file)
+        if (
+            whole is None
+            or held is None
+            or (list(whole.shape), whole.dtype) != (fragment["global_shape"], held.dtype)
+            or oracle.cut(whole, fragment).tobytes() != held.tobytes()
+        ):
+            name = fragment["fragment_id"]
+            raise InputError(f"edit: {name!r} no longer holds what `tensors` says; change that table instead")
 
 
 def _run(draft: Draft, checks: Sequence[Check]) -> set[str]:

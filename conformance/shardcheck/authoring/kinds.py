@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from shardcheck.contract.errors import InputError
+from shardcheck.contract.errors import InputError, Refusal
 from shardcheck.contract.text import suggestion
 
 F = TypeVar("F", bound=Callable[..., None])
@@ -30,7 +30,7 @@ class Kinds:
     def apply(self, subject: object, defect: Mapping[str, Any]) -> str:
         """Returns the defect's grade."""
         kind, arguments = defect["kind"], {key: value for key, value in defect.items() if key != "kind"}
-        if kind not in self.kinds:
+        if not isinstance(kind, str) or kind not in self.kinds:
             hint = suggestion(str(kind), self.kinds) or f"; the kinds are {', '.join(self.kinds)}"
             raise InputError(f"defect: unknown kind {kind!r}{hint}")
         function, grade = self.kinds[kind]
@@ -44,8 +44,11 @@ class Kinds:
                 elif parameter.default is parameter.empty:
                     raise InputError(f"needs the key {key!r}")
             function(subject, **arguments)
-        except InputError as error:
+        except (InputError, Refusal) as error:
             raise InputError(f"defect {kind}: {error}") from error
+        except (LookupError, TypeError, ValueError) as error:
+            cause = f"{type(error).__name__}: {error}"
+            raise InputError(f"defect {kind}: does not fit the case as it stands ({cause})") from error
         return grade
 
 

@@ -10,7 +10,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from shardcheck.authoring.audit import check_holds
 from shardcheck.authoring.draft import Draft
+from shardcheck.authoring.tensors import build_model
 from shardcheck.contract import schemas
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.operations import REQUEST_FILE
@@ -87,6 +89,8 @@ def _variant_cases(recipe: Recipe, variant: Mapping[str, Any]) -> Iterator[Case]
     def draft(defect: Mapping[str, Any] | None) -> Draft:
         try:
             made: Draft = operation.draft(copy.deepcopy(body), defect)
+            if variant["operation"] == "reshard" and "edit" in body and not defect:
+                check_holds(made, build_model(body["tensors"], body.get("dtype", "float32")).arrays)
         except InputError as error:
             raise InputError(f"{origin}: {error}") from error
         return made

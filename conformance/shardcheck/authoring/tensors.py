@@ -42,7 +42,11 @@ def build_model(table: Mapping[str, Any], default_dtype: str = "float32") -> Mod
             if not name or name in model.arrays or name == "__metadata__":
                 raise InputError(f"{where}: the name is empty or already taken")
             size = math.prod(spec.get("shape", [0]))
-            if used + size > MAX_ELEMENTS or len(model.arrays) >= MAX_TENSORS:
+            # An axis counts even where another of length 0 leaves the tensor empty.
+            if (
+                used + math.prod(n or 1 for n in spec.get("shape", ())) > MAX_ELEMENTS
+                or len(model.arrays) >= MAX_TENSORS
+            ):
                 limit = f"{MAX_ELEMENTS} elements in {MAX_TENSORS} tensors"
                 raise InputError(f"{where}: a recipe holds at most {limit}; use smaller sizes")
             model.labels[name] = {target: spec[key] for key, target in fields.items() if key in spec}
