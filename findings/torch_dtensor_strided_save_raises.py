@@ -1,7 +1,7 @@
 """dcp.save raises for a DTensor whose local shard is strided.
 
-Flattening a matrix that is sharded by columns gives such a DTensor. DCP takes each shard for one unbroken run,
-and then finds that the runs overlap.
+Flattening a matrix that is sharded by columns gives such a DTensor. DCP takes each shard for one unbroken
+run, and then finds that the runs overlap.
 """
 
 import sys

@@ -149,15 +149,15 @@ def publish() -> int:
 def render(runs: Sequence[Run], outcomes: dict[str, bool | str]) -> str:
     blocks = [
         "# Scoreboard",
-        f"Every built-in implementation on the {len(runs[0].results)} cases of corpus `{runs[0].corpus}`, on CPU. "
-        "`tox -e scoreboard` measures it and writes this page, and an HTML page with every case "
+        f"Every built-in implementation on the {len(runs[0].results)} cases of corpus `{runs[0].corpus}`, "
+        "on CPU. `tox -e scoreboard` measures it and writes this page, and an HTML page with every case "
         "as `build/scoreboard/scoreboard.html`.",
         escape(corpus_warning(runs) or ""),
         markdown.grade_table(runs),
         markdown.legend(runs),
-        "An implementation declines what its library cannot be told: other operations, layouts that it has no "
-        "words for, and damage that has no counterpart in its own files. So few passes mean a narrow job, "
-        "and only failures count against a library.",
+        "An implementation declines what its library cannot be told: other operations, layouts that it "
+        "cannot express, and damage that has no counterpart in its own files. A low count of passes means a "
+        "narrow job. Only failures count against a library.",
         *fault_section(runs, outcomes),
         *failure_sections(runs),
     ]
@@ -178,8 +178,8 @@ def fault_section(runs: Sequence[Run], outcomes: dict[str, bool | str]) -> Itera
     confirmed = sum(row[2].startswith(f"[{CONFIRMED}]") for row in rows)
     yield "## Faults on valid input"
     yield (
-        f"{confirmed} of {len(rows)} are confirmed by a script that uses the library alone, without shardcheck. "
-        "A script prints what it expected and what it got, and exits 1 while the fault is there."
+        f"{confirmed} of {len(rows)} are confirmed by a script that uses the library alone, without "
+        "shardcheck. A script prints what it expected and what it got, and exits 1 while the fault is there."
     )
     yield table(["Library", "Fault", "Script"], rows)
 

@@ -143,6 +143,14 @@ def test_optional_fields_may_be_absent_and_unknown_ones_present(render, suffix):
     assert "rows/to-columns" in render(suffix, report, report | {"results": []})
 
 
+@pytest.mark.parametrize("suffix", [".html", ".md"])
+def test_a_failure_found_by_fuzzing_is_not_hidden(render, suffix):
+    failure = {"verdict": "wrong", "flaky": False, "recipe": {"family": "a", "name": "b", "purpose": "C."}}
+    fuzz = {"seed": 7, "verdicts": {"pass": 4, "wrong": 1}, "failure": failure}
+    text = render(suffix, report_of(Reference) | {"fuzz": fuzz})
+    assert "For Reference 1.0, fuzzing with seed 7 FAILED (wrong): 4 pass, 1 wrong." in text
+
+
 def test_two_runs_of_one_version_are_told_apart_by_file(tmp_path):
     runs = load_runs(write_reports(tmp_path, report_of(Idle), report_of(Idle)))
     assert [run.title for run in runs] == ["Idle 1.0 (report-0.json)", "Idle 1.0 (report-1.json)"]

@@ -7,6 +7,9 @@ from typing import Any
 
 import numpy as np
 import torch
+
+# DTensor imports this on first use, which would cost every rank seconds of some case's time limit.
+import torch._dynamo
 from torch.distributed.checkpoint.api import CheckpointException
 from torch.distributed.checkpoint.filesystem import FileSystemWriter
 from torch.distributed.checkpoint.state_dict_loader import load

@@ -20,6 +20,7 @@ def render(runs: Sequence[Run], show_changes: bool = False) -> str:
     warning = corpus_warning(runs)
     blocks = [f"> **Warning.** {escape(warning)}"] if warning else []
     blocks += [grade_table(runs), legend(runs)]
+    blocks += [f"For {escape(run.title)}, {escape(run.fuzzing)}" for run in runs if run.fuzzing]
     if show_changes:
         blocks += _changes(*runs)
     blocks += ["### By family", _family_table(runs)]

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -57,6 +58,8 @@ class Run:
     version: str
     corpus_digest: str
     results: Mapping[str, Result]
+    # A sentence on the generated cases, which are not among the results; empty if there were none.
+    fuzzing: str = ""
 
     @property
     def title(self) -> str:
@@ -116,4 +119,11 @@ def _load(path: Path) -> Run:
         if results.setdefault(result.case, result) is not result:
             raise InputError(f"{path}: results[{index}].case: {result.case!r} is listed twice")
     implementation = document["implementation"]
-    return Run(implementation["name"], implementation["version"], document["corpus_digest"], results)
+    fuzzing = _describe_fuzzing(document["fuzz"]) if "fuzz" in document else ""
+    return Run(implementation["name"], implementation["version"], document["corpus_digest"], results, fuzzing)
+
+
+def _describe_fuzzing(fuzz: Mapping[str, Any]) -> str:
+    counts = ", ".join(f"{count} {verdict}" for verdict, count in fuzz["verdicts"].items())
+    outcome = f"FAILED ({fuzz['failure']['verdict']})" if "failure" in fuzz else "found no failure"
+    return f"fuzzing with seed {fuzz['seed']} {outcome}: {counts or 'no cases'}."
