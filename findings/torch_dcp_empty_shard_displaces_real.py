@@ -1,6 +1,7 @@
 """dcp.save raises when an empty shard has the offset of a later rank's real one.
 
 dedup_save_plans takes shards with one offset for replicas, keeps the empty one, and then finds a gap.
+DTensor avoids this by moving its empty shards to the end of the tensor; other sharded types need not.
 The script takes the coordinator's step of dcp.save, with the plan that each rank would send it.
 """
 
