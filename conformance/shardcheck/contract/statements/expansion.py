@@ -5,10 +5,9 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 
 from shardcheck.contract.statements.forms import Form, form_of
-from shardcheck.contract.statements.keys import PLACEHOLDER, Keys
+from shardcheck.contract.statements.keys import PLACEHOLDER, Keys, nearest
 from shardcheck.contract.statements.steps import TRANSPOSED, Program, Step
 from shardcheck.contract.statements.syntax import Name, Statement, parse_statement
-from shardcheck.contract.text import suggestion
 
 # In a whole program once expanded. A model of 100 layers with 1,000 experts each needs about a quarter.
 MAX_NAMES = 2_000_000
@@ -87,7 +86,7 @@ class _Expander:
         first = (statement.right if self.reverse else statement.left)[0]
         ids = self.sources.ids(f"{first.text}_{first.numbers[0]}" if first.numbers else first.text)
         if not ids:
-            hint = suggestion(PLACEHOLDER.sub("0", first.text), self.sources.names)
+            hint = nearest(PLACEHOLDER.sub("0", first.text), self.sources.names)
             raise statement.refusal(f"{first.text!r} matches no source{hint}", first.column)
         if _OFFSET in ids and self.reverse:
             ids[_OFFSET] = [number + 1 for number in ids[_OFFSET]]
@@ -110,7 +109,7 @@ class _Expander:
             message = f"{text!r} stands for targets, and there is no list of them; write the names or a range"
             raise statement.refusal(message, name.column)
         if not (found := keys.starred(text)):
-            hint = suggestion(text.replace("*", "0"), keys.names)
+            hint = nearest(text.replace("*", "0"), keys.names)
             message = f"{text!r} matches no {'source' if of_sources else 'target'}{hint}"
             raise statement.refusal(message, name.column)
         self._count(statement, len(found) - 1)

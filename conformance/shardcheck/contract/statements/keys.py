@@ -1,16 +1,33 @@
 """Matching placeholders and `*` against a table's keys, without a scan for each name."""
 
+import bisect
 import re
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 
 from shardcheck.contract.statements.tables import split_key
+from shardcheck.contract.text import suggestion
 
 PLACEHOLDER = re.compile(r"(\$LAYER_ID_OFFSET|\$LAYER_ID|\$EXPERT_ID)")
 _DIGITS = "0123456789"
 _NO_DIGITS = str.maketrans("", "", _DIGITS + "*")
 _NUMBER = "[0-9]{1,18}"
+
+_NEIGHBOURS = 100
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """`suggestion` for a model's many names: it looks only at those that start or end most alike."""
+    forwards = sorted(known)
+    backwards = sorted(each[::-1] for each in forwards)
+    close = _around(name, forwards) + [each[::-1] for each in _around(name[::-1], backwards)]
+    return suggestion(name, close)
+
+
+def _around(name: str, ordered: list[str]) -> list[str]:
+    place = bisect.bisect(ordered, name)
+    return ordered[max(place - _NEIGHBOURS, 0) : place + _NEIGHBOURS]
 
 
 class Keys:

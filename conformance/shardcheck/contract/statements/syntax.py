@@ -10,6 +10,7 @@ from shardcheck.contract.text import suggestion
 MACROS = ("fused_qkv", "fused_qkv_old", "fused_qkv_tp", "fused_ffn")
 TRANSPOSE = "^T"
 _MAX_DIGITS = 18
+_MAX_NAME_LENGTH = 1000
 _ATTRIBUTES = {
     "axis": "integer",
     "permute": "string",
@@ -133,6 +134,8 @@ def _name(tokens: _Tokens, on_left: bool) -> Name:
         tokens.take(":", "':'")
         numbers = range(start, int(tokens.take("integer", "an integer").text))
         tokens.take("]", "']'")
+    if len(text) > _MAX_NAME_LENGTH:
+        raise tokens.refusal(token, f"a name has at most {_MAX_NAME_LENGTH} characters")
     if "^" in text:
         raise tokens.refusal(token, "'^' is only for one ^T at the end of a name on the left")
     if text in MACROS:

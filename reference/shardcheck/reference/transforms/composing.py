@@ -3,9 +3,9 @@
 from collections.abc import Callable, Container, Mapping, Sequence
 
 from shardcheck.contract.statements import Program, Sharded, Step
+from shardcheck.contract.statements.keys import nearest
 from shardcheck.contract.statements.steps import TRANSPOSED
 from shardcheck.contract.statements.tables import STATE_SUFFIXES
-from shardcheck.contract.text import suggestion
 from shardcheck.reference.transforms import fused, pieces, tracing
 from shardcheck.reference.transforms.pieces import Clash, Value
 
@@ -92,8 +92,8 @@ class Composition:
         for suffix in ("", *STATE_SUFFIXES):
             if stored := self._sources.get(name + suffix):
                 value = pieces.whole(name, tuple(stored.shape), None if suffix else stored.dtype)
-                return value._replace(pieces=()) if name in self.removed else value
-        hint = suggestion(name, [*self._sources, *self.bound])
+                return Value(value.shape, value.dtype) if name in self.removed else value
+        hint = nearest(name, [*self._sources, *self.bound])
         raise Clash(f"{name!r} is neither a source nor bound earlier{hint}", "invalid_statement", name)
 
     def _degrees(self, step: Step, position: int, axis: int, rank: int) -> tuple[int, int]:

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from shardcheck.contract.dtypes import NUMPY
 from shardcheck.contract.statements import Sharded
 from shardcheck.contract.statements.tables import COUNTER_SUFFIXES, STATE_SUFFIXES
@@ -17,7 +19,7 @@ def with_suffix(value: Value, suffix: str, sources: Mapping[str, Sharded]) -> Va
         return value
     names = list(dict.fromkeys(piece.source for piece in value.pieces))
     if not names:
-        return Value(value.shape, None, ())
+        return Value(value.shape, None)
     first = sources[names[0] + suffix]
     if suffix in COUNTER_SUFFIXES:
         return whole(names[0] + suffix, tuple(first.shape), first.dtype)
@@ -29,9 +31,11 @@ def with_suffix(value: Value, suffix: str, sources: Mapping[str, Sharded]) -> Va
         if state.dtype != first.dtype:
             raise Clash(f"it joins {first.dtype} to {state.dtype}", "dtype_mismatch")
     pieces = [
-        piece._replace(
-            source=piece.source + suffix, operations=tuple(op for op in piece.operations if op not in NUMPY)
+        replace(
+            piece,
+            source=piece.source + suffix,
+            operations=tuple(op for op in piece.operations if op not in NUMPY),
         )
         for piece in value.pieces
     ]
-    return Value(value.shape, first.dtype, pieces)
+    return Value(value.shape, first.dtype, tuple(pieces))

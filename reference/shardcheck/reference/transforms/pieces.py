@@ -1,7 +1,11 @@
 """A value as an ordered list of pieces of sources. Nothing here merges, sorts or simplifies them."""
 
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
 
 from shardcheck.contract.boxes import Box, Shape
 
@@ -28,7 +32,8 @@ class Entry(NamedTuple):
     operations: tuple[str, ...]
 
 
-class Piece(NamedTuple):
+# A large model has a million of these two. Neither can be part of a cycle, so the collector may skip them.
+class Piece(msgspec.Struct, frozen=True, gc=False):
     source: str
     # These three are in the order of the value's axes. `origin` is where it starts in its source.
     origin: Shape
@@ -39,11 +44,11 @@ class Piece(NamedTuple):
     operations: tuple[str, ...]
 
 
-class Value(NamedTuple):
+class Value(msgspec.Struct, frozen=True, gc=False):
     shape: Shape
     # None for a weight of which only optimizer state is stored.
     dtype: str | None
-    pieces: Sequence[Piece]
+    pieces: tuple[Piece, ...] = ()
 
 
 def whole(name: str, shape: Shape, dtype: str | None) -> Value:
@@ -52,15 +57,13 @@ def whole(name: str, shape: Shape, dtype: str | None) -> Value:
 
 
 def concat(values: Sequence[Value], axis: int) -> Value:
-    check_piece_count(sum(len(value.pieces) for value in values))
-    pieces, start = [], 0
+    check_piece_count(sum([len(value.pieces) for value in values]))
+    pieces, start, dtype = [], 0, None
     for value in values:
-        for source, origin, offset, extent, axes, operations in value.pieces:
-            pieces.append(
-                Piece(source, origin, _with(offset, axis, offset[axis] + start), extent, axes, operations)
-            )
+        for piece in value.pieces:
+            pieces.append(replace(piece, offset=_with(piece.offset, axis, piece.offset[axis] + start)))
         start += value.shape[axis]
-    dtype = next((value.dtype for value in values if value.dtype), None)
+        dtype = dtype or value.dtype
     return Value(_with(values[0].shape, axis, start), dtype, tuple(pieces))
 
 
@@ -70,60 +73,60 @@ def split(value: Value, axis: int, count: int) -> Sequence[Value]:
     width = value.shape[axis] // count
     parts: list[list[Piece]] = [[] for _ in range(count)]
     made = 0
-    for source, origin, offset, extent, axes, operations in value.pieces:
-        start, stop = offset[axis], offset[axis] + extent[axis]
+    for piece in value.pieces:
+        start, stop = piece.offset[axis], piece.offset[axis] + piece.extent[axis]
         met = range(start // width, (stop - 1) // width + 1) if start < stop else range(0)
         check_piece_count(made := made + len(met))
         for part in met:
             low, high = max(start, part * width), min(stop, (part + 1) * width)
-            clipped = _with(offset, axis, low - part * width), _with(extent, axis, high - low)
-            parts[part].append(
-                Piece(source, _with(origin, axis, origin[axis] + low - start), *clipped, axes, operations)
+            origin = _with(piece.origin, axis, piece.origin[axis] + low - start)
+            offset, extent = (
+                _with(piece.offset, axis, low - part * width),
+                _with(piece.extent, axis, high - low),
             )
+            parts[part].append(Piece(piece.source, origin, offset, extent, piece.axes, piece.operations))
     shape = _with(value.shape, axis, width)
     return [Value(shape, value.dtype, tuple(pieces)) for pieces in parts]
 
 
 def permute(value: Value, order: Shape, spelling: str) -> Value:
+    take = itemgetter(*order) if len(order) > 1 else tuple
     pieces = [
         Piece(
-            source,
-            _take(origin, order),
-            _take(offset, order),
-            _take(extent, order),
-            _take(axes, order),
-            _then(operations, spelling),
+            p.source,
+            take(p.origin),
+            take(p.offset),
+            take(p.extent),
+            take(p.axes),
+            _then(p.operations, spelling),
         )
-        for source, origin, offset, extent, axes, operations in value.pieces
+        for p in value.pieces
     ]
-    return Value(_take(value.shape, order), value.dtype, tuple(pieces))
+    return Value(take(value.shape), value.dtype, tuple(pieces))
 
 
 def cast(value: Value, dtype: str) -> Value:
-    return Value(
-        value.shape,
-        dtype,
-        tuple(Piece(*piece[:-1], _then(piece.operations, dtype)) for piece in value.pieces),
-    )
+    pieces = [replace(piece, operations=_then(piece.operations, dtype)) for piece in value.pieces]
+    return Value(value.shape, dtype, tuple(pieces))
 
 
 def clip(value: Value, box: Box) -> list[Entry]:
-    entries = []
-    for source, origin, offset, extent, axes, operations in value.pieces:
-        starts, lengths = [], []
-        source_starts, source_lengths = [0] * len(axes), [0] * len(axes)
-        for axis, source_axis in enumerate(axes):
-            start = max(offset[axis], box.offset[axis])
-            length = min(offset[axis] + extent[axis], box.offset[axis] + box.extent[axis]) - start
+    entries, rank = [], len(value.shape)
+    for piece in value.pieces:
+        starts, lengths, source_starts, source_lengths = [0] * rank, [0] * rank, [0] * rank, [0] * rank
+        for axis, source_axis in enumerate(piece.axes):
+            offset, wanted = piece.offset[axis], box.offset[axis]
+            start = max(offset, wanted)
+            length = min(offset + piece.extent[axis], wanted + box.extent[axis]) - start
             if length <= 0:
                 break
-            starts.append(start)
-            lengths.append(length)
-            source_starts[source_axis] = origin[axis] + start - offset[axis]
-            source_lengths[source_axis] = length
+            starts[axis], source_starts[source_axis] = start, piece.origin[axis] + start - offset
+            lengths[axis] = source_lengths[source_axis] = length
         else:
             source_box = Box(tuple(source_starts), tuple(source_lengths))
-            entries.append(Entry(Box(tuple(starts), tuple(lengths)), source, source_box, operations))
+            entries.append(
+                Entry(Box(tuple(starts), tuple(lengths)), piece.source, source_box, piece.operations)
+            )
     return entries
 
 
@@ -140,7 +143,3 @@ def _then(operations: tuple[str, ...], operation: str) -> tuple[str, ...]:
 
 def _with(sizes: Shape, axis: int, size: int) -> Shape:
     return (*sizes[:axis], size, *sizes[axis + 1 :])
-
-
-def _take(sizes: Shape, order: Shape) -> Shape:
-    return tuple([sizes[axis] for axis in order])

@@ -6,8 +6,8 @@ from shardcheck.contract.boxes import Box, TensorInfo
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.layout import Layout
 from shardcheck.contract.statements import Program, Sharded, expand
+from shardcheck.contract.statements.keys import nearest
 from shardcheck.contract.statements.tables import SUFFIXES, cuts_in_layout, split_key
-from shardcheck.contract.text import suggestion
 from shardcheck.reference.transforms.composing import Composition, cuts_in_table
 from shardcheck.reference.transforms.optimizer import with_suffix
 from shardcheck.reference.transforms.pieces import Clash, Entry, Value, clip, whole
@@ -34,7 +34,7 @@ class Planner:
     def plan(self, key: str, box: Box | None = None) -> list[Entry]:
         """For a box, or the whole target. No two entries write one element; what none writes is zero."""
         if (value := self._values.get(key)) is None:
-            raise Refusal(f"there is no target {key!r}{suggestion(key, self._values)}", "missing_tensor")
+            raise Refusal(f"there is no target {key!r}{nearest(key, self._values)}", "missing_tensor")
         if box is None:
             return clip(value, Box.whole(value.shape))
         if not len(box.offset) == len(box.extent) == len(value.shape):
@@ -102,12 +102,12 @@ def _value(
         if name in composed.bound:
             value = with_suffix(composed.bound[name], suffix, sources)
         elif wanted and name in composed.added:
-            value = Value(tuple(wanted.shape), wanted.dtype, ())
+            value = Value(tuple(wanted.shape), wanted.dtype)
         elif key in sources:
             value = whole(key, tuple(sources[key].shape), sources[key].dtype)
-            value = value._replace(pieces=()) if name in composed.removed else value
+            value = Value(value.shape, value.dtype) if name in composed.removed else value
         else:
-            hint = suggestion(key, [*sources, *composed.bound])
+            hint = nearest(key, [*sources, *composed.bound])
             raise Clash(f"no statement makes it, and there is no source of that name{hint}", "missing_tensor")
         if wanted and tuple(wanted.shape) != value.shape:
             raise Clash(f"it is wanted as {list(wanted.shape)}, but comes out as {list(value.shape)}")

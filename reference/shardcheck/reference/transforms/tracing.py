@@ -21,39 +21,43 @@ class Trail(NamedTuple):
 
 def trails_to_sources(steps: Sequence[Step]) -> Mapping[int, Trail]:
     """By the position of each step that reads a fused tensor."""
+    on_the_way: set[str] = set()
+    for step in reversed(steps):
+        if len(step.inputs) == 1 and (step.op in _NEED_DEGREES or not on_the_way.isdisjoint(step.outputs)):
+            on_the_way.update(step.inputs)
     trails: dict[str, Trail] = {}
     found = {}
-    if any(step.op in _NEED_DEGREES and len(step.inputs) == 1 for step in steps):
-        for position, step in enumerate(steps):
-            if step.inputs:
-                rest = None if step.inputs[1:] else trails.get(step.inputs[0]) or Trail(step.inputs[0])
-                if rest and step.op in _NEED_DEGREES:
-                    found[position] = rest
-                for name in step.outputs:
-                    trails[name] = Trail(name, step, rest)
+    for position in _touching(steps, on_the_way):
+        step = steps[position]
+        rest = None if step.inputs[1:] else trails.get(step.inputs[0]) or Trail(step.inputs[0])
+        if rest and step.op in _NEED_DEGREES:
+            found[position] = rest
+        for name in step.outputs:
+            trails[name] = Trail(name, step, rest)
     return found
 
 
 def trails_to_targets(steps: Sequence[Step], targets: Container[str]) -> Mapping[int, Trail]:
-    """By the position of each step that writes a fused tensor whose value is used."""
+    """By the position of each step that writes a fused tensor."""
+    on_the_way: set[str] = set()
+    for step in steps:
+        if len(step.outputs) == 1 and (step.op in _NEED_DEGREES or not on_the_way.isdisjoint(step.inputs)):
+            on_the_way.update(step.outputs)
     trails: dict[str, Trail] = {}
     rebound: set[str] = set()
     found = {}
-    if any(step.op in _NEED_DEGREES and len(step.outputs) == 1 for step in steps):
-        for position, step in reversed(list(enumerate(steps))):
-            if not step.inputs or not step.outputs:
-                continue
-            for name in step.outputs:
-                is_target = name in targets and name not in rebound
-                # Nothing is named "", so a value that is never used leads to no table.
-                trail = Trail(name) if is_target else trails.pop(name, None) or Trail("")
-                trails.pop(name, None)
-                rebound.add(name)
-            rest = None if step.outputs[1:] else trail
-            if rest and step.op in _NEED_DEGREES:
-                found[position] = rest
-            for name in set(step.inputs):
-                trails[name] = Trail(name, step, None if name in trails else rest)
+    for position in reversed(_touching(steps, on_the_way)):
+        step = steps[position]
+        for name in step.outputs:
+            # Nothing is named "", so a value that is never used leads to no table.
+            through_readers = trails.pop(name, Trail(""))
+            trail = Trail(name) if name in targets and name not in rebound else through_readers
+            rebound.add(name)
+        rest = None if step.outputs[1:] else trail
+        if rest and step.op in _NEED_DEGREES:
+            found[position] = rest
+        for name in on_the_way.intersection(step.inputs):
+            trails[name] = Trail(name, step, None if name in trails else rest)
     return found
 
 
@@ -81,3 +85,12 @@ def follow(trail: Trail, axis: int, rank: int, keys: Container[str], forwards: b
         seen.add(trail.name)
         trail = trail.rest
     return trail.name, axis
+
+
+def _touching(steps: Sequence[Step], names: set[str]) -> list[int]:
+    """The positions of the steps that move one of these names. In most programs they are few."""
+    return [
+        position
+        for position, step in enumerate(steps)
+        if step.inputs and step.outputs and not names.isdisjoint(step.inputs + step.outputs)
+    ]
