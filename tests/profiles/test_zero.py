@@ -151,6 +151,13 @@ def test_latest_may_have_been_edited_on_windows(tmp_path):
     assert digests(top) == digests(REAL / "zero3")
 
 
+def test_a_tie_that_deepspeed_invented_does_not_replace_a_stored_parameter(tmp_path):
+    case = CASES["zero2/frozen-between-2-ranks"]
+    path = written(case, tmp_path) / "global_step0/mp_rank_00_model_states.pt"
+    torch.save(torch.load(path) | {"shared_params": {"embed.weight": "a.weight"}}, path)
+    assert digests(tmp_path) == described(case)
+
+
 def test_a_file_that_is_not_deepspeeds_is_named(tmp_path):
     folder = real_copy(3, tmp_path)
     torch.save({"weight": torch.ones(2)}, optimizer_file(folder, 2))

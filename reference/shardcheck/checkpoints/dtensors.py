@@ -34,9 +34,7 @@ class SavedDTensor:
     @property
     def world_size(self) -> int:
         """The least that its mesh allows."""
-        if "_flatten_rank_map" in self.mesh:
-            return max(sizes(self.mesh["_flatten_rank_map"])) + 1
-        return max(sizes(self.mesh["_flatten_mesh_list"])) + 1
+        return int(max(self.mesh.get("_flatten_rank_map") or self.mesh["_flatten_mesh_list"])) + 1
 
     @property
     def writer(self) -> int | None:

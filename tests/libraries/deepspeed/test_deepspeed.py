@@ -24,7 +24,7 @@ def saved(tmp_path_factory):
 
 
 def contents(value):
-    """Comparable, and with the order of each dict. Padding holds zeros in DeepSpeed and a sentinel in a case."""
+    """Comparable, with the order of each dict. A case's padding holds a sentinel, and DeepSpeed's zeros."""
     if isinstance(value, torch.Tensor):
         array = to_numpy(value)
         array[np.isin(array.astype("float64"), SENTINELS)] = 0

@@ -42,12 +42,7 @@ def read(source: Source) -> Contents:
         model = models[0].saved
         trainable = _joined(model, optimizers) if stage < 3 else _each_split(model, optimizers)
         pieces = [*_buffers(model), *_frozen(models, stage), *trainable]
-        pieces += [
-            piece._replace(name=alias)
-            for alias, holder in (model.get("shared_params") or {}).items()
-            for piece in pieces
-            if piece.name == holder
-        ]
+        pieces += _aliases(model, pieces)
         for piece in pieces:
             _add(builder, piece)
         lost = sorted(model["module"].keys() - {piece.name for piece in pieces})
@@ -67,6 +62,19 @@ def _add(builder: Builder, piece: _Piece) -> None:
         rank=piece.rank,
         role=piece.role,
     )
+
+
+def _aliases(model: dict[str, Any], pieces: Sequence[_Piece]) -> list[_Piece]:
+    """Stage 2 also lists as tied what merely starts at one address. What is stored by itself is not tied."""
+    by_name: dict[str, list[_Piece]] = {}
+    for piece in pieces:
+        by_name.setdefault(piece.name, []).append(piece)
+    return [
+        piece._replace(name=alias)
+        for alias, holder in (model.get("shared_params") or {}).items()
+        if alias not in by_name
+        for piece in by_name.get(holder, [])
+    ]
 
 
 def _buffers(model: dict[str, Any]) -> Iterator[_Piece]:
