@@ -1,6 +1,7 @@
 """A case: a request plus the expected answer."""
 
 import json
+import stat
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,7 +12,7 @@ from shardcheck.contract.digests import describe, digest_bytes
 from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import InputError, Refusal
 from shardcheck.contract.operations import REQUEST_FILE
-from shardcheck.contract.text import clean, load_json, read_document
+from shardcheck.contract.text import clean, load_json
 
 CASE_FILE = "case.json"
 EXPECTED_FILE = "expected.safetensors"
@@ -53,8 +54,9 @@ class Case:
 def load_case(folder: Path, trusted: str | None = None) -> Case:
     """Raises `InputError` if it is damaged. A case.json with the hash `trusted` needs no validation."""
     path = folder / CASE_FILE
-    document = load_json(path)
-    digest = digest_bytes(read_document(path))
+    text = read_case_file(path)
+    digest = digest_bytes(text)
+    document = json.loads(text) if digest == trusted else load_json(path)
     if digest != trusted:
         schemas.validate(document, "case", path)
     files = {name: _read_listed(folder, name, sha256) for name, sha256 in document["files"].items()}
@@ -114,7 +116,7 @@ def format_json(document: Mapping[str, Any]) -> bytes:
 def read_case_file(path: Path) -> bytes:
     """Text is cleaned, so that a case survives an editor or a checkout on Windows."""
     try:
-        if path.exists() and not path.is_file():
+        if not stat.S_ISREG(path.stat().st_mode):
             raise InputError(f"{path}: is not a regular file; the case is damaged")
         data = path.read_bytes()
     except OSError as error:

@@ -1,5 +1,7 @@
 """Trying generated cases on an implementation, and shrinking the first that fails."""
 
+import copy
+import warnings
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,7 +13,9 @@ from hypothesis import HealthCheck, Phase, Verbosity
 from hypothesis.errors import Unsatisfiable
 from hypothesis.strategies import SearchStrategy
 
+from shardcheck.authoring.recipes import make_cases, parse_recipe
 from shardcheck.contract.digests import digest_json
+from shardcheck.contract.errors import InputError
 from shardcheck.corpus.case import Case
 from shardcheck.judge.outcome import Outcome
 
@@ -76,7 +80,18 @@ class Campaign:
                 attempt()
         except _Found as found:
             shrunk, cases = found.args
+            shrunk, cases = self._drop_bystanders(shrunk, cases)
             self.finding = shrunk if shrunk.is_flaky else self._repeat(shrunk.recipe, cases, shrunk.outcome)
+
+    def _drop_bystanders(self, finding: Finding, cases: list[Case]) -> tuple[Finding, list[Case]]:
+        """Hypothesis seldom manages to remove a tensor together with its rules, which it drew far apart."""
+        for name in reversed(finding.recipe["tensors"]) if "profile" not in finding.recipe else ():
+            recipe = _without(finding.recipe, name)
+            with suppress(InputError), warnings.catch_warnings(action="ignore"):
+                fewer = make_cases(parse_recipe(recipe))
+                if smaller := self._try(recipe, fewer):
+                    finding, cases = smaller, fewer
+        return finding, cases
 
     def _try(self, recipe: dict[str, Any], cases: list[Case]) -> Finding | None:
         if self.finding and (self.finding.is_flaky or self._spent > _SHRINK_BUDGET):
@@ -94,6 +109,17 @@ class Campaign:
     def _repeat(self, recipe: dict[str, Any], cases: list[Case], outcome: Outcome) -> Finding:
         again = [self.ask(cases).verdict for _ in range(1 if outcome.verdict == "timeout" else _REPEATS)]
         return Finding(recipe, cases[-1], outcome, (outcome.verdict, *again))
+
+
+def _without(recipe: dict[str, Any], name: str) -> dict[str, Any]:
+    smaller = copy.deepcopy(recipe)
+    del smaller["tensors"][name]
+    for layout in (smaller.get("source", {}), smaller.get("target", {})):
+        for key in layout.keys() & {"shard", "box"}:
+            layout[key] = [
+                entry for entry in layout[key] if name not in (entry.get("match"), entry.get("tensor"))
+            ]
+    return smaller
 
 
 class _Found(Exception):

@@ -27,6 +27,8 @@ _RULES = (
     movement.foreign,
     movement.shifted,
 )
+# One small tensor can look like these by chance, so every wrong tensor must.
+_EASILY_CHANCE = {"shifted", "special_values"}
 _TENSORS_STUDIED = 12
 
 
@@ -34,7 +36,9 @@ def diagnose(evidence: Sequence[Evidence]) -> tuple[Evidence, Finding] | None:
     """A cause and the tensor that shows it, unless the wrong tensors point different ways."""
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         findings = [(each, finding) for each in evidence[:_TENSORS_STUDIED] if (finding := _study(each))]
-    return findings[0] if len({finding.cause for _, finding in findings}) == 1 else None
+    causes = {finding.cause for _, finding in findings}
+    is_unanimous = len(findings) == len(evidence[:_TENSORS_STUDIED])
+    return findings[0] if len(causes) == 1 and (is_unanimous or not causes & _EASILY_CHANCE) else None
 
 
 def _study(evidence: Evidence) -> Finding | None:

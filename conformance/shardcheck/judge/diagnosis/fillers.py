@@ -1,8 +1,9 @@
 """Causes for elements that hold filler instead of data, or data instead of filler."""
 
+import ml_dtypes
 import numpy as np
 
-from shardcheck.contract.dtypes import Array
+from shardcheck.contract.dtypes import FLOATS, Array
 from shardcheck.judge.diagnosis.evidence import Evidence, Finding, bits
 
 # In narrower dtypes, a few values are soon all used, and so none of them proves anything.
@@ -33,6 +34,8 @@ def unwritten(evidence: Evidence) -> Finding | None:
     values = evidence.actual[evidence.wrong]
     if evidence.scene.case.operation != "reshard" or len(np.unique(bits(values))) > 1:
         return None
+    if values.dtype.name in FLOATS and not _is_ordinary(evidence.expected[evidence.wrong]).any():
+        return None
     is_zero = not bits(values).any()
     is_foreign = values.size > 1 and not np.isin(bits(values[:1]), _data(evidence, values)).any()
     if (is_zero and (values.dtype != bool or values.size > 4)) or (
@@ -48,6 +51,12 @@ def unmasked_tail(evidence: Evidence) -> Finding | None:
     if evidence.scene.case.operation != "blocks" or mask is None or evidence.wrong[mask].any():
         return None
     return Finding("tail_not_masked", "they are all in slots past the end of the sequence")
+
+
+def _is_ordinary(values: Array) -> Array:
+    """Code that cleans up the other values also leaves zeros."""
+    sizes = np.abs(values.astype(np.float64))
+    return np.asarray(np.isfinite(sizes) & (sizes >= float(ml_dtypes.finfo(values.dtype).smallest_normal)))
 
 
 def _data(evidence: Evidence, like: Array) -> Array:

@@ -51,6 +51,14 @@ def _replicas_joined(evidence: Evidence) -> Finding | None:
 
 def _right_elements(evidence: Evidence) -> Finding | None:
     expected, actual = evidence.expected, evidence.actual
+    if (
+        evidence.target
+        and expected.size > actual.size
+        and same(expected[evidence.target.content.selector], actual)
+    ):
+        return Finding("shape_changed", "it lacks the target's padding")
+    if not expected.size and expected.ndim == actual.ndim:
+        return None
     if expected.tobytes() == actual.tobytes():
         # Turning a row into a column is a transposition just as much as a reshaping.
         is_ambiguous = expected.ndim == actual.ndim and any(
@@ -64,7 +72,7 @@ def _right_elements(evidence: Evidence) -> Finding | None:
 
 
 def _one_shard(evidence: Evidence) -> Finding | None:
-    if not 0 < evidence.actual.size < evidence.expected.size:
+    if not evidence.target or not 0 < evidence.actual.size < evidence.target.content.size:
         return None
     for fragment, payload in evidence.scene.fragments:
         if fragment in evidence.fragments and same(payload[fragment.content.selector], evidence.actual):

@@ -39,13 +39,16 @@ class Whole:
                 whole.reshape(-1)[positions(sibling)] = piece[sibling.content.selector].reshape(-1)
         return cls(expected, actual, siblings)
 
+    @property
+    def is_shuffled(self) -> bool:
+        expected, actual = (np.sort(bits(tensor), None) for tensor in (self.expected, self.actual))
+        return np.array_equal(expected, actual) and not same(self.expected, self.actual)
+
 
 def rearranged(evidence: Evidence) -> Finding | None:
     """Every element is there once, in another order."""
     whole = Whole.of(evidence)
-    if same(whole.expected, whole.actual):
-        return None
-    if not np.array_equal(np.sort(bits(whole.expected), None), np.sort(bits(whole.actual), None)):
+    if not whole.is_shuffled:
         return None
     permuted, swapped = _permuted(evidence, whole), _swapped(evidence, whole)
     if permuted and swapped:
@@ -67,7 +70,12 @@ def foreign(evidence: Evidence) -> Finding | None:
 def shifted(evidence: Evidence) -> Finding | None:
     """All came from the same distance away in one stored tensor."""
     expected, actual = evidence.expected[evidence.wrong], evidence.actual[evidence.wrong]
-    if expected.itemsize < 2:
+    # A few elements are always some distance from somewhere, and a closed shuffle is no shift.
+    if (
+        expected.itemsize < 2
+        or (expected.size < 3 and not evidence.wrong.all())
+        or Whole.of(evidence).is_shuffled
+    ):
         return None
     for source in evidence.scene.sources.values():
         if source.dtype != expected.dtype:
