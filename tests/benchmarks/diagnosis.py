@@ -28,6 +28,8 @@ class Score:
 
 def score(bug, corpus, most=None):
     """None for a bug that gives no wrong values: one that only accepts, refuses, crashes or misnames."""
+    if not bug.causes and next(catches(bug, corpus))[1].verdict == "accepted":
+        return None
     valid = replace(corpus, cases={name: case for name, case in corpus.cases.items() if case.tensors})
     wrong_values = (
         (case.id, outcome.cause)
@@ -50,9 +52,8 @@ def main(pattern="*"):
             for case, cause in islice(found.wrong.items(), 3):
                 print(f"    WRONG: {cause} in {case}")
     failures = [cause for each in scores for cause in each.named.values()]
-    print(
-        f"{len(scores)} bugs give wrong values; the right cause is named for {sum(s.is_named for s in scores)}"
-    )
+    print(f"{len(scores)} bugs give wrong values")
+    print(f"the right cause is named for {sum(each.is_named for each in scores)}")
     print(f"a wrong cause is named for {sum(bool(each.wrong) for each in scores)}")
     print(f"a cause is named in {sum(map(bool, failures))} of their {len(failures)} failing cases")
 

@@ -14,14 +14,14 @@ def spoil(project, condition):
 
 
 def test_a_bug_that_the_corpus_misses_is_found_shrunk_and_saved(suite, project):
-    # An off-by-one that needs a target of length 3 at offset 6, in a tensor of length 11.
-    spoil(project, 'shape == [1] and target["element_offset"][0] % 7 == 6 and len(request["fragments"]) == 3')
+    # No fixed case cuts up a tensor with a side of 9 or 18.
+    spoil(project, '{9, 18} & set(target["global_shape"]) and any(target["element_offset"])')
     assert suite("--impl-cases=builtin", "--impl-grade=values").status == 0
     run = suite(*FUZZ, "--impl-save=found")
     failure = run.report["fuzz"]["failure"]
     assert (run.status, failure["verdict"], failure["flaky"]) == (1, "wrong", False)
     (recipe,) = (tomllib.loads(path.read_text()) for path in project.glob("found/fuzz/*.toml"))
-    assert list(recipe["tensors"].values()) == [{"shape": [7]}]
+    assert list(recipe["tensors"].values()) == [{"shape": [9]}]
     assert cli("verify", project / "found").returncode == 0
     again = run_suite(f"--impl={run.report['implementation']['spec']}", "--impl-cases=found", cwd=project)
     assert list(again.verdicts.values()) == ["wrong"]
