@@ -35,7 +35,7 @@ class Peft:
         base = {name: _parameter(blank.expand(shape).clone()) for name, shape in document.base_shapes.items()}
         # Left to itself, PEFT widens a half-precision adapter for training.
         model = _load(document.modules, base, request.root / document.adapter, autocast_adapter_dtype=False)
-        tensors = {}
+        tensors: dict[str, torch.Tensor] = {}
         for name, layer in model.get_base_model().named_modules():
             if isinstance(layer, peft.tuners.lora.LoraLayer):
                 tensors |= {f"{name}.{part}": tensor for part, tensor in _parts(layer).items()}

@@ -11,14 +11,14 @@ from shardcheck.contract.boxes import Shape
 from shardcheck.contract.dtypes import NUMPY, Array
 from shardcheck.contract.errors import InputError
 
-_QUARTERS = np.array([-4, -3, -2, -1, 1, 2, 3, 4]) / 4
+_QUARTERS: Array = np.array([-4, -3, -2, -1, 1, 2, 3, 4]) / 4
 
 
 def quarters(seed: str, shape: Shape) -> Array:
     """Non-zero multiples of 1/4 from -1 to 1. A hash, unlike a library's generator, never changes."""
     check_size(seed, shape)
     noise = np.frombuffer(hashlib.shake_256(seed.encode()).digest(math.prod(shape)), np.uint8)
-    return _QUARTERS[noise % 8].reshape(shape)
+    return np.take(_QUARTERS, noise % 8).reshape(shape)
 
 
 def check_size(name: str, shape: Shape) -> None:

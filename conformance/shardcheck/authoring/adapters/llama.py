@@ -117,7 +117,7 @@ def _pair_shapes(name: str, weight: Shape, rank: int) -> dict[str, Shape]:
 
 
 def _tensor_codes(stored: Mapping[str, Array], weights: Mapping[str, Shape]) -> Iterator[str]:
-    wanted = {}
+    wanted: dict[str, Shape] = {}
     for name, weight in weights.items():
         a, b = (stored.get(f"{name}.weight.lora_{part}") for part in "ab")
         if a is not None and b is not None:

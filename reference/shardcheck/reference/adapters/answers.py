@@ -74,7 +74,7 @@ def _artifact(request: RawRequest) -> Answer:
 
 
 def _tensors(modules: Mapping[str, LoraModule]) -> dict[str, torch.Tensor]:
-    tensors = {}
+    tensors: dict[str, torch.Tensor] = {}
     for name, module in modules.items():
         scale = torch.tensor(module.scale, dtype=torch.float32)
         parts = {"A": module.a, "B": module.b, "scale": scale, "magnitude": module.magnitude}

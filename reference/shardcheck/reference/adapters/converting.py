@@ -38,7 +38,7 @@ def convert_to_gguf(folder: Path | str, base: LlamaBase, *, ignore_saved_base: b
         places = {name: llama.find_module(base, name) for name in adapter.modules}
         _check_fits(adapter, base)
     alpha = shared_alpha(adapter)
-    tensors = {}
+    tensors: dict[str, torch.Tensor] = {}
     for name, module in adapter.modules.items():
         place = places[name]
         a = module.a.T if place.gguf_name == llama.EMBEDDING else module.a
