@@ -1,11 +1,18 @@
 """The public planner."""
 
+import json
+import re
+
+import msgspec
 import pytest
 
 from shardcheck.contract.boxes import TensorInfo
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.layout import parse_layout
-from shardcheck.reference.transforms import Box, Entry, Planner, Sharded, output_tensors
+from shardcheck.contract.operations import RawRequest
+from shardcheck.contract.statements import Step, expand
+from shardcheck.reference.transforms import Box, Entry, Planner, Sharded, answer_plan, output_tensors
+from tests.helpers import CHECKOUT
 
 
 def matrix(rows, columns, dtype="float32"):
@@ -162,3 +169,12 @@ def test_a_bad_query_is_refused(key, box, code):
     with pytest.raises(Refusal) as caught:
         Planner([], {"a": matrix(2, 2)}, {"a": matrix(2, 2)}).plan(key, box)
     assert caught.value.code == code
+
+
+def test_the_examples_in_the_documentation_hold():
+    page = (CHECKOUT / "docs/statements.md").read_text(encoding="utf-8")
+    (code,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    exec(code, {})
+    steps, request, facts = map(json.loads, re.findall(r"```json\n(.*?)```", page, re.DOTALL))
+    assert msgspec.convert(steps, tuple[Step, ...]) == expand(["a^T, b -> c, axis=1"], []).steps
+    assert answer_plan(RawRequest(CHECKOUT, request)) == facts
