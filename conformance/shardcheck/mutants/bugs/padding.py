@@ -16,7 +16,8 @@ from shardcheck.mutants.catalogue import bug
 
 
 def read_at(shard: Shard, before: tuple[int, ...]) -> Array:
-    return shard.payload[Box(before, shard.record.content.extent).selector]
+    view: Array = shard.payload[Box(before, shard.record.content.extent).selector]
+    return view
 
 
 @bug("padding", "padding_leaked", "shifted")

@@ -24,7 +24,8 @@ class Shard(NamedTuple):
 
     @property
     def content(self) -> Array:
-        return self.payload[self.record.content.selector]
+        view: Array = self.payload[self.record.content.selector]
+        return view
 
 
 Shards = Sequence[Shard]
@@ -45,7 +46,8 @@ def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
 def positions(part: Part) -> Array:
     """Of its elements in the flattened tensor. What lies outside the tensor is clipped."""
     everything = np.arange(math.prod(part.global_shape)).reshape(part.global_shape)
-    return everything[part.box.selector].ravel()[slice(*(part.flat_range or [None]))]
+    box: Array = everything[part.box.selector]
+    return box.ravel()[slice(*(part.flat_range or [None]))]
 
 
 def joined(shards: Shards) -> Array:
