@@ -74,5 +74,7 @@ def _explain(error: Any, other_keys: Iterable[str]) -> str:
         known = [str(value) for value in error.validator_value]
         hint = suggestion(error.instance, known) or f"; the values are {', '.join(known)}"
         return f"unknown value {error.instance!r}{hint}"
+    if error.validator == "pattern" and "description" in error.schema:
+        return f"{error.instance!r:.100} does not fit: {error.schema['description']}"
     message: str = error.message
     return message if len(message) <= 300 else f"{message[:140]} ... {message[-140:]}"

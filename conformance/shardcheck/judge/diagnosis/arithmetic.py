@@ -18,6 +18,8 @@ def special_values(evidence: Evidence) -> Finding | None:
     expected, actual = expected[changed].astype(np.float64), actual[changed].astype(np.float64)
     requieted = np.isnan(expected) & np.isnan(actual)
     flushed = (np.abs(expected) < tiny) & ((expected != 0) | np.signbit(expected)) & (actual == 0)
+    # One lone zero may just as well never have been written.
+    flushed &= changed.sum() > 1
     # If only such values are lost while others arrive, it is no accident.
     singled_out = ~np.isfinite(expected) & (evidence.wrong.sum() > 2) & (not evidence.wrong.all())
     return Finding("special_values") if (requieted | flushed | singled_out).all() else None
