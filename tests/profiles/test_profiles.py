@@ -7,7 +7,9 @@ from hypothesis import strategies as st
 from shardcheck.authoring.profile_strategies import recipes
 from shardcheck.contract.operations import PROFILES
 from shardcheck.corpus.discovery import find_cases
+from shardcheck.corpus.staging import staged
 from shardcheck.impls.reference import Reference
+from shardcheck.kit.request import Request
 from shardcheck.mutants.bugs import profiles as bugs
 from tests.helpers import CHECKOUT, cases_of, outcomes
 
@@ -57,6 +59,23 @@ def test_generated_recipes_are_valid_and_use_the_mesh_of_their_profile(profile, 
     assert case.profile == profile
     assert dict(sharded_side(case)["mesh"]).keys() == dict(sharded_side(frozen)["mesh"]).keys()
     assert outcomes(Reference(), [case])[case.id].verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("profile", "helper", "options"),
+    [
+        ("fsdp2", "write_ranks", {"dtensors": True}),
+        ("hsdp", "write_ranks", {"dtensors": True}),
+        ("megatron-tp", "write_ranks", {"padding": True}),
+        ("hf-to-tp", "write_hf", {}),
+    ],
+)
+def test_the_helper_that_the_docs_name_writes_every_case_less_its_missing_ranks(profile, helper, options):
+    for case in family(profile):
+        with staged(case) as stage:
+            folder = getattr(Request(stage.input, case.request, stage.output), helper)(**options)
+            written = [path for path in folder.iterdir() if path.suffix != ".json"]
+        assert len(written) == len(case.inputs.keys() - {"request.json"}), case.id
 
 
 def test_an_unknown_profile_lists_the_known_ones():

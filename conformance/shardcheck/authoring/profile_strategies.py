@@ -76,7 +76,8 @@ def _zero(draw: st.DrawFn, stage: int) -> Document:
     in_first_group = len(tensors) - draw(st.integers(0, len(tensors) - 1))
     groups = [list(tensors)[:in_first_group], list(tensors)[in_first_group:]]
     embedding, buffers = _embedding(draw), _buffers(draw)
-    frozen = [_EMBED] if embedding and draw(st.booleans()) else []
+    is_frozen = draw(st.booleans())
+    frozen = [_EMBED] if embedding and is_frozen else []
     groups[0] += [_EMBED] if embedding and not frozen else []
     split = {"over": "dp", "align": 2} if stage == 2 else {"over": "dp", "joined": False}
     flat = [{"match": group, **split} for group in groups if group]

@@ -25,7 +25,6 @@ def engine_of(case, precision, **zero_options):
         "zero_optimization": {"stage": int(case.profile[-1]), "reduce_bucket_size": 1000, **zero_options},
         **precision,
     }
-    model.forward = lambda: sum(parameter.float().square().sum() for parameter in model.parameters())
     engine, *_ = deepspeed.initialize(model=model, optimizer=torch.optim.AdamW(groups), config=config)
     # The engine casts every buffer to its dtype. Models that need one in float32 put it back.
     for name, buffer in buffers.items():

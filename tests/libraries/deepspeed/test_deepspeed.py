@@ -77,11 +77,11 @@ def test_trained_checkpoints_with_other_settings_are_read(tmp_path):
 
 @pytest.mark.parametrize("profile", ["zero2", "zero3"])
 def test_zero_to_fp32_passes_every_valid_case(profile):
-    run = run_suite("--impl=deepspeed", f"--impl-profile={profile}", "--impl-min-pass=28", "--impl-fuzz=20")
+    run = run_suite("--impl=deepspeed", f"--impl-profile={profile}", "--impl-grade=values", "--impl-fuzz=20")
     assert run.status == 0, run.output
     assert {run.verdicts[case.id] for case in CASES if case.profile == profile} == {"pass"}
 
 
 def test_the_whole_corpus_has_no_unknown_failure():
-    run = run_suite("--impl=deepspeed", "--impl-min-pass=56")
+    run = run_suite("--impl=deepspeed", "--impl-min-pass=58")
     assert run.status == 0, run.output

@@ -2,13 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
 
 from shardcheck.checkpoints import dtensors, rank_files
 from shardcheck.checkpoints.archives import Archive
 from shardcheck.checkpoints.contents import Builder, Contents, Payload
 from shardcheck.checkpoints.dtensors import SavedDTensor
 from shardcheck.checkpoints.rank_files import RANK, RankFile
+from shardcheck.checkpoints.readers.torch_save import leaves
 from shardcheck.checkpoints.source import Source, SourceFile, understanding
 from shardcheck.contract.errors import Refusal
 
@@ -64,7 +64,11 @@ def _load(rank: int, file: SourceFile, builder: Builder) -> RankFile:
     """Its `saved` holds the tensors, by name."""
     tensors: dict[str, Payload | SavedDTensor] = {}
     with understanding(file.path, _WHAT):
-        for name, value in _flattened(Archive(file.whole).load(dtensors.ALLOWED), ()):
+        state = Archive(file.whole).load(dtensors.ALLOWED)
+        if not isinstance(state, dict):
+            raise ValueError("it holds no dict")
+        for path, value in leaves(state):
+            name = ".".join(map(str, path))
             if name in tensors:
                 raise ValueError(f"two entries are named {name!r} once nested keys are joined with dots")
             if isinstance(value, Payload | SavedDTensor):
@@ -75,16 +79,6 @@ def _load(rank: int, file: SourceFile, builder: Builder) -> RankFile:
         for writer in {tensor.writer for tensor in _dtensors(held)} - {None, rank}:
             raise rank_files.duplicated(file, rank, writer or 0)
     return held
-
-
-def _flattened(value: object, keys: tuple[str, ...]) -> Iterator[tuple[str, object]]:
-    if isinstance(value, Mapping):
-        for key, item in value.items():
-            yield from _flattened(item, (*keys, str(key)))
-    elif keys:
-        yield ".".join(keys), value
-    else:
-        raise ValueError("it holds no dict")
 
 
 def _dtensors(held: RankFile) -> list[SavedDTensor]:
