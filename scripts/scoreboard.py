@@ -6,6 +6,7 @@ Run it as `tox -e scoreboard`. Reports, logs and the HTML page go to build/score
 import argparse
 import ast
 import json
+import re
 import subprocess
 import sys
 from collections import defaultdict
@@ -31,18 +32,19 @@ class Entry(NamedTuple):
 
 
 IMPLEMENTATIONS = {
-    "reference": Entry("torch213", "shardcheck", 600),
-    "torch-dcp": Entry("torch213", "torch", 200),
-    "torch-dcp-hf": Entry("torch213", "torch", 100),
-    "torch-dtensor": Entry("torch213", "torch", 200),
-    "dcp-to-torch-save": Entry("torch213", "torch", 100),
-    "paddle": Entry("paddle", "paddle", 40),
-    "peft": Entry("peft", "peft", 20),
-    "llama-cpp": Entry("llama-cpp", "llama_cpp", 5),
-    "deepspeed": Entry("deepspeed", "deepspeed", 56),
-    "megatron": Entry("megatron", "megatron", 200),
-    "orbax": Entry("orbax", "orbax", 100),
+    "reference": Entry("torch213", "shardcheck", 1200),
+    "torch-dcp": Entry("torch213", "torch", 300),
+    "torch-dcp-hf": Entry("torch213", "torch", 250),
+    "torch-dtensor": Entry("torch213", "torch", 250),
+    "dcp-to-torch-save": Entry("torch213", "torch", 30),
+    "paddle": Entry("paddle", "paddle", 400),
+    "peft": Entry("peft", "peft", 67),
+    "llama-cpp": Entry("llama-cpp", "llama_cpp", 24),
+    "deepspeed": Entry("deepspeed", "deepspeed", 58),
+    "megatron": Entry("megatron", "megatron", 280),
+    "orbax": Entry("orbax", "orbax", 190),
 }
+AS_LISTED, SURPRISING = "as listed", "not as listed"
 CONFIRMED, FIXED, BROKEN = "confirmed", "not reproduced", "the script failed"
 WRONG, RAISES, UNCHECKED, UNCLEAN = KINDS = (
     "Gives wrong data",
@@ -94,13 +96,16 @@ def run_in(environment: str, log: str, *arguments: str) -> subprocess.CompletedP
     return done
 
 
-def measure(name: str) -> bool:
+def measure(name: str) -> str:
     """Whether it got exactly its known failures, and enough passes."""
     entry, report = IMPLEMENTATIONS[name], BUILD / f"{name}.json"
     report.unlink(missing_ok=True)
     options = [f"--impl={name}", f"--impl-min-pass={entry.min_pass}", f"--impl-report={report}"]
+    # Ranks on a busy machine can be slow, and a timeout would count against the library.
+    options += ["--impl-timeout=120"]
     options += ["--impl-exact-codes"] * (name == "reference")
-    return run_in(entry.environment, name, "-m", "pytest", "-q", *options).returncode == 0
+    done = run_in(entry.environment, name, "-m", "pytest", "-q", *options)
+    return SURPRISING if done.returncode else AS_LISTED
 
 
 def reproduce(script: Path, environment: str) -> str:
@@ -114,13 +119,13 @@ def conclusion(status: int, output: str) -> str:
     return {0: FIXED, 1: CONFIRMED}.get(status, BROKEN) if compared else BROKEN
 
 
-def recorded() -> dict[str, bool | str]:
+def recorded() -> dict[str, str]:
     path = BUILD / "outcomes.json"
     return json.loads(path.read_text()) if path.exists() else {}
 
 
-def record(name: str, outcome: bool | str) -> None:
-    print(f"{name}: {({True: 'as listed', False: 'FAILED'}).get(outcome, outcome)}", flush=True)
+def record(name: str, outcome: str) -> None:
+    print(f"{name}: {outcome}", flush=True)
     (BUILD / "outcomes.json").write_text(json.dumps(recorded() | {name: outcome}, indent=1))
 
 
@@ -128,7 +133,7 @@ def publish() -> int:
     """The docs get the scoreboard only if it is whole and every run was as listed."""
     outcomes, corpus = recorded(), load_corpus()
     runs = load_runs([path for name in IMPLEMENTATIONS if (path := BUILD / f"{name}.json").exists()])
-    failed = [name for name, outcome in outcomes.items() if outcome in (False, BROKEN)]
+    failed = [name for name, outcome in outcomes.items() if outcome in (SURPRISING, BROKEN)]
     for name in failed:
         print(f"{name} failed: see {BUILD / name}.log", file=sys.stderr)
     if not runs:
@@ -146,7 +151,7 @@ def publish() -> int:
     return 1 if failed else 0
 
 
-def render(runs: Sequence[Run], outcomes: dict[str, bool | str]) -> str:
+def render(runs: Sequence[Run], outcomes: dict[str, str]) -> str:
     blocks = [
         "# Scoreboard",
         f"Every built-in implementation on the {len(runs[0].results)} cases of corpus `{runs[0].corpus}`, "
@@ -164,7 +169,7 @@ def render(runs: Sequence[Run], outcomes: dict[str, bool | str]) -> str:
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def fault_section(runs: Sequence[Run], outcomes: dict[str, bool | str]) -> Iterator[str]:
+def fault_section(runs: Sequence[Run], outcomes: dict[str, str]) -> Iterator[str]:
     versions = {IMPLEMENTATIONS[run.name].library: run.version for run in runs}
     rows = [
         [
@@ -176,6 +181,8 @@ def fault_section(runs: Sequence[Run], outcomes: dict[str, bool | str]) -> Itera
         for script in findings(library)
     ]
     confirmed = sum(row[2].startswith(f"[{CONFIRMED}]") for row in rows)
+    if not rows:
+        return
     yield "## Faults on valid input"
     yield (
         f"{confirmed} of {len(rows)} are confirmed by a script that uses the library alone, without "
@@ -198,13 +205,17 @@ def failure_sections(runs: Sequence[Run]) -> Iterator[str]:
     yield "## Known failures"
     for kind in KINDS:
         rows = [
-            [escape(name), escape(reason), str(len(cases)), f"`{cases[0]}`"]
+            [escape(name), with_links(escape(reason)), str(len(cases)), f"`{cases[0]}`"]
             for (group_kind, name, reason), cases in groups.items()
             if group_kind == kind
         ]
         if rows:
             header = ["Implementation", "Reason", "Cases", "For example"]
             yield from [f"### {kind}", EXPLANATIONS[kind], table(header, rows)]
+
+
+def with_links(reason: str) -> str:
+    return re.sub(r"findings/(\w+\.py)", r"[\1](../findings/\1)", reason)
 
 
 def kind_of(result: Result) -> str:

@@ -43,7 +43,7 @@ def test_kinds_of_failure_are_kept_apart(tmp_path):
     failures = [
         ("values", "wrong", "Garbles."),
         ("values", "wrong", "Garbles."),
-        ("values", "crash", "Trips."),
+        ("values", "crash", "Trips: findings/a_b.py"),
         ("structure", "accepted", "Trusts."),
         ("structure", "crash", "Dies."),
     ]
@@ -54,7 +54,7 @@ def test_kinds_of_failure_are_kept_apart(tmp_path):
     sections = scoreboard.render(load_runs(write_reports(tmp_path, report)), {}).split("\n### ")[1:]
     assert {section.splitlines()[0]: section.splitlines()[-1] for section in sections} == {
         "Gives wrong data": "| orbax | Garbles. | 2 | `a/0` |",
-        "Raises on valid input": "| orbax | Trips. | 1 | `a/2` |",
+        "Raises on valid input": "| orbax | Trips: [a_b.py](../findings/a_b.py) | 1 | `a/2` |",
         "Does not check this": "| orbax | Trusts. | 1 | `a/3` |",
         "Crashes on invalid input": "| orbax | Dies. | 1 | `a/4` |",
     }
@@ -62,7 +62,11 @@ def test_kinds_of_failure_are_kept_apart(tmp_path):
 
 @pytest.mark.parametrize(
     ("names", "outcomes", "status", "published"),
-    [(BUILTINS, {}, 0, True), (["orbax"], {}, 0, False), (BUILTINS, {"orbax": False}, 1, False)],
+    [
+        (BUILTINS, {}, 0, True),
+        (["orbax"], {}, 0, False),
+        (BUILTINS, {"orbax": scoreboard.SURPRISING}, 1, False),
+    ],
 )
 def test_the_docs_get_only_a_whole_and_clean_scoreboard(
     tmp_path, monkeypatch, names, outcomes, status, published

@@ -46,9 +46,10 @@ class TorchDTensor:
         source = pooled(request).read_source(sees={"files", "file_list", "replicas", "targets"})
         stored = mesh_tensors(request, "source_layout", source.fragments)
         wanted = mesh_tensors(request, "target_layout", request.targets)
-        for tensor in (*stored, *wanted):
+        tensors: list[MeshTensor[Any]] = [*stored, *wanted]
+        for tensor in tensors:
             self._mesh(tensor)
-        unanimously(partial(self._check_placements, [*stored, *wanted], request.rank))
+        unanimously(partial(self._check_placements, tensors, request.rank))
         saved = self._state_dict(stored, request.rank, source.array)
         loaded = self._state_dict(wanted, request.rank, destination)
 

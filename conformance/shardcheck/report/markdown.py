@@ -55,7 +55,7 @@ def grade_table(runs: Sequence[Run]) -> str:
 def legend(runs: Sequence[Run]) -> str:
     grades = ", ".join(f"`{grade}` ({MEANINGS[grade]})" for grade in GRADES)
     verdicts = "".join(f" `{verdict}`: {MEANINGS[verdict]}." for verdict in _other_verdicts(runs))
-    return f"Passes out of all the cases of a grade: {grades}.{verdicts}"
+    return f"Passes out of the cases run, by grade: {grades}.{verdicts}"
 
 
 def _other_verdicts(runs: Sequence[Run]) -> list[str]:

@@ -16,6 +16,7 @@ from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.fragments import Fragment, Part, Target, parse
 from shardcheck.corpus.case import Case
+from shardcheck.kit.flaws import cut
 
 P = TypeVar("P", Fragment, Target)
 # A letter stands for a piece. page.js knows these four too.
@@ -168,8 +169,7 @@ def _grid(title: str, cells: Array, wrong: set[int], legend: tuple[tuple[str, st
 
 def _held(part: Part, shape: Shape) -> Array:
     """The C-order positions in the logical tensor of a part's elements."""
-    positions = np.arange(math.prod(shape)).reshape(shape)
-    return positions[part.box.selector].ravel()[slice(*part.flat_range or (None,))]
+    return cut(np.arange(math.prod(shape)).reshape(shape), part).ravel()
 
 
 def _origins(target: Target) -> Array:
