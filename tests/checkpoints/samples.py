@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from pathlib import Path
 
 import tomli_w
 import torch
@@ -12,6 +13,7 @@ from torch.distributed.checkpoint.planner import TensorWriteData, WriteItem, Wri
 
 from shardcheck.contract.arrays import to_numpy
 from shardcheck.contract.digests import describe
+from tests.helpers import python
 
 
 def model():
@@ -145,6 +147,17 @@ def save_dcp_shards(folder, state, ranks=3):
     states = [rank_state(state, rank, ranks) for rank in range(ranks)]
     save_ranks(states, lambda: dcp.HuggingFaceStorageWriter(str(folder), save_distributed=True))
     return folder
+
+
+def torchrun(*arguments):
+    launch = [
+        "--nproc-per-node=2",
+        "--rdzv-backend=c10d",
+        "--rdzv-endpoint=127.0.0.1:0",
+        "--local-addr=127.0.0.1",
+    ]
+    loopback = {"GLOO_SOCKET_IFNAME": "lo"} if Path("/sys/class/net/lo").exists() else {}
+    return python("-m", "torch.distributed.run", *launch, *arguments, env=loopback, timeout=300)
 
 
 def load_dcp(folder, state):

@@ -84,8 +84,9 @@ def test_a_flipped_bit_in_an_entry(refused, tmp_path):
 def test_damage_is_found_in_a_tensor_that_is_not_wanted(run, tmp_path):
     folder = samples.save_dcp(tmp_path / "dcp", model())
     samples.flip_in(folder, model()["embed.weight"][4])
-    layout = samples.write_layout(tmp_path, {"only": ["proj.*"]})
-    run("reshard", folder, tmp_path / "out", "--layout", layout).assert_refused("'embed.weight'")
+    (tmp_path / "map.txt").write_text("embed.weight -> _")
+    done = run("reshard", folder, tmp_path / "out", "--statements", tmp_path / "map.txt")
+    done.assert_refused("'embed.weight' is damaged")
 
 
 def test_a_flipped_bit_in_our_format(refused, ours):

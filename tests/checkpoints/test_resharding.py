@@ -21,7 +21,7 @@ from shardcheck.contract.layout import parse_layout
 from shardcheck.contract.operations import RawRequest
 from shardcheck.contract.records import record
 from tests.checkpoints import samples
-from tests.checkpoints.samples import LAYOUTS, described, fragments, model
+from tests.checkpoints.samples import LAYOUT, LAYOUTS, described, fragments, model
 
 
 def by_the_reference(folder):
@@ -200,8 +200,17 @@ def test_a_dry_run_tells_the_sizes_and_writes_nothing(run, tmp_path):
 
 
 def test_tensors_that_are_left_out_are_listed_and_idle_rules_warned_of(run, tmp_path):
-    layout = samples.write_layout(tmp_path, {"only": ["*.weight"], "shard": [{"match": "porj.weight"}]})
-    done = run("reshard", samples.save_dcp(tmp_path / "dcp", model()), tmp_path / "out", "--layout", layout)
+    layout = samples.write_layout(tmp_path, {"shard": [{"match": "porj.weight"}]})
+    (tmp_path / "map.txt").write_text("norm.bias -> _")
+    done = run(
+        "reshard",
+        samples.save_dcp(tmp_path / "dcp", model()),
+        tmp_path / "out",
+        "--layout",
+        layout,
+        "--statements",
+        tmp_path / "map.txt",
+    )
     assert "left behind: the tensor 'norm.bias'" in done.out
     assert "'porj.weight' matches no tensor" in done.err
 
@@ -212,7 +221,16 @@ def test_tensors_that_are_left_out_are_listed_and_idle_rules_warned_of(run, tmp_
         ({"box": [{"tensor": "mask", "extent": [2]}]}, "no fragment holds element [2] of 'mask'"),
         ({"mesh": {"tp": 2}, "shard": [{"match": "*", "dims": {"tp": 0}}]}, "'steps'"),
         ({"mesh": {"tp": 2}, "shard": [{"match": "*.weight", "on": {"tp": 2}}]}, "counts from 0"),
-        ({"only": ["absent"]}, "no tensor is left"),
+        ({"only": ["*.weight"]}, "no rank holds 'norm.bias'"),
+        ({**LAYOUT, "flat": [{"match": "*", "over": "tp"}]}, "flat[0].over: 'tp' already cuts"),
+        (
+            {
+                "mesh": {"pp": 2},
+                "shard": [{"match": "*", "on": {"pp": 0}}],
+                "flat": [{"match": "*", "over": "pp"}],
+            },
+            "no fragment holds",
+        ),
     ],
 )
 def test_a_layout_that_does_not_fit(run, tmp_path, layout, words):

@@ -6,21 +6,9 @@ from pathlib import Path
 import pytest
 
 from tests.checkpoints import samples
-from tests.checkpoints.samples import model
-from tests.helpers import python
+from tests.checkpoints.samples import model, torchrun
 
 HERE = Path(__file__).parent
-
-
-def torchrun(*arguments):
-    launch = [
-        "--nproc-per-node=2",
-        "--rdzv-backend=c10d",
-        "--rdzv-endpoint=127.0.0.1:0",
-        "--local-addr=127.0.0.1",
-    ]
-    loopback = {"GLOO_SOCKET_IFNAME": "lo"} if Path("/sys/class/net/lo").exists() else {}
-    return python("-m", "torch.distributed.run", *launch, *arguments, env=loopback, timeout=300)
 
 
 @pytest.fixture

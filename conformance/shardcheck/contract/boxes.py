@@ -1,6 +1,8 @@
 """Rectangular parts of tensors."""
 
 import math
+from itertools import starmap
+from operator import add
 from typing import Any, NamedTuple, TypeAlias
 
 Shape: TypeAlias = tuple[int, ...]
@@ -21,7 +23,7 @@ class Box(NamedTuple):
 
     @property
     def stop(self) -> Shape:
-        return tuple(start + length for start, length in zip(self.offset, self.extent, strict=True))
+        return tuple(starmap(add, zip(self.offset, self.extent, strict=True)))
 
     @property
     def size(self) -> int:

@@ -1,6 +1,7 @@
 """Typed fragments and targets. docs/specification.md describes each field."""
 
 from dataclasses import dataclass
+from operator import add
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
@@ -81,7 +82,11 @@ class Part:
 
     @property
     def padded_shape(self) -> Shape:
-        return tuple(stop + after for stop, after in zip(self.content.stop, self.padding.after, strict=True))
+        extent = self.content.extent if self.flat_range else self.element_extent
+        before, after = self.padding.before, self.padding.after
+        return (
+            tuple(map(add, map(add, before, extent), after)) if any(before) or any(after) else tuple(extent)
+        )
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -38,12 +38,13 @@ def place(layout: Layout, tensors: Mapping[str, TensorInfo]) -> list[Piece]:
     """Every rank's pieces. Ranks count through the mesh with its last axis fastest."""
     pieces = [_explicit(layout, index, box, tensors) for index, box in enumerate(layout.box)]
     rules = {name: layout.shard_rule(name) for name in _ruled(layout, tensors)}
+    flat_rules = {name: _flat_rule(layout, name, rule) for name, rule in rules.items()}
     for rank, indices in enumerate(itertools.product(*map(range, layout.mesh.values()))):
         here = dict(zip(layout.mesh, indices, strict=True))
         buffers: dict[tuple[FlatRule, str], list[Piece]] = defaultdict(list)
         for name, rule in rules.items():
             cut = _cut(layout, rule, name, tensors[name].shape, rank, here)
-            if flat := layout.flat_rule(name):
+            if flat := flat_rules[name]:
                 buffers[flat, tensors[name].dtype].extend(cut)
             else:
                 pieces.extend(cut)
@@ -90,6 +91,16 @@ def describe_layout(layout: Layout, tensors: Mapping[str, TensorInfo]) -> dict[s
 def _ruled(layout: Layout, tensors: Mapping[str, TensorInfo]) -> list[str]:
     boxed = {box.tensor for box in layout.box}
     return [name for name in tensors if name not in boxed and any(fnmatchcase(name, p) for p in layout.only)]
+
+
+def _flat_rule(layout: Layout, name: str, rule: ShardRule) -> FlatRule | None:
+    flat = layout.flat_rule(name)
+    if flat and flat.over in rule.dims and layout.mesh[flat.over] > 1:
+        cause = (
+            f"{flat.over!r} already cuts {name!r} in dims, so each rank would keep only a part of its piece"
+        )
+        raise InputError(f"{layout.origin}: flat[{layout.flat.index(flat)}].over: {cause}")
+    return flat
 
 
 def _buffer_name(layout: Layout, rule: FlatRule, dtype: str) -> str:

@@ -40,7 +40,7 @@ def fragments_of(pieces: Sequence[Piece], tensors: Mapping[str, TensorInfo]) -> 
             component_id="model",
             role="parameter",
             padding=_declared(piece.before, piece.after),
-            local_shape=piece.before,
+            local_shape=_padded_shape(piece),
             payload_file=file,
             payload_key=piece.buffer or piece.tensor + suffix,
             fragment_digest=None,
@@ -54,7 +54,7 @@ def fragments_of(pieces: Sequence[Piece], tensors: Mapping[str, TensorInfo]) -> 
             evidence_refs=(),
             **_common(piece, tensors),
         )
-        fragments.append(replace(fragment, local_shape=fragment.padded_shape))
+        fragments.append(fragment)
     _share_buffers(pieces, fragments)
     return fragments
 
@@ -76,6 +76,11 @@ def _common(piece: Piece, tensors: Mapping[str, TensorInfo]) -> dict[str, Any]:
         "element_extent": piece.box.extent,
         "flat_range": piece.flat_range,
     }
+
+
+def _padded_shape(piece: Piece) -> tuple[int, ...]:
+    extent = (piece.flat_range[1] - piece.flat_range[0],) if piece.flat_range else piece.box.extent
+    return tuple(map(sum, zip(piece.before, extent, piece.after, strict=True)))
 
 
 def _declared(before: tuple[int, ...], after: tuple[int, ...]) -> DeclaredPadding:

@@ -45,23 +45,31 @@ class Arrangement:
 
 
 def arrange(checkpoint: Checkpoint, layout: Layout, statements: Sequence[str], reverse: bool) -> Arrangement:
-    outputs = plan_outputs(checkpoint.tensors, statements, layout, reverse)
-    for message in layout.warnings(outputs):
-        warnings.warn(message, stacklevel=1)
-    pieces = place(layout, outputs)
-    held = {piece.tensor for piece in pieces}
-    tensors = {name: info for name, info in outputs.items() if name in held}
+    tensors = plan_outputs(checkpoint.tensors, statements, layout, reverse)
     if not tensors:
-        raise InputError(f"{layout.origin}: no tensor is left to write")
+        raise InputError(f"{checkpoint.source.path}: no tensor is left to write")
+    for message in layout.warnings(tensors):
+        warnings.warn(message, stacklevel=1)
+    pieces = place(layout, tensors)
     fragments = fragments_of(pieces, tensors)
-    # Rules tile a tensor by themselves, but boxes that were typed in may not.
-    typed = {box.tensor for box in layout.box}
-    with naming(layout.origin):
-        check_fragments([fragment for fragment in fragments if fragment.logical_tensor_id in typed])
+    _check_complete(layout, tensors, fragments)
     plans = plan_targets(checkpoint.tensors, targets_of(pieces, tensors), statements, reverse)
     made = (output_of(plan, checkpoint.payloads) for plan in plans)
     placed = list(map(Placed, pieces, fragments, made))
     return Arrangement(tensors, _grouped(placed, tensors), _origins(checkpoint, plans))
+
+
+def _check_complete(layout: Layout, tensors: Mapping[str, TensorInfo], fragments: list[Fragment]) -> None:
+    """A layout can ask for less than everything, but a checkpoint must hold it all."""
+    # Plain cuts tile a tensor by themselves.
+    if layout.box or layout.flat or any(rule.on for rule in layout.shard):
+        with naming(layout.origin):
+            check_fragments(fragments)
+    held = {fragment.logical_tensor_id for fragment in fragments}
+    for name in tensors:
+        if name not in held:
+            hint = "to drop it, use the statement `NAME -> _`"
+            raise InputError(f"{layout.origin}: no rank holds {name!r}; {hint}")
 
 
 def _grouped(placed: list[Placed], tensors: Mapping[str, TensorInfo]) -> list[list[Placed]]:

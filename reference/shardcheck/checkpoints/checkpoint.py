@@ -66,5 +66,9 @@ def collector_paused() -> Iterator[None]:
     try:
         yield
     finally:
+        # This pair files what was made as old, without the walk that enabling would start.
+        if not gc.get_freeze_count():
+            gc.freeze()
+            gc.unfreeze()
         if was_enabled:
             gc.enable()

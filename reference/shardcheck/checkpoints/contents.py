@@ -31,6 +31,8 @@ class Payload:
 
     @property
     def is_contiguous(self) -> bool:
+        if self.strides == strides_of(self.shape):
+            return True
         steps = zip(self.shape, self.strides, strides_of(self.shape), strict=True)
         return 0 in self.shape or all(size == 1 or stride == plain for size, stride, plain in steps)
 
@@ -150,8 +152,9 @@ class Builder:
 def sizes(values: Any) -> Shape:
     """A shape, offset or strides from a file. Raises `ValueError`; see `source.understanding`."""
     result = tuple(values)
-    if not all(type(value) is int and 0 <= value < 2**63 for value in result):
-        raise ValueError(f"{result!r} is not a list of sizes")
+    for value in result:
+        if type(value) is not int or not 0 <= value < 2**63:
+            raise ValueError(f"{result!r} is not a list of sizes")
     return result
 
 

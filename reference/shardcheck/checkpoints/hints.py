@@ -45,21 +45,23 @@ def find_hints(
 
 
 def _same_bytes(a: Side, b: Side, olds: Sequence[str], news: Sequence[str]) -> Iterator[dict[str, Any]]:
-    by_bytes = defaultdict(list)
-    for name in olds:
-        by_bytes[a.tensors[name]["sha256"]].append(name)
-    used = set()
+    def identity(tensor: Mapping[str, Any]) -> tuple[object, ...]:
+        return tensor["sha256"], tensor["dtype"], *tensor["shape"]
+
+    # Equal tensors, such as fresh norms, pair off in order.
+    waiting = defaultdict(list)
+    for name in reversed(olds):
+        waiting[identity(a.tensors[name])].append(name)
     for new in news:
-        theirs = b.tensors[new]
-        candidates = by_bytes[theirs["sha256"]]
-        if new in candidates:
-            kind = "reshape" if a.tensors[new]["dtype"] == theirs["dtype"] else "reinterpret"
-            yield {"kinds": [kind], "a": new, "b": new}
-        # Equal tensors, such as fresh norms, pair off in order.
-        elif equal := [old for old in candidates if a.tensors[old] == theirs]:
-            old = next((old for old in equal if old not in used), equal[0])
-            used.add(old)
-            yield {"kinds": ["rename"], "a": old, "b": new}
+        mine, theirs = a.tensors.get(new), b.tensors[new]
+        if mine and mine["sha256"] == theirs["sha256"]:
+            yield {
+                "kinds": ["reshape" if mine["dtype"] == theirs["dtype"] else "reinterpret"],
+                "a": new,
+                "b": new,
+            }
+        elif equal := waiting[identity(theirs)]:
+            yield {"kinds": ["rename"], "a": equal.pop() if len(equal) > 1 else equal[0], "b": new}
 
 
 def _changed(a: Side, b: Side, old: str, new: str, work: Work) -> dict[str, Any] | None:

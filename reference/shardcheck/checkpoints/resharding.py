@@ -1,6 +1,5 @@
 """Rewriting a checkpoint in another layout or format."""
 
-import glob
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -56,8 +55,7 @@ def plan_reshard(
     if to == "hf" and (layout.world_size > 1 or layout.box):
         # Not even the fused macros may see its ranks: they would interleave what is then stored whole.
         warnings.warn(f"{layout.origin}: hf stores tensors whole, so its cuts are not used", stacklevel=1)
-        boxed = tuple(glob.escape(box.tensor) for box in layout.box)
-        layout = Layout(only=(*layout.only, *boxed), origin=layout.origin)
+        layout = Layout()
     with collector_paused():
         arrangement = arrange(checkpoint, layout, statements, reverse)
         folder = WRITERS[to](arrangement, checkpoint.extras)

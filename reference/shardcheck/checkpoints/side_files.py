@@ -8,7 +8,8 @@ from shardcheck.checkpoints.source import Source
 # Weights that we did not read. A copy would contradict the new ones.
 _OTHER_WEIGHTS = re.compile(
     r".*\.(safetensors|distcp|index\.json|h5|msgpack|onnx|onnx_data|ot|gguf|tflite|mlmodel|ckpt)"
-    r"|(.*pytorch_model|adapter_model|openvino_model).*\.bin|consolidated.*\.pth|\.metadata",
+    r"|(.*pytorch_model|adapter_model|openvino_model).*\.bin|consolidated.*\.pth|\.metadata"
+    r"|.*rank[_-]?\d+.*\.pt",
     re.DOTALL,
 )
 _TOOL_FOLDERS = (".git", ".cache")

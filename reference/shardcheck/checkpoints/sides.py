@@ -11,6 +11,7 @@ from shardcheck.checkpoints.moves import Output, box_target, joined, output_of, 
 from shardcheck.checkpoints.work import Work
 from shardcheck.contract.boxes import Box, TensorInfo
 from shardcheck.contract.errors import InputError
+from shardcheck.contract.fragments import Target
 from shardcheck.contract.layout import ExplicitBox, Layout
 from shardcheck.reference.planning import plan_outputs, plan_targets
 
@@ -51,7 +52,7 @@ def convert(side: Side, statements: Sequence[str], reverse: bool, like: Side) ->
     cuts = _cuts(like)
     boxes = tuple(ExplicitBox(name, 0, *box) for name, (_, found) in cuts.items() for box in found)
     infos = plan_outputs(side.checkpoint.tensors, statements, Layout(box=boxes), reverse)
-    targets = []
+    targets: list[Target] = []
     for name, info in infos.items():
         other, found = cuts.get(name, (None, []))
         for box in found if other and other.shape == info.shape else [Box.whole(info.shape)]:

@@ -6,15 +6,20 @@ import os
 import re
 import stat
 import threading
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from shardcheck.contract.errors import Refusal
 from shardcheck.reference.validation import check_file_name
+
+try:
+    # Several times as fast, where it can be installed.
+    from zlib_ng.zlib_ng import crc32  # type: ignore[import-not-found, unused-ignore]
+except ImportError:
+    from zlib import crc32  # type: ignore[assignment, unused-ignore]
 
 Algorithm: TypeAlias = Literal["sha256", "crc32"]
 _BLOCK_BYTES = 2**20
@@ -31,7 +36,7 @@ class Hash:
         if self._sha256:
             self._sha256.update(data)
         else:
-            self.crc32 = zlib.crc32(data, self.crc32)
+            self.crc32 = crc32(data, self.crc32)
 
     @property
     def value(self) -> str:
@@ -56,8 +61,17 @@ class Blob:
             yield self.file.read(start, min(_BLOCK_BYTES, stop - start))
 
 
+class Expectation(NamedTuple):
+    """What a range of a file must hash to. `what` names the range for a message."""
+
+    start: int
+    length: int
+    checksum: str
+    what: str
+
+
 class Checksum:
-    """What a range of a file must hash to.
+    """An expectation that is being checked.
 
     It feeds on the reads that the real work makes, and reads for itself only what they skip.
     So any order of reads is right, and reading in order costs no second pass.
@@ -65,9 +79,10 @@ class Checksum:
 
     __slots__ = ("_expected", "_hash", "_lock", "_what", "file", "passed", "position", "start", "stop")
 
-    def __init__(self, blob: Blob, expected: str, what: str) -> None:
-        self.file, self.start, self.stop = blob.file, blob.start, blob.start + blob.length
-        self.position, self.passed = blob.start, False
+    def __init__(self, file: "SourceFile", wanted: Expectation) -> None:
+        start, length, expected, what = wanted
+        self.file, self.start, self.stop = file, start, start + length
+        self.position, self.passed = start, False
         self._expected, self._what = expected, what
         self._hash = Hash("sha256" if expected.startswith("sha256:") else "crc32")
         self._lock = threading.Lock()
@@ -120,7 +135,7 @@ class SourceFile:
             raise Refusal(f"{path}: is not a regular file", "not_a_regular_file")
         self.size = status.st_size
         self._stamp = _stamp(status)
-        self.checksums: list[Checksum] = []
+        self.expectations: list[Expectation] = []
         self._whole: list[Checksum] = []
         self._parts: list[Checksum] = []
 
@@ -129,14 +144,18 @@ class SourceFile:
         return Blob(self, 0, self.size)
 
     def blob(self, start: int, length: int, what: str) -> Blob:
+        self._check_holds(start, length, what)
+        return Blob(self, start, length)
+
+    def _check_holds(self, start: int, length: int, what: str) -> None:
         if start < 0 or length < 0 or start + length > self.size:
             where = f"{what} should be at bytes {start} to {start + length}, but the file has {self.size}"
             raise Refusal(f"{self.path}: is truncated or out of date: {where}", "corrupt_file")
-        return Blob(self, start, length)
 
     def expect(self, start: int, length: int, checksum: str, what: str) -> None:
         """Have a range checked before any result is given. `checksum` is `sha256:HEX` or `crc32:HEX`."""
-        self.checksums.append(Checksum(self.blob(start, length, what), checksum, what))
+        self._check_holds(start, length, what)
+        self.expectations.append(Expectation(start, length, checksum, what))
 
     def follow(self, checksums: list[Checksum]) -> None:
         """From now on, `offer` feeds these."""
@@ -154,7 +173,7 @@ class SourceFile:
             checksum.offer(start, data)
 
     def read(self, start: int, length: int) -> bytes:
-        self.blob(start, length, "data")
+        self._check_holds(start, length, "data")
         with self.opened() as descriptor:
             data = os.pread(descriptor, length, start)
         # One call gives at most 2 GiB.

@@ -1,11 +1,14 @@
 """Making a folder appear whole or not at all: it is written under a hidden name, and then renamed."""
 
 import contextlib
+import ctypes
+import errno
 import hashlib
 import os
 import re
 import shutil
 import socket
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -62,7 +65,14 @@ def discard(staging: Path) -> None:
 
 
 def create(path: Path, size: int) -> None:
+    """Reserving the space finds a full disk at once, and makes the writes cheaper."""
     with path.open("xb") as file:
+        # Where a file system cannot reserve, os.posix_fallocate would write every block instead.
+        if size and sys.platform == "linux":
+            libc = ctypes.CDLL(None, use_errno=True)
+            failed = libc.fallocate(file.fileno(), 0, ctypes.c_int64(0), ctypes.c_int64(size))
+            if failed and (code := ctypes.get_errno()) in (errno.ENOSPC, errno.EDQUOT):
+                raise OSError(code, os.strerror(code))
         file.truncate(size)
 
 

@@ -29,9 +29,9 @@ def verified(checkpoint: Checkpoint, work: Work, reads: Iterable[tuple[Output, i
     _check_same_files(checkpoint, work.team)
     mine = _follow_checksums(checkpoint, work.team, reads)
     yield
+    work.team.each(lambda: _finish(mine, work))
     _check_fragments(checkpoint, work)
     _check_ties(checkpoint, work)
-    work.team.each(lambda: _finish(mine, work))
     work.team.each(checkpoint.source.check_unchanged)
 
 
@@ -54,11 +54,11 @@ def _follow_checksums(
     loads = [0] * team.size
     for file in checkpoint.source.files.values():
         followed = []
-        for checksum in file.checksums:
-            owner = min(sorted(readers.get((file, checksum.start), range(team.size))), key=loads.__getitem__)
-            loads[owner] += checksum.stop - checksum.start
+        for wanted in file.expectations:
+            owner = min(sorted(readers.get((file, wanted.start), range(team.size))), key=loads.__getitem__)
+            loads[owner] += wanted.length
             if owner == team.rank:
-                followed.append(checksum)
+                followed.append(Checksum(file, wanted))
         file.follow(followed)
         mine += followed
     return mine

@@ -28,11 +28,15 @@ class BoxIndex(Generic[T]):
 
     def meeting(self, query: Box) -> Iterator[tuple[Box, T]]:
         """Each item that shares elements with the query, and the shared box."""
-        for box, item in self._items:
-            if shared := intersection(box, query):
-                yield shared, item
-        if self._halves:
-            if query.offset[self._axis] < self._low_stop:
-                yield from self._halves[0].meeting(query)
-            if query.stop[self._axis] > self._high_start:
-                yield from self._halves[1].meeting(query)
+        waiting = [self]
+        while waiting:
+            node = waiting.pop()
+            for box, item in node._items:
+                if shared := intersection(box, query):
+                    yield shared, item
+            if node._halves:
+                start = query.offset[node._axis]
+                if start + query.extent[node._axis] > node._high_start:
+                    waiting.append(node._halves[1])
+                if start < node._low_stop:
+                    waiting.append(node._halves[0])

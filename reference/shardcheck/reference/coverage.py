@@ -3,6 +3,7 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable
+from operator import ne
 
 from shardcheck.contract.boxes import Box, Shape
 from shardcheck.contract.errors import Refusal
@@ -23,7 +24,7 @@ def check_coverage(name: str, shape: Shape, boxes: Iterable[Box]) -> None:
         # A corner on the tensor's own far side comes before no element.
         sides = [(a, b) if b < size else (a,) for a, b, size in zip(box.offset, box.stop, shape, strict=True)]
         for corner in itertools.product(*sides):
-            far_sides = sum(a != b for a, b in zip(corner, box.offset, strict=True))
+            far_sides = sum(map(ne, corner, box.offset))
             weights[corner] += -1 if far_sides % 2 else 1
     element = min((corner for corner, weight in weights.items() if weight), default=None)
     if element is None:

@@ -1,7 +1,9 @@
 """Where the elements of a fragment or target lie, in the logical tensor and in storage."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from operator import add, mul, sub
 from typing import NamedTuple
 
 from shardcheck.contract.boxes import Box, Shape
@@ -24,22 +26,20 @@ class Block(NamedTuple):
     strides: Shape
 
     def window(self, inner: Box) -> Window:
-        steps = zip(inner.offset, self.box.offset, self.strides, strict=True)
-        return Window(
-            self.start + sum((i - o) * stride for i, o, stride in steps), inner.extent, self.strides
-        )
+        steps = map(sub, inner.offset, self.box.offset)
+        return Window(self.start + _dot(steps, self.strides), inner.extent, self.strides)
 
 
 def blocks_of(part: Part) -> list[Block]:
     """One block for a box, a few for a flat range, none if the part is empty."""
     if part.flat_range is None:
-        strides = strides_of(part.padded_shape)
-        return [Block(part.box, _dot(part.padding.before, strides), strides)] if part.box.size else []
+        box, strides = part.box, strides_of(part.padded_shape)
+        return [Block(box, _dot(part.padding.before, strides), strides)] if box.size else []
     start, stop = part.flat_range
     strides = strides_of(part.element_extent)
     return [
         Block(
-            Box(tuple(a + b for a, b in zip(part.element_offset, run.offset, strict=True)), run.extent),
+            Box(tuple(map(add, part.element_offset, run.offset)), run.extent),
             part.padding.before[0] + _dot(run.offset, strides) - start,
             strides,
         )
@@ -64,13 +64,20 @@ def flat_boxes(shape: Shape, start: int, stop: int) -> Iterator[Box]:
 
 def intersection(a: Box, b: Box) -> Box | None:
     offset = tuple(map(max, a.offset, b.offset))
-    extent = tuple(min(stops) - start for start, *stops in zip(offset, a.stop, b.stop, strict=True))
-    return Box(offset, extent) if all(length > 0 for length in extent) else None
+    stop = map(min, map(add, a.offset, a.extent), map(add, b.offset, b.extent))
+    extent = tuple(map(sub, stop, offset))
+    return None if extent and min(extent) <= 0 else Box(offset, extent)
 
 
 def strides_of(shape: Shape) -> Shape:
+    return _strides_of(tuple(shape))
+
+
+# A large manifest has few distinct shapes.
+@lru_cache(maxsize=4096)
+def _strides_of(shape: Shape) -> Shape:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-def _dot(index: Shape, strides: Shape) -> int:
-    return sum(i * stride for i, stride in zip(index, strides, strict=True))
+def _dot(index: Iterable[int], strides: Shape) -> int:
+    return sum(map(mul, index, strides))

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from operator import gt
 
 from shardcheck.contract.boxes import TensorInfo
 from shardcheck.contract.errors import Refusal
@@ -117,7 +118,7 @@ def _check_agrees(what: str, part: Part, tensor: TensorInfo) -> None:
 
 
 def _check_bounds(what: str, part: Part) -> None:
-    if any(stop > size for stop, size in zip(part.box.stop, part.global_shape, strict=True)):
+    if any(map(gt, part.box.stop, part.global_shape)):
         raise Refusal(f"{what} at {part.box} leaves the shape {list(part.global_shape)}", "out_of_bounds")
     if part.flat_range and part.flat_range[1] > part.box.size:
         raise Refusal(f"{what} has a flat range past its box's {part.box.size} elements", "out_of_bounds")

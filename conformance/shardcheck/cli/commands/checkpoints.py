@@ -102,7 +102,7 @@ def reshard(
 
     def make_plan() -> resharding.Reshard:
         check_destination(destination, source)
-        rules = load_layout(layout) if layout else Layout(origin=str(statements or source))
+        rules = load_layout(layout) if layout else Layout()
         program = _statements(statements, reverse)
         return resharding.plan_reshard(open_checkpoint(source), rules, to.value, program, reverse)
 

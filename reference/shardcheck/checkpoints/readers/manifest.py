@@ -110,7 +110,9 @@ def _payload(fragment: Fragment, file: SourceFile, payloads: dict[str, Payload])
         code = "shape_mismatch" if payload.dtype == fragment.dtype else "dtype_mismatch"
         raise Refusal(f"{file.path}: {what} is stored as {stored}, not {wanted}", code)
     # `verification` takes those whose elements lie apart, and validation those that do not fit.
-    if fragment.fragment_digest and fragment.padded_shape == payload.shape:
+    if fragment.fragment_digest and fragment.element_extent == payload.shape and not fragment.flat_range:
+        file.expect(payload.start, payload.nbytes, fragment.fragment_digest, what)
+    elif fragment.fragment_digest and fragment.padded_shape == payload.shape:
         content = content_window(fragment)
         if is_run(content):
             size, count = itemsize(payload.dtype), fragment.content.size

@@ -15,6 +15,7 @@ ORDER = 60
 _MODEL = r"pytorch_model(-\d+-of-\d+)?\.bin"
 _INDEX = "pytorch_model.bin.index.json"
 _ADAPTER = "adapter_model.bin"
+_SCALARS = (bool, int, float, str, bytes, type(None))
 
 
 def detect(source: Source) -> bool:
@@ -48,7 +49,7 @@ def _add_file(source: Source, builder: Builder, name: str) -> set[str]:
     component = hub_names.ADAPTER_COMPONENT if name == _ADAPTER else "model"
     tensors = set()
     with understanding(file.path, "a state dict"):
-        for path, value in _leaves(state, ()):
+        for path, value in leaves(state):
             key = ".".join(map(str, path))
             if not isinstance(value, Payload):
                 builder.extras.left_behind.append(f"the value {key!r}, which is not a tensor")
@@ -61,13 +62,13 @@ def _add_file(source: Source, builder: Builder, name: str) -> set[str]:
     return tensors
 
 
-def _leaves(value: object, path: tuple[str | int, ...]) -> Iterator[tuple[tuple[str | int, ...], object]]:
+def leaves(value: object, path: tuple[str | int, ...] = ()) -> Iterator[tuple[tuple[str | int, ...], object]]:
     """Nested names are joined as DCP joins them."""
     if isinstance(value, dict):
         for key, item in value.items():
-            yield from _leaves(item, (*path, str(key)))
-    elif isinstance(value, list | tuple) and any(isinstance(v, Payload | dict | list | tuple) for v in value):
+            yield from leaves(item, (*path, str(key)))
+    elif isinstance(value, list | tuple) and any(not isinstance(v, _SCALARS) for v in value):
         for number, item in enumerate(value):
-            yield from _leaves(item, (*path, number))
+            yield from leaves(item, (*path, number))
     else:
         yield path, value
