@@ -9,6 +9,7 @@ __path__ = pkgutil.extend_path(__path__, __name__)
 
 if TYPE_CHECKING:
     from shardcheck.checking import check as check
+    from shardcheck.contract.errors import InputError as InputError
     from shardcheck.contract.errors import Refusal as Refusal
     from shardcheck.contract.errors import Unsupported as Unsupported
     from shardcheck.contract.errors import refusing as refusing
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Answer": "contract.operations",
     "Fragment": "contract.fragments",
+    "InputError": "contract.errors",
     "Refusal": "contract.errors",
     "Request": "kit.request",
     "Target": "contract.fragments",

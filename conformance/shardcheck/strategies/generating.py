@@ -77,10 +77,8 @@ def _recipes(
         recipe = _valid(choose, choose.pick(weighted) if grade in (None, "values") else "reshard")
     cases = make_cases(parse_recipe(recipe))
     assume(choose.allows(*cases[0].features))
-    if (
-        cases[0].operation != "reshard"
-        or (grade := grade or choose.pick(["values"] * 4 + list(GRADES))) == "values"
-    ):
+    grade = grade or choose.pick(["values"] * 4 + list(GRADES))
+    if grade == "values" or cases[0].operation != "reshard":
         return recipe, cases
     recipe = {**recipe, "defect": draw_defect(choose, cases[0].request, grade)}
     try:

@@ -21,10 +21,11 @@ def leaked_padding(evidence: Evidence, values: Array | None = None) -> Finding |
     values = evidence.actual[evidence.wrong] if values is None else values
     if "source_padding" not in evidence.scene.case.features or values.itemsize < _TELLING_SIZE:
         return None
-    filler = np.concatenate(
-        [bits(p).ravel() for _, p in evidence.scene.fragments if p.dtype == values.dtype] or [[]]
-    )
-    if count := np.isin(bits(values), np.setdiff1d(filler, _data(evidence, values))).sum():
+    stored = [
+        bits(payload).ravel() for _, payload in evidence.scene.fragments if payload.dtype == values.dtype
+    ]
+    filler = np.setdiff1d(np.concatenate(stored), _data(evidence, values)) if stored else []
+    if count := np.isin(bits(values), filler).sum():
         return Finding("padding_leaked", f"{count} of them hold the value that fills the stored padding")
     return None
 

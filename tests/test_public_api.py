@@ -1,0 +1,83 @@
+"""Programs are written against these names. Add to them; never take one away."""
+
+import importlib
+import inspect
+import re
+
+import pytest
+import typer.main
+
+import shardcheck
+from shardcheck.cli import build_app
+from tests.helpers import CHECKOUT, python
+
+NAMES = {
+    "shardcheck": "Answer Fragment InputError Refusal Request Target Unsupported check read_output refusing",
+    "shardcheck.strategies": "layouts recipes",
+    "shardcheck.reference": "manifest_digest reshard",
+    "shardcheck.reference.transforms": "Box Entry Planner Sharded answer_plan output_tensors read_statements",
+    "shardcheck.reference.tokens": "Block TokenBlocks",
+    "shardcheck.reference.adapters": """
+        Artifact ArtifactManifest ArtifactPair ArtifactSizes Conditioning FileIdentity Fingerprints LlamaBase
+        LoraAdapter LoraModule PairDiagnostics PeftAdapter PeftConfig TensorEntry convert_to_gguf
+        load_artifact load_conditioning load_gguf load_pair load_peft merge_adapter merge_peft
+        save_conditioning
+    """,
+}
+REQUEST_METHODS = {
+    "answer": "produced padding",
+    "load": "fragment",
+    "read_source": "sees",
+    "state_dict": "rank padding",
+    "write_dcp": "folder",
+    "write_hf": "folder",
+    "write_ranks": "name folder dtensors padding wrap",
+    "write_zero": "folder",
+}
+COMMANDS = """
+    capture diff digest features index init list mutants new report reshard serve setup-llama-cpp show verify
+"""
+OPTIONS = """
+    cases exact-codes fuzz grade keep known-failures max-ranks min-pass profile report save seed select
+    startup-timeout timeout write-known-failures
+"""
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_modules_offer_exactly_the_documented_names(name):
+    module, documented = importlib.import_module(name), (CHECKOUT / "docs/api.md").read_text()
+    assert sorted(module.__all__) == NAMES[name].split()
+    assert [
+        each for each in module.__all__ if not hasattr(module, each) or f"`{each}`" not in documented
+    ] == []
+
+
+def test_arguments_keep_their_names():
+    methods = inspect.getmembers(shardcheck.Request, inspect.isfunction)
+    found = {
+        name: " ".join(list(inspect.signature(f).parameters)[1:]) for name, f in methods if name[0] != "_"
+    }
+    assert found == REQUEST_METHODS
+    arguments = " ".join(inspect.signature(shardcheck.check).parameters)
+    assert arguments == "function recipe tensors sizes output_dtype exact_codes"
+
+
+def test_commands():
+    assert sorted(typer.main.get_command(build_app()).commands) == COMMANDS.split()
+
+
+def test_pytest_options_are_all_documented(tmp_path):
+    offered = set(re.findall(r"^  --impl-([a-z-]+)", python("-m", "pytest", "-h", cwd=tmp_path).stdout, re.M))
+    assert sorted(offered) == OPTIONS.split()
+    assert offered == set(re.findall(r"`--impl-([a-z-]+)", (CHECKOUT / "docs/testing.md").read_text()))
+
+
+def test_links_in_the_docs_lead_somewhere():
+    for page in [CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md")]:
+        for link, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+            target = page.parent / link if link else page
+            assert target.exists(), f"{page.name}: {link}"
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+                slugs = [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+                assert anchor in slugs, f"{page.name}: {link}#{anchor}"
