@@ -252,3 +252,18 @@ def test_a_name_is_never_a_path(run, tmp_path):
 def test_a_name_that_safetensors_keeps_for_itself(run, tmp_path):
     folder = samples.save_dcp(tmp_path / "dcp", {"__metadata__": torch.ones(2)})
     run("reshard", folder, tmp_path / "out").assert_refused("'__metadata__'")
+
+
+@pytest.mark.parametrize("step_bytes", [2**16, 2**23])
+def test_transposes_larger_than_a_tile(run, tmp_path, monkeypatch, step_bytes):
+    monkeypatch.setattr(streaming, "STEP_BYTES", step_bytes)
+    tensors = {"near": torch.randn(700, 450), "far": torch.randn(270, 2500), "cube": torch.randn(300, 20, 30)}
+    (tmp_path / "map.txt").write_text("near^T -> near, dtype='bfloat16'\nfar^T -> far\ncube^T -> cube")
+    path = samples.save_single(tmp_path / "w.safetensors", tensors)
+    run("reshard", path, tmp_path / "out", "--to", "hf", "--statements", tmp_path / "map.txt")
+    wanted = {
+        "near": tensors["near"].T.bfloat16(),
+        "far": tensors["far"].T,
+        "cube": tensors["cube"].permute(2, 1, 0),
+    }
+    assert described(by_safetensors(tmp_path / "out")) == described(wanted)

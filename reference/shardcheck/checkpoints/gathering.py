@@ -1,10 +1,8 @@
 """Carrying out moves: from files into buffers, through a scratch buffer of fixed size."""
 
-import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterable
-from operator import mul
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +16,10 @@ from shardcheck.contract.dtypes import NUMPY, Array, itemsize
 from shardcheck.reference.geometry import Window, strides_of
 
 # Reading this many unwanted bytes costs about as much as one more call.
-_WORTH_SKIPPING = 16 * 2**10
+_WORTH_SKIPPING = 8 * 2**10
+_MAX_RUNS = 2**15
+# A transposing copy goes by tiles of this many elements a side, which stay in the cache.
+_TILE = 256
 # Casts hold a few copies of their input, so they take this many elements at a time.
 _CAST_ELEMENTS = 2**18
 
@@ -67,7 +68,7 @@ class Gatherer:
         size = itemsize(payload.dtype)
         apart, run = _runs(source, size)
         count = math.prod(source.extent[axis] for axis in apart)
-        if count * run * size > len(self._scratch):
+        if count * run * size > len(self._scratch) or count > _MAX_RUNS:
             for half in _halves(source):
                 self._fill(descriptor, move._replace(source=narrow(source, half)), into[half.selector])
         elif not apart:
@@ -82,9 +83,10 @@ class Gatherer:
         """One read for each run, packed side by side. They are no use to a checksum."""
         size = itemsize(payload.dtype)
         lengths, steps = (tuple(part[axis] for axis in apart) for part in source[1:])
-        for number, index in enumerate(itertools.product(*map(range, lengths))):
-            start = payload.start + (source.start + sum(map(mul, index, steps))) * size
-            payload.file.read_into(descriptor, start, self._scratch[number * run * size :][: run * size])
+        starts = np.array(payload.start + source.start * size)
+        for length, step in zip(lengths, steps, strict=True):
+            starts = np.add.outer(starts, np.arange(length) * (step * size))
+        payload.file.read_runs(descriptor, starts.ravel().tolist(), run * size, self._scratch)
         packed = dict(zip(apart, strides_of(lengths), strict=True))
         strides = tuple(packed[a] * run if a in packed else stride for a, stride in enumerate(source.strides))
         return view(self._scratch, 0, Window(0, source.extent, strides), size)
@@ -125,12 +127,23 @@ def _is_plain(move: Move) -> bool:
 
 def _store(move: Move, bits: Array, into: Array) -> None:
     if _is_plain(move):
-        into[...] = bits
+        _copy(bits, into)
     elif bits.size > _CAST_ELEMENTS:
         for half in _halves(Window(0, bits.shape, bits.strides)):
             _store(move, bits[half.selector], into[half.selector])
     else:
-        into[...] = _converted(move, bits).view(into.dtype)
+        plain = np.empty(bits.shape, bits.dtype)
+        _copy(bits, plain)
+        into[...] = _converted(move, plain).view(into.dtype)
+
+
+def _copy(bits: Array, into: Array) -> None:
+    if bits.ndim < 2 or bits.strides[-1] <= bits.itemsize or bits.size <= _TILE**2:
+        into[...] = bits
+        return
+    for start in range(0, bits.shape[-1], _TILE):
+        # Packing first avoids strides that all fall on the same few cache lines.
+        into[..., start : start + _TILE] = bits[..., start : start + _TILE].copy("K")
 
 
 def _converted(move: Move, bits: Array) -> Array:

@@ -190,6 +190,13 @@ class SourceFile:
                 raise self._changed()
             start, buffer = start + count, buffer[count:]
 
+    def read_runs(self, descriptor: int, starts: list[int], length: int, buffer: memoryview) -> None:
+        """Many short reads, laid side by side."""
+        for start, place in zip(starts, range(0, len(buffer), length), strict=False):
+            part = buffer[place : place + length]
+            if os.preadv(descriptor, (part,), start) < length:
+                self.read_into(descriptor, start, part)
+
     @contextmanager
     def opened(self) -> Iterator[int]:
         try:

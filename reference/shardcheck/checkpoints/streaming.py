@@ -36,12 +36,16 @@ class _Step(NamedTuple):
 
 def stream(groups: Iterable[Sequence[Job]], advance: Callable[[int], None]) -> None:
     """Do the jobs. `advance` is told of each number of bytes made."""
+    groups = list(groups)
+    # Each band of a transposed tensor touches all of its source, so fewer threads take wider bands.
+    wide = any(_is_transposing(job) for group in groups for job in group if job.nbytes > STEP_BYTES)
+    capacity, threads = (4 * STEP_BYTES, 3) if wide else (STEP_BYTES, _MAX_THREADS)
 
     def start_worker() -> Callable[[_Step], None]:
-        buffer, gatherer = np.empty(STEP_BYTES, np.uint8).data, Gatherer(STEP_BYTES)
+        buffer, gatherer = np.empty(capacity, np.uint8).data, Gatherer(STEP_BYTES)
         return lambda step: advance(_take(step, buffer, gatherer))
 
-    in_parallel(_in_turn(steps_of(groups, STEP_BYTES)), start_worker)
+    in_parallel(_in_turn(steps_of(groups, capacity)), start_worker, threads)
 
 
 def read_range(output: Output, start: int, stop: int) -> Array:
@@ -86,6 +90,10 @@ def in_parallel(
             finished.wait()
     if errors:
         raise errors[0]
+
+
+def _is_transposing(job: Job) -> bool:
+    return any(move.source.strides[-1:] > (1,) for move in job.output.moves)
 
 
 def _thread_count() -> int:
