@@ -147,11 +147,6 @@ class SourceFile:
         self._check_holds(start, length, what)
         return Blob(self, start, length)
 
-    def _check_holds(self, start: int, length: int, what: str) -> None:
-        if start < 0 or length < 0 or start + length > self.size:
-            where = f"{what} should be at bytes {start} to {start + length}, but the file has {self.size}"
-            raise Refusal(f"{self.path}: is truncated or out of date: {where}", "corrupt_file")
-
     def expect(self, start: int, length: int, checksum: str, what: str) -> None:
         """Have a range checked before any result is given. `checksum` is `sha256:HEX` or `crc32:HEX`."""
         self._check_holds(start, length, what)
@@ -216,6 +211,11 @@ class SourceFile:
     def check_unchanged(self) -> None:
         with self.opened():
             pass
+
+    def _check_holds(self, start: int, length: int, what: str) -> None:
+        if start < 0 or length < 0 or start + length > self.size:
+            where = f"{what} should be at bytes {start} to {start + length}, but the file has {self.size}"
+            raise Refusal(f"{self.path}: is truncated or out of date: {where}", "corrupt_file")
 
     def _changed(self) -> Refusal:
         return Refusal(f"{self.path}: changed while it was being read", "corrupt_file")

@@ -71,9 +71,8 @@ def _headers(source: Source) -> dict[str, Header]:
         headers = _indexed_headers(source, indexes)
     for name in names:
         if name not in headers and not _ALTERNATIVE.fullmatch(name):
-            raise Refusal(
-                f"{source.root / indexes[0]}: is stale: it does not list {name!r}", "unexpected_file"
-            )
+            cause = f"it does not list {name!r}; if that is no part of the model, move it away"
+            raise Refusal(f"{source.root / indexes[0]}: is stale: {cause}", "unexpected_file")
     return headers | {name: read_header(source.file(name)) for name in adapter}
 
 
