@@ -20,8 +20,9 @@ def special_values(evidence: Evidence) -> Finding | None:
     flushed = (np.abs(expected) < tiny) & ((expected != 0) | np.signbit(expected)) & (actual == 0)
     # One lone zero may just as well never have been written.
     flushed &= changed.sum() > 1
-    # If only such values are lost while others arrive, it is no accident.
-    singled_out = ~np.isfinite(expected) & (evidence.wrong.sum() > 2) & (not evidence.wrong.all())
+    # If all such values are lost while the others arrive, it is no accident.
+    all_lost = evidence.wrong[~np.isfinite(evidence.expected)].all()
+    singled_out = ~np.isfinite(expected) & (all_lost and 2 < evidence.wrong.sum() < evidence.wrong.size)
     return Finding("special_values") if (requieted | flushed | singled_out).all() else None
 
 
