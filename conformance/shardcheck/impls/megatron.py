@@ -20,7 +20,6 @@ from shardcheck.contract.errors import Unsupported, refusing
 from shardcheck.contract.fragments import Target
 from shardcheck.impls.together import on_first_rank, pooled
 from shardcheck.kit import dcp
-from shardcheck.kit.flaws import box_flaws
 from shardcheck.kit.padding import destination, padded
 from shardcheck.kit.request import Request
 
@@ -46,9 +45,6 @@ class Megatron:
 
 def _write_checkpoint(request: Request, folder: Path) -> None:
     source = request.read_source(sees={"files", "file_list", "targets"})
-    # Fragments that disagree also disagree with the targets, but the save is ours and would mend them.
-    if flaw := next(box_flaws(source.fragments), None):
-        raise Unsupported(flaw.reason)
     dcp.write_dcp(source, folder)
     save_config(CheckpointingConfig("torch_dist"), str(folder))
     torch.save({}, folder / "common.pt")

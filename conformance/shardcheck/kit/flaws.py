@@ -99,14 +99,17 @@ def tie_flaws(fragments: Sequence[Fragment], contents: Mapping[str, Array]) -> I
 
 def target_flaws(targets: Sequence[Target], fragments: Sequence[Fragment] | None) -> Iterator[Flaw]:
     """Without `fragments`, a mapping lies between the two sides, and targets are checked by themselves."""
-    stored = {f.logical_tensor_id: (f.global_shape, f.dtype) for f in fragments or ()}
+    stored = defaultdict(set)
+    for fragment in fragments or ():
+        stored[fragment.logical_tensor_id].add((fragment.global_shape, fragment.dtype))
     for siblings in grouped(targets, lambda target: target.logical_tensor_id):
         name, kinds = siblings[0].logical_tensor_id, {(t.global_shape, t.dtype) for t in siblings}
         if fragments is not None and name not in stored:
             yield UNKNOWN_TARGET
         elif any(map(leaves_box, siblings)):
             yield BAD_FLAT_RANGE
-        elif len(kinds | {stored[name]} if stored else kinds) > 1 or any(map(leaves_tensor, siblings)):
+        # Where fragments disagree, a target that fits one of them is not at fault.
+        elif len(kinds) > 1 or not kinds <= stored.get(name, kinds) or any(map(leaves_tensor, siblings)):
             yield BAD_TARGET
 
 
