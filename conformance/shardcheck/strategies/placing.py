@@ -26,10 +26,12 @@ def draw_layout(choose: Choices, shapes: Shapes, side: str) -> dict[str, Any]:
     is_flat = choose.sometimes(f"{side}_flat", f"{side}_padding", "uneven", one_in=6)
     cutting = dict(list(mesh.items())[is_flat:])
     rules = [_rule(choose, name, shape, cutting, side) for name, shape in shapes.items()]
+    # Beside a cut tensor, a replicated one may lie elsewhere in each rank's buffer, so its copies overlap.
+    can_join = side == "target" or len({"dims" in rule for rule in rules}) == 1
     if rules := [rule for rule in rules if len(rule) > 1]:
         layout["shard"] = rules
     if is_flat:
-        flat = {"align": choose.number(1, 3), "joined": not choose.sometimes(one_in=2)}
+        flat = {"align": choose.number(1, 3), "joined": can_join and not choose.sometimes(one_in=2)}
         layout["flat"] = [{"match": "*", "over": next(iter(mesh)), **flat}]
     if side == "source" and (not choose.allows("replicas") or choose.sometimes()):
         layout["deduplicate"] = True
