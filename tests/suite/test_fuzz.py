@@ -1,5 +1,9 @@
 import tomllib
 
+from hypothesis import strategies as st
+
+from shardcheck.judge.outcome import Outcome
+from shardcheck.runner.fuzzing import Campaign
 from tests.helpers import cli, run_suite
 
 FUZZ = ["--impl-fuzz=500", "--impl-grade=values", "-k", "fuzz"]
@@ -40,3 +44,12 @@ def test_generated_defects_find_a_missing_check(suite):
     run = suite("--impl-fuzz=100", "--impl-grade=structure", "-k", "fuzz")
     assert run.status == 1
     assert "defect" in run.report["fuzz"]["failure"]["recipe"]
+
+
+def test_a_recipe_that_is_drawn_again_is_asked_and_counted_once():
+    asked = []
+    campaign = Campaign(lambda cases: asked.append(cases[0]) or Outcome("pass"))
+    sums = st.lists(st.integers(0, 30), min_size=3).map(sum)
+    campaign.run(sums.map(lambda total: ({"purpose": total}, [total])), 100, seed=0)
+    assert campaign.finding is None
+    assert len(asked) == len(set(asked)) == campaign.tried["pass"] == 100

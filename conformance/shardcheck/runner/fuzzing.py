@@ -24,6 +24,8 @@ Generated = tuple[dict[str, Any], list[Case]]
 Ask = Callable[[list[Case]], Outcome]
 
 _REPEATS = 4
+# Different draws can give one recipe, which is asked and counted once.
+_DRAWS_PER_CASE = 5
 # Shrinking stops when it has spent this much. A hang or a death costs far more time than an answer.
 _SHRINK_BUDGET = 2000
 _COSTS = {"timeout": 200, "crash": 10}
@@ -56,7 +58,7 @@ class Campaign:
     def run(self, strategy: SearchStrategy[Generated], count: int, seed: int) -> None:
         @hypothesis.seed(seed)
         @hypothesis.settings(
-            max_examples=count,
+            max_examples=count * _DRAWS_PER_CASE,
             database=None,
             deadline=None,
             derandomize=False,
@@ -70,13 +72,13 @@ class Campaign:
             key = digest_json(generated[0])
             if key not in self._fails:
                 self._fails[key] = self._try(*generated)
-            elif not self.finding:
-                hypothesis.reject()
             if finding := self._fails[key]:
                 raise _Found(finding, generated[1])
+            if not self.finding and self.tried.total() == count:
+                raise _Enough
 
         try:
-            with suppress(Unsatisfiable):
+            with suppress(Unsatisfiable, _Enough):
                 attempt()
         except _Found as found:
             shrunk, cases = found.args
@@ -124,3 +126,7 @@ def _without(recipe: dict[str, Any], name: str) -> dict[str, Any]:
 
 class _Found(Exception):
     pass
+
+
+class _Enough(BaseException):
+    """Not an Exception, which Hypothesis would take for a failure."""
