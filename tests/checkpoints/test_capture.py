@@ -92,3 +92,15 @@ def test_nothing_is_replaced_or_put_in_the_source(run, tmp_path):
     run("capture", folder, "--out", tmp_path / "cases").assert_refused("already exists")
     run("capture", folder, "--out", folder / "cases").assert_refused("inside the source")
     run("capture", folder, "--out", tmp_path / "cases", "--name", "../up").assert_refused("name")
+
+
+def test_cuts_that_a_mesh_makes_are_captured_as_that_mesh(run, capture, tmp_path):
+    tensors = {"rows[0]": torch.ones(1001, 30), "columns": torch.ones(7, 2), "norm": torch.ones(9)}
+    rules = [{"match": "rows*", "dims": {"tp": 0}}, {"match": "columns", "dims": {"tp": 1}}]
+    layout = samples.write_layout(tmp_path, {"mesh": {"dp": 2, "tp": 3}, "shard": rules})
+    path = samples.save_single(tmp_path / "w.safetensors", tensors)
+    run("reshard", path, tmp_path / "ours", "--layout", layout)
+    captured = capture(tmp_path / "ours")["source_layout"]
+    assert captured["mesh"] == [["dp", 2], ["tp", 3]]
+    cuts = {name: placement["cuts"] for name, placement in captured["placements"].items()}
+    assert cuts == {"rows[0]": [["tp", 0]], "columns": [["tp", 1]], "norm": []}

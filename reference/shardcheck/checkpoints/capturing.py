@@ -7,6 +7,7 @@ from itertools import accumulate, pairwise
 from operator import mul
 from typing import Any
 
+from shardcheck.checkpoints.captured_meshes import as_mesh
 from shardcheck.checkpoints.checkpoint import Checkpoint
 from shardcheck.checkpoints.windows import unravel
 from shardcheck.contract.boxes import Box, Shape
@@ -31,7 +32,9 @@ def shrunk_layout(checkpoint: Checkpoint) -> dict[str, Any]:
         for tensor in family:
             tensors[tensor.name] = _tensor_table(tensor, family[0], _moved(tensor.info.shape, axes))
         boxes += [_box_table(fragment, axes) for fragment in fragments]
-    return {"tensors": tensors, "source": {"box": boxes}}
+    shapes = {name: tuple(table["shape"]) for name, table in tensors.items()}
+    mesh = as_mesh(shapes, boxes, ("ddp", "fsdp") if checkpoint.format == "fsdp" else ("dp", "tp"))
+    return {"tensors": tensors, "source": mesh or {"box": boxes}}
 
 
 def _shrunk_axes(shape: Shape, fragments: Sequence[Fragment]) -> list[dict[int, int]]:
