@@ -47,7 +47,7 @@ def run_suite(*arguments, cwd=None, env=None):
     """`pytest ARGUMENTS` in an empty folder, or in `cwd`."""
     with tempfile.TemporaryDirectory() as scratch:
         report = Path(scratch, "report.json")
-        done = python("-m", "pytest", *arguments, f"--impl-report={report}", cwd=cwd or scratch, env=env)
+        done = python("-m", "pytest", f"--impl-report={report}", *arguments, cwd=cwd or scratch, env=env)
         written = json.loads(report.read_text()) if report.exists() else {}
     return SuiteRun(done.returncode, done.stdout + done.stderr, written)
 

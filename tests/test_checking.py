@@ -84,3 +84,37 @@ def test_bad_input_names_its_cause(tmp_path):
     (tmp_path / "text").write_text("not tensors")
     with pytest.raises(InputError, match="text: has no safetensors header"):
         shardcheck.check(reference.reshard, {}, tensors=tmp_path / "text")
+
+
+@pytest.mark.parametrize(
+    ("function", "tensors", "message"),
+    [
+        (object(), None, "first takes a function"),
+        (reference.reshard, torch.nn.Linear(2, 2), r"state_dict\(\) or a file, not a Linear"),
+        (lambda request: request.answer(None), None, "takes a dict of tensors by name.* not NoneType"),
+        (lambda request: request.answer(torch.ones(2)), None, "not Tensor"),
+        (lambda request: request.answer({"model": {}}), None, "unusable 'model'"),
+        (lambda request: request.load("w"), None, "one of request.fragments"),
+    ],
+)
+def test_a_wrong_argument_says_what_is_wanted(function, tensors, message):
+    with pytest.raises(TypeError, match=message):
+        shardcheck.check(function, {"tensors": {"w": [2]}}, tensors=tensors)
+
+
+def test_a_size_that_no_tensor_has_is_pointed_out():
+    with pytest.warns(UserWarning, match="no tensor has a dimension of 4069"):
+        shardcheck.check(reference.reshard, {"tensors": {"w": [4]}, "dtype": torch.float16}, sizes={4069: 8})
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[tensors]\nembed.weight = [5, 3]", 'quotes if its name has dots, as in "embed.weight"'),
+        ("[tensors]\nw = [5]\ndtype = 'int8'", "move it above the first table"),
+        ("tensors.w = [5]\n[source.shard]\nmatch = '*'", "double brackets"),
+    ],
+)
+def test_slips_in_toml_are_explained(text, message):
+    with pytest.raises(InputError, match=message):
+        shardcheck.check(reference.reshard, text)

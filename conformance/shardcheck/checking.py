@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from types import SimpleNamespace
@@ -34,16 +35,24 @@ def check(
     `output_dtype` says that the function casts every floating-point tensor to that dtype.
     """
     __tracebackhide__ = True
+    if isinstance(function, type) or not callable(function):
+        raise TypeError(f"check() first takes a function, such as MyLoader().reshard, not {function!r:.60}")
+    if not isinstance(tensors, Mapping | str | os.PathLike | None):
+        raise TypeError(f"tensors= takes a state_dict() or a file, not a {type(tensors).__name__}")
     document, origin = _document(recipe)
     own = document.get("tensors", {})
     if isinstance(own, str | os.PathLike | Mapping) and (own or tensors is not None):
         described = dict(_described(tensors or {})) | dict(_described(own))
         document["tensors"] = {name: _resized(spec, sizes or {}) for name, spec in described.items()}
-    # Through JSON, so that tuples and torch.Size count as lists.
-    parsed = parse_recipe(
-        json.loads(json.dumps({"purpose": "A check.", "name": "check", **document})), origin
+        for size in sizes or ():
+            if not any(size in _shape(spec) for spec in described.values()):
+                warnings.warn(f"sizes: no tensor has a dimension of {size}", stacklevel=2)
+    # Through JSON, so that tuples and torch.Size count as lists, and a torch dtype as its name.
+    text = json.dumps(
+        {"purpose": "A check.", "name": "check", **document},
+        default=lambda value: str(value).removeprefix("torch."),
     )
-    cases = make_cases(parsed)
+    cases = make_cases(parse_recipe(json.loads(text), origin))
     implementation = SimpleNamespace(
         output_dtype=output_dtype, **{case.operation: function for case in cases}
     )
@@ -98,11 +107,13 @@ def _header(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: has no safetensors header") from error
 
 
+def _shape(spec: Any) -> list[Any]:
+    """Empty for an entry that has none. The recipe's schema objects to a malformed one."""
+    shape = spec.get("shape") if isinstance(spec, Mapping) else spec
+    return list(shape) if isinstance(shape, list | tuple) else []
+
+
 def _resized(spec: Any, sizes: Mapping[int, int]) -> Any:
-    if isinstance(spec, list | tuple):
-        return [sizes.get(size, size) for size in spec]
-    return (
-        {**spec, "shape": _resized(spec["shape"], sizes)}
-        if isinstance(spec, Mapping) and "shape" in spec
-        else spec
-    )
+    if not (shape := [sizes.get(size, size) for size in _shape(spec)]):
+        return spec
+    return {**spec, "shape": shape} if isinstance(spec, Mapping) else shape

@@ -271,3 +271,9 @@ def test_a_side_file_whose_name_leaves_the_folder(refused, ours):
     manifest["side_files"] = [{"name": "../escape", "file": "rank-00000.safetensors"}]
     (ours / "manifest.json").write_text(json.dumps(manifest))
     refused(ours, "manifest.json", "../escape")
+
+
+@pytest.mark.parametrize("given", [".", "pytorch_model.bin"])
+def test_torchs_format_from_before_zip_is_named(run, tmp_path, given):
+    torch.save({"w": torch.ones(2)}, tmp_path / "pytorch_model.bin", _use_new_zipfile_serialization=False)
+    run("digest", tmp_path / given).assert_refused("from before ZIP")

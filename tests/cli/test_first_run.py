@@ -33,8 +33,9 @@ def test_list_and_show():
 def test_an_unknown_case_is_one_line_with_the_nearest():
     done = cli("show", "even/rows-2-too-4")
     assert done.returncode == 2
-    assert (
-        done.stderr == "shardcheck: there is no case 'even/rows-2-too-4'; did you mean 'even/rows-2-to-4'?\n"
+    assert done.stderr == (
+        "shardcheck: there is no case 'even/rows-2-too-4'; did you mean 'even/rows-2-to-4'? "
+        "For your own, add --cases DIR\n"
     )
 
 

@@ -93,6 +93,19 @@ def test_known_failures_must_fit(suite, project, text, status):
     assert suite("--impl-known-failures=known.toml").status == status
 
 
+def test_what_it_prints_is_shown_under_s(suite, project):
+    (project / "talker.py").write_text(
+        "from shardcheck import reference\n"
+        "class Talker:\n"
+        "    grades = ('values')\n"
+        "    def reshard(self, request):\n"
+        "        print('here I am')\n"
+        "        return reference.reshard(request)\n"
+    )
+    run = suite("--impl=talker.py:Talker", "-s")
+    assert (run.status, run.output.count("here I am")) == (0, 2)
+
+
 def test_too_few_passes_fail_the_run(suite):
     run = suite("--impl-grade=values", "--impl-min-pass=3")
     assert run.status == 1
@@ -109,7 +122,12 @@ def test_too_few_passes_fail_the_run(suite):
         (["--impl=cmd:no-such-program"], "cannot run 'no-such-program'"),
         (["--impl=cmd:sleep 60", "--impl-startup-timeout=0.2"], "no answer within 0.2 s"),
         (["--impl-select=mine/evn"], "no case matches --impl-select=mine/evn; did you mean 'mine/even'?"),
+        (["--impl-select=mine"], "did you mean 'mine/*'?"),
+        (["--impl=impl.py"], "name the class too"),
+        (["--impl=json:loads"], "loads is a function; name a class"),
+        (["--impl-report=page.html"], "--impl-report writes JSON"),
         (["-k", "nothing"], "no case ran"),
+        (["-k", "fuzz"], "needs --impl-fuzz=N"),
         (["--impl-profile=fsdp"], "the profiles are fsdp2, "),
         (["--impl-grade=value"], "the grades are values, structure, integrity"),
         (["--impl-cases=nowhere"], "nowhere: no such folder"),

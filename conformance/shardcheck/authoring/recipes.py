@@ -45,7 +45,24 @@ def parse_recipe(document: Mapping[str, Any], origin: str = "recipe", name: str 
     if "purpose" not in complete and (misspelt := difflib.get_close_matches("purpose", complete, n=1)):
         raise InputError(f"{origin}: unknown key {misspelt[0]!r}; did you mean 'purpose'?")
     schemas.validate(complete, "recipe", origin)
+    if isinstance(tensors := complete.get("tensors"), Mapping):
+        _check_toml_slips(tensors, origin)
     return Recipe(complete, origin)
+
+
+def _check_toml_slips(tensors: Mapping[str, Any], origin: str) -> None:
+    """TOML reads two common slips as something else, of which the schema's complaint would be a riddle."""
+    reshard = schemas.load("recipe-reshard")
+    for name, entry in tensors.items():
+        if (
+            isinstance(entry, str | bool)
+            and name in schemas.load("recipe")["properties"] | reshard["properties"]
+        ):
+            raise InputError(f"{origin}: {name} is inside [tensors]; move it above the first table")
+        keys = list(entry) if isinstance(entry, Mapping) else []
+        if keys and not any(difflib.get_close_matches(key, ["shape", "tied_to", "same_as"]) for key in keys):
+            hint = f'or quotes if its name has dots, as in "{name}.{keys[0]}"'
+            raise InputError(f"{origin}: tensors.{name}: needs a shape, {hint}")
 
 
 def make_cases(recipe: Recipe) -> list[Case]:

@@ -76,5 +76,7 @@ def _explain(error: Any, other_keys: Iterable[str]) -> str:
         return f"unknown value {error.instance!r}{hint}"
     if error.validator == "pattern" and "description" in error.schema:
         return f"{error.instance!r:.100} does not fit: {error.schema['description']}"
+    if error.validator == "type" and error.validator_value == "array" and isinstance(error.instance, dict):
+        return "must be a list; in TOML, write a list of tables with [[double brackets]]"
     message: str = error.message
     return message if len(message) <= 300 else f"{message[:140]} ... {message[-140:]}"

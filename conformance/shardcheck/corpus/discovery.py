@@ -29,7 +29,8 @@ class Corpus:
 
     def get(self, case_id: str) -> Case:
         if case_id not in self.cases:
-            raise InputError(f"there is no case {case_id!r}{suggestion(case_id, self.cases)}")
+            hint = suggestion(case_id, self.cases) or "."
+            raise InputError(f"there is no case {case_id!r}{hint} For your own, add --cases DIR")
         return self.cases[case_id]
 
 

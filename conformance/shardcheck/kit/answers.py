@@ -23,7 +23,7 @@ def from_whole(
     """`unwanted` names the tensors that rightly exist even if no target asks for them."""
     if any(flaws.leaves_tensor(target) or flaws.leaves_box(target) for target in targets):
         raise Unsupported(flaws.BAD_TARGET.reason)
-    arrays = {name: to_numpy(tensor) for name, tensor in tensors.items()}
+    arrays = {name: _array(name, tensor) for name, tensor in tensors.items()}
     answer: dict[str, Array] = {}
     for target in targets:
         if (whole := arrays.get(target.logical_tensor_id)) is None:
@@ -49,8 +49,17 @@ def from_ranks(
     for pieces in flaws.grouped(in_order, lambda target: (target.rank, target.logical_tensor_id)):
         dim = _section_dim(pieces, layout) if len(pieces) > 1 else None
         if (tensor := left.pop((pieces[0].rank, pieces[0].logical_tensor_id), None)) is not None:
-            answer |= _split(pieces, to_numpy(tensor), dim, padding)
-    return answer | {_extra(f"rank{rank}/{name}", targets): to_numpy(t) for (rank, name), t in left.items()}
+            answer |= _split(pieces, _array(pieces[0].logical_tensor_id, tensor), dim, padding)
+    return answer | {
+        _extra(f"rank{rank}/{name}", targets): _array(name, t) for (rank, name), t in left.items()
+    }
+
+
+def _array(name: str, tensor: object) -> Array:
+    try:
+        return to_numpy(tensor)
+    except TypeError as error:
+        raise TypeError(f"answer() got an unusable {name!r}: {error}") from error
 
 
 def _section_dim(pieces: Sequence[Target], layout: MeshLayout | None) -> int | None:

@@ -1,7 +1,7 @@
 """The request that a Python implementation gets."""
 
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -40,6 +40,8 @@ class Request(Fields):
 
     def load(self, fragment: Fragment) -> "torch.Tensor":
         """The stored tensor, padding included. Verifies nothing."""
+        if isinstance(fragment, str):
+            raise TypeError(f"load() takes one of request.fragments, not the name {fragment!r}")
         if fragment.payload_file not in self._payloads:
             self._payloads[fragment.payload_file] = self._read(fragment.payload_file)
         payload = self._payloads[fragment.payload_file].get(fragment.payload_key)
@@ -95,7 +97,7 @@ class Request(Fields):
 
     def read_source(self, sees: Collection[Sight] = ()) -> Source:
         """For writing any other format. `sees` says what the library is given: see `kit.source`."""
-        return read_source(self, sees)
+        return read_source(self, [sees] if isinstance(sees, str) else sees)
 
     def answer(
         self, produced: Produced | Sequence[Produced] | Mapping[int, Produced], *, padding: bool = False
@@ -108,6 +110,9 @@ class Request(Fields):
             if padding:
                 raise ValueError("whole tensors have no padding: give a list with one item for each rank")
             return answers.from_whole(self.targets, _tensors(produced), self._names_after_steps())
+        if not isinstance(produced, Iterable) or hasattr(produced, "shape"):
+            wanted = "a dict of tensors by name, a path, or a list of those"
+            raise TypeError(f"answer() takes {wanted}, not {type(produced).__name__}")
         ranks: Any = produced.items() if isinstance(produced, Mapping) else enumerate(produced)
         layout = self._optional("target_layout", MeshLayout)
         return answers.from_ranks(self.targets, {r: _tensors(held) for r, held in ranks}, layout, padding)

@@ -111,6 +111,8 @@ def corpus_warning(runs: Iterable[Run]) -> str | None:
 
 def _load(path: Path) -> Run:
     document = load_json(path)
+    if isinstance(document, dict) and not document.keys() & {"implementation", "results"}:
+        raise InputError(f"{path}: is not a report from pytest --impl-report")
     schemas.validate(document, "report", path)
     results: dict[str, Result] = {}
     for index, entry in enumerate(document["results"]):

@@ -1,5 +1,6 @@
 """Calling a Python implementation, and putting what it does into the protocol's terms."""
 
+import inspect
 import json
 import traceback
 from collections.abc import Iterable, Mapping
@@ -38,7 +39,12 @@ def greet(implementation: Any) -> Greeting:
     kind = implementation if isinstance(implementation, type) else type(implementation)
     operations = [name for name in OPERATIONS if callable(getattr(implementation, name, None))]
     if not operations:
-        raise InputError(f"{kind.__name__} offers no operation; give it a method: {', '.join(OPERATIONS)}")
+        methods = ", ".join(OPERATIONS)
+        if inspect.isroutine(implementation):
+            raise InputError(
+                f"{implementation.__name__} is a function; name a class with a method: {methods}"
+            )
+        raise InputError(f"{kind.__name__} offers no operation; give it a method: {methods}")
     features, statements, dtype = (
         getattr(implementation, key, None) for key in ("features", "statements", "output_dtype")
     )
@@ -91,8 +97,10 @@ def call(
 
 
 def _listed(names: Any) -> Any:
-    """Anything but a collection is left for the schema to object to."""
-    return sorted(names) if isinstance(names, Iterable) and not isinstance(names, str) else names
+    """`("values")` is one name. Anything else but a collection is left for the schema to object to."""
+    if isinstance(names, str):
+        return [names]
+    return sorted(names) if isinstance(names, Iterable) else names
 
 
 def _deliver(operation: str, returned: object, output: Path) -> Reply:

@@ -43,14 +43,14 @@ def read(path: Path, version: str) -> list[KnownFailure]:
     return entries
 
 
-def load(path: Path, version: str, case_ids: Collection[str]) -> dict[str, KnownFailure]:
+def load(path: Path, version: str, case_ids: Collection[str], hint: str = "") -> dict[str, KnownFailure]:
     """The entries that hold for this version, by case."""
     holding: dict[str, KnownFailure] = {}
     for index, entry in enumerate(read(path, version)):
         where = f"{path}: failure[{index}].case"
         if entry.case not in case_ids:
             raise InputError(
-                f"{where}: {entry.case!r} is not in the corpus{suggestion(entry.case, case_ids)}"
+                f"{where}: {entry.case!r} is not in the corpus{suggestion(entry.case, case_ids)}{hint}"
             )
         if entry.holds_for(version) and holding.setdefault(entry.case, entry) is not entry:
             raise InputError(f"{where}: {entry.case!r} is listed twice")

@@ -38,6 +38,8 @@ def registered_name(spec: str) -> str | None:
     if ":" in spec:
         return None
     known = [*BUILTINS] if spec in BUILTINS else [*BUILTINS, *entry_points(group=ENTRY_POINTS).names]
+    if spec not in known and spec.endswith(".py"):
+        raise InputError(f"--impl={spec}: name the class too, as in --impl={spec}:MyLoader")
     if spec not in known:
         forms = f"{', '.join(known)}, pkg.module:Name, file.py:Name or cmd:PROGRAM"
         raise InputError(f"--impl={spec}: no such implementation{suggestion(spec, known) or '.'} Use {forms}")
@@ -73,7 +75,8 @@ def load(spec: str) -> Any:
 
 def summarize(error: BaseException) -> str:
     """One line: the error, and where it was raised."""
-    frames = [] if isinstance(error, SyntaxError) else traceback.extract_tb(error.__traceback__)
+    # The first frame is the caller's own.
+    frames = [] if isinstance(error, SyntaxError) else traceback.extract_tb(error.__traceback__)[1:]
     where = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
     return f"{type(error).__name__}: {error}{where}"
 

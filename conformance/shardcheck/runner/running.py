@@ -54,4 +54,4 @@ class Runner:
         with staged(case) as stage:
             reply = self.client.ask(case.operation, stage.input, stage.output)
             outcome = judge(case, reply, stage, self._exact_codes)
-        return replace(outcome, stderr=self.client.stderr()) if outcome.failed else outcome
+        return replace(outcome, stderr=self.client.stderr())

@@ -1,6 +1,7 @@
 """Cases as pytest items."""
 
 import json
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -81,6 +82,8 @@ class CaseItem(SuiteItem):
     def runtest(self) -> None:
         case, options = self.case, self.context.options
         outcome, known = self.context.runner.run(case), self.context.known.get(case.id)
+        if self.config.getoption("capture", None) == "no" and outcome.stderr:
+            print(printable(outcome.stderr, keep="\n\t"), file=sys.stderr)
         as_listed = known.reason if known and known.verdict == outcome.verdict else None
         result = as_result(case, outcome, options.rerun(case.id)) | (
             {"known_failure": as_listed} if as_listed else {}

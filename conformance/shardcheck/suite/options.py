@@ -74,6 +74,10 @@ def read_options(config: pytest.Config) -> Options:
             raise InputError(f"--impl-{name.replace('_', '-')}: cannot be negative")
     if options.save and not options.fuzz:
         raise InputError("--impl-save needs --impl-fuzz=N; --impl-keep=DIR keeps the failures of fixed cases")
+    if options.report and Path(options.report).suffix.lower() in (".html", ".md"):
+        raise InputError(
+            f"{options.report}: --impl-report writes JSON; `shardcheck report` makes a page of that"
+        )
     # Found now, a bad path does not cost a whole run.
     for file in filter(None, [options.report, options.write_known_failures]):
         if Path(file).is_dir():

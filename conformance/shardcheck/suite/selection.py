@@ -41,7 +41,8 @@ def select(options: Options, corpus: Corpus, profile: str | None) -> list[Case]:
         filters += [
             f"the {name} {value}" for name, value in (("grade", options.grade), ("profile", profile)) if value
         ]
-        hint = suggestion(options.select[0], corpus.cases) if options.select else ""
+        families = {f"{case_id.partition('/')[0]}/*" for case_id in corpus.cases}
+        hint = suggestion(options.select[0], [*corpus.cases, *families]) if options.select else ""
         raise InputError(f"no case matches {' and '.join(filters)}{hint}")
     return cases
 
@@ -69,7 +70,8 @@ def expected_failures(options: Options, greeting: Greeting, corpus: Corpus) -> d
     if corpus.builtin_ids and (own := known_failures_file(options.impl)):
         expected |= known_failures.load(own, greeting.version, corpus.builtin_ids)
     if options.known_failures:
-        expected |= known_failures.load(Path(options.known_failures), greeting.version, corpus.cases)
+        hint = "" if corpus.builtin_ids else "; --impl-cases=builtin adds the built-in cases"
+        expected |= known_failures.load(Path(options.known_failures), greeting.version, corpus.cases, hint)
     if options.write_known_failures and Path(options.write_known_failures).exists():
         known_failures.read(Path(options.write_known_failures), greeting.version)
     return expected

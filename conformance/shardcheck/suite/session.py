@@ -100,6 +100,8 @@ class Suite:
         ran = self.results or self.fuzzed
         if finished and not ran and not session.testsfailed:
             self.complaint = "no case ran: -k, -m or another option deselected them all"
+            if self.config.option.keyword == "fuzz" and not self.options.fuzz:
+                self.complaint = "no case ran: -k fuzz needs --impl-fuzz=N"
             session.exitstatus = pytest.ExitCode.USAGE_ERROR
         elif session.exitstatus == pytest.ExitCode.OK and passes < self.options.min_pass:
             self.complaint = f"{passes} cases passed, fewer than --impl-min-pass={self.options.min_pass}"

@@ -13,6 +13,8 @@ from shardcheck.checkpoints.source import Blob, crc32_text
 from shardcheck.contract.dtypes import itemsize
 from shardcheck.contract.errors import Refusal
 
+# A pickle of the number with which torch 1.5 and earlier began a file.
+PRE_ZIP_MAGIC = b"\x80\x02\x8a\x0a" + 0x1950A86A20F9469CFC6C.to_bytes(10, "little")
 ZIP_MAGIC = b"PK\x03\x04"
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _STORAGE_DTYPES = {
@@ -39,6 +41,8 @@ class Archive:
                 self._list_members(_Slice(blob, descriptor))
         except (zipfile.BadZipFile, NotImplementedError, OverflowError, ValueError, struct.error) as error:
             cause = f"is damaged, truncated or not from torch.save ({error})"
+            if blob.file.read(blob.start, min(blob.length, len(PRE_ZIP_MAGIC))) == PRE_ZIP_MAGIC:
+                cause = "is in torch.save's format from before ZIP; load it with torch and save it again"
             raise Refusal(f"{self._origin} {cause}", "corrupt_file") from error
         # With `set_crc32_options(False)`, torch writes 0 for all of them.
         self._has_crcs = any(crc for _, crc in self._members.values())

@@ -20,7 +20,10 @@ defect = Kinds()
 def matching(draft: Draft, records: str, key: str, pattern: str) -> list[dict[str, Any]]:
     found = [r for r in draft.request[records] if r[key] == pattern or fnmatchcase(r[key], pattern)]
     if not found:
-        hint = suggestion(pattern, (record[key] for record in draft.request[records]))
+        names = list(dict.fromkeys(record[key] for record in draft.request[records]))
+        hint = suggestion(pattern, names) or f"; there are {', '.join(names[:8])}" + ", ..." * (
+            len(names) > 8
+        )
         raise InputError(f"no {key} in {records} matches {pattern!r}{hint}")
     return found
 

@@ -25,7 +25,9 @@ def list_cases(
 
     cases = [case for case in load_corpus(sources or ()).cases.values() if fnmatchcase(case.id, pattern)]
     if not cases:
-        raise InputError(f"no case matches {pattern!r}")
+        raise InputError(
+            f"no case matches {pattern!r}" + "; give a folder as --cases" * Path(pattern).is_dir()
+        )
     if as_json:
         keys = ("id", "operation", "grade", "features", "codes", "twin", "profile", "purpose")
         print(json.dumps([{key: getattr(case, key) for key in keys} for case in cases], indent=1))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from shardcheck.checkpoints import hub_folders, hub_names
-from shardcheck.checkpoints.archives import ZIP_MAGIC, Archive
+from shardcheck.checkpoints.archives import PRE_ZIP_MAGIC, ZIP_MAGIC, Archive
 from shardcheck.checkpoints.contents import Builder, Contents, Payload
 from shardcheck.checkpoints.source import Source, understanding
 from shardcheck.contract.errors import Refusal
@@ -22,7 +22,7 @@ def detect(source: Source) -> bool:
     if source.is_folder:
         return bool(source.matching(_MODEL) or {_INDEX, _ADAPTER} & set(source.names))
     file = source.file(source.path.name)
-    return file.size >= len(ZIP_MAGIC) and file.read(0, len(ZIP_MAGIC)) == ZIP_MAGIC
+    return file.read(0, min(file.size, len(PRE_ZIP_MAGIC))).startswith((ZIP_MAGIC, PRE_ZIP_MAGIC))
 
 
 def read(source: Source) -> Contents:
