@@ -277,3 +277,10 @@ def test_a_side_file_whose_name_leaves_the_folder(refused, ours):
 def test_torchs_format_from_before_zip_is_named(run, tmp_path, given):
     torch.save({"w": torch.ones(2)}, tmp_path / "pytorch_model.bin", _use_new_zipfile_serialization=False)
     run("digest", tmp_path / given).assert_refused("from before ZIP")
+
+
+def test_a_listed_file_needs_a_checksum(refused, ours):
+    manifest = json.loads((ours / "manifest.json").read_text())
+    del manifest["files"][0]["crc32"]
+    (ours / "manifest.json").write_text(json.dumps(manifest))
+    refused(ours, "manifest.json", "needs a sha256 or a crc32")

@@ -1,5 +1,7 @@
+import hashlib
 import json
 import zipfile
+import zlib
 from io import BytesIO
 from pickle import loads
 
@@ -27,6 +29,10 @@ from tests.checkpoints.samples import LAYOUT, LAYOUTS, described, fragments, mod
 def by_the_reference(folder):
     document = json.loads((folder / "manifest.json").read_text())
     schemas.validate(document, "checkpoint", folder)
+    for file in document["files"]:
+        data = (folder / file["name"]).read_bytes()
+        assert "sha256" in file or file["crc32"] == f"crc32:{zlib.crc32(data):08x}"
+        file.setdefault("sha256", f"sha256:{hashlib.sha256(data).hexdigest()}")
     targets = [record(box_target(name, info)) for name, info in open_checkpoint(folder).infos.items()]
     request = {**document, "operation": "reshard", "statements": [], "targets": targets}
     return reference.reshard(RawRequest(folder, request))

@@ -1,11 +1,25 @@
 """manifest.json in a folder of our own format. schemas/checkpoint.schema.json describes each field."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Annotated, Literal
 
-from shardcheck.contract.fragments import Manifest, Size
+import msgspec
+
+from shardcheck.contract.fragments import Digest, Fragment, Size
 
 MANIFEST_FILE = "manifest.json"
+
+
+@dataclass(frozen=True, slots=True)
+class ListedFile:
+    name: str
+    size: Size
+    sha256: Digest | None = None
+    crc32: Annotated[str, msgspec.Meta(pattern=r"\Acrc32:[0-9a-f]{8}\Z")] | None = None
+
+    def __post_init__(self) -> None:
+        if not (self.sha256 or self.crc32):
+            raise ValueError("a file needs a sha256 or a crc32")
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,8 +37,10 @@ class SideFile:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class FolderManifest(Manifest):
+class FolderManifest:
     version: Literal[1] = 1
+    files: tuple[ListedFile, ...]
+    fragments: tuple[Fragment, ...]
     entries: tuple[Entry, ...] = ()
     side_files: tuple[SideFile, ...] = ()
     key_paths: dict[str, tuple[str | int, ...]] = field(default_factory=dict)

@@ -88,7 +88,8 @@ def _listed_files(source: Source, manifest: FolderManifest) -> dict[str, SourceF
         if file.size != entry.size:
             cause = f"has {file.size} bytes, but the manifest says {entry.size}"
             raise Refusal(f"{file.path}: {cause}", "digest_mismatch")
-        file.expect(0, file.size, entry.sha256, "the file")
+        for checksum in filter(None, [entry.sha256, entry.crc32]):
+            file.expect(0, file.size, checksum, "the file")
     for name in source.names:
         if name.endswith(".safetensors") and name not in files:
             raise Refusal(

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,7 +16,6 @@ from shardcheck.checkpoints.safetensors_files import make_header
 from shardcheck.checkpoints.source import Hash
 from shardcheck.checkpoints.steps import Job
 from shardcheck.contract.boxes import TensorInfo
-from shardcheck.contract.fragments import FileEntry
 from shardcheck.contract.records import record
 
 _ENTRIES_FILE = "entries.bin"
@@ -28,7 +26,8 @@ def lay_out(arrangement: Arrangement, extras: Extras) -> FolderPlan:
     for group in arrangement.groups:
         for placed in group:
             held[placed.fragment.payload_file].append(placed)
-    files = {name: FilePlan(name, _header(name, held[name]), Hash("sha256")) for name in sorted(held)}
+    # Each fragment has its sha256. A second one over the same bytes would take half as long again.
+    files = {name: FilePlan(name, _header(name, held[name]), Hash("crc32")) for name in sorted(held)}
     groups = [
         [files[fragment.payload_file].append(Job(output, Hash("sha256"))) for _, fragment, output in group]
         for group in arrangement.groups
@@ -86,8 +85,11 @@ def _manifest_text(
     ties: Ties,
 ) -> Iterator[bytes]:
     """One fragment a line, so that it is never all in memory and grep can search it."""
-    listed = tuple(FileEntry(name, file.size, written[name].hash) for name, file in files.items())
-    fields: dict[str, Any] = {"version": 1} | msgspec.to_builtins(replace(manifest, files=listed))
+    listed = [
+        {"name": name, "size": file.size, written[name].hash.partition(":")[0]: written[name].hash}
+        for name, file in files.items()
+    ]
+    fields: dict[str, Any] = msgspec.to_builtins(manifest) | {"files": listed}
     head = msgspec.json.encode({key: value for key, value in fields.items() if value})
     yield head.removesuffix(b"}") + b',"fragments":['
     labels = {name: labels_of(name, origins) for name, origins in arrangement.origins.items()}
