@@ -98,8 +98,8 @@ def _is_transposing(job: Job) -> bool:
 
 def _thread_count() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    # One more than there are cores, to run while another waits for its turn or for the disk.
-    return cores + 1
+    # More than there are cores, to run while others wait for their turn, the GIL or the disk.
+    return 2 * cores + 1
 
 
 def _in_turn(steps: Iterator[list[Chunk]]) -> Iterator[_Step]:
