@@ -19,14 +19,18 @@ shard = [{{ match = "*.rows", dims = {{ tp = 0 }} }}, {{ match = "*.columns", di
 """
 
 
-def measure(job, *arguments, output=None, ranks=1):
-    """Seconds, CPU seconds and peak MiB above the import of torch. Removes `output` afterwards."""
+def measure(job, *arguments, output=None, ranks=1, warm_up=()):
+    """Seconds, CPU seconds and peak MiB above the import of torch. Removes `output` afterwards.
+
+    The process first does the job, untimed, with the arguments `warm_up`, which ends its lazy imports.
+    """
     launch = ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}", "--local-addr=127.0.0.1"]
     launch += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
     command = [sys.executable, *(launch if ranks > 1 else []), __file__, job.__name__, *map(str, arguments)]
     # No job is to pay for writing back the one before.
     os.sync()
     environment = os.environ | {"PYTHONPATH": str(CHECKOUT), "GLOO_SOCKET_IFNAME": "lo"}
+    environment["WARM_UP"] = json.dumps(list(map(str, warm_up)))
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)
@@ -88,7 +92,8 @@ def stock_dcp(source, destination, count, side):
     import torch.distributed.checkpoint as dcp
     from torch.distributed import tensor
 
-    dist.init_process_group("gloo")
+    if not dist.is_initialized():
+        dist.init_process_group("gloo")
     mesh = dist.init_device_mesh("cpu", (dist.get_world_size(),))
     state = {
         name: tensor.empty(
@@ -121,7 +126,10 @@ if __name__ == "__main__":
     import torch
 
     baseline = resident_mib("VmRSS")
-    work = globals()[sys.argv[1]](*sys.argv[2:])
+    prepare = globals()[sys.argv[1]]
+    if warm_up := json.loads(os.environ["WARM_UP"]):
+        prepare(*warm_up)()
+    work = prepare(*sys.argv[2:])
     start, cpu = time.perf_counter(), sum(os.times()[:4])
     work()
     seconds, cpu = time.perf_counter() - start, sum(os.times()[:4]) - cpu

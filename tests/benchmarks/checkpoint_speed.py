@@ -1,7 +1,8 @@
 """Resharding against stock DCP and cp, in one run. Usage: python tests/benchmarks/checkpoint_speed.py
 
 The job is 64 bfloat16 tensors of 4096x4096 on 8 ranks, half cut by rows and half by columns. The cache is
-warm, nothing is synced, and imports are not timed. Exits 1 if a target is missed.
+warm and nothing is synced. To leave out start-up, every contender first does a tiny job, untimed.
+Exits 1 if a target is missed.
 """
 
 import argparse
@@ -15,32 +16,40 @@ from pathlib import Path
 import checkpoint_jobs as jobs
 
 
-def compare(root, count, side, repeats):
+def contenders(root, count, side):
+    """Makes the sources. Gives each contender's job, its arguments and its ranks. All write root/out."""
     source, shards, out, layout = (root / name for name in ("dcp", "shards", "out", "layout.toml"))
+    root.mkdir()
     layout.write_text(jobs.LAYOUT)
     for folder in (source, shards):
         jobs.measure(jobs.make_source, folder, folder.name, count, side)
-    ours = (jobs.shardcheck, "reshard", source, out, "--layout", layout, "--no-sync")
-    ours_to_hf = (jobs.shardcheck, "reshard", shards, out, "--to", "hf", "--no-sync")
-    contenders = {
-        "cp": ((jobs.cp, source, out), 1),
-        "shardcheck, DCP on 8 to ours on 3": (ours, 1),
-        "stock DCP, load and save on 3": ((jobs.stock_dcp, source, out, count, side), jobs.TARGET_RANKS),
-        "shardcheck, DCP's shards to hf": (ours_to_hf, 1),
-        "consolidate_safetensors_files": ((jobs.consolidate, shards, out, count), 1),
-    }
-    rounds = [
-        {name: jobs.measure(*job, output=out, ranks=ranks) for name, (job, ranks) in contenders.items()}
-        for _ in range(repeats)
-    ]
-    # A fast wrong answer counts for nothing.
-    for job in (ours, ours_to_hf):
-        jobs.measure(*job)
-        subprocess.run([sys.executable, "-m", "shardcheck", "diff", source, out], check=True)
-        shutil.rmtree(out)
+    ours = ("reshard", source, out, "--layout", layout, "--no-sync")
+    ours_to_hf = ("reshard", shards, out, "--to", "hf", "--no-sync")
     return {
-        name: {key: statistics.median(each[name][key] for each in rounds) for key in rounds[0][name]}
-        for name in contenders
+        "cp": (jobs.cp, (source, out), 1),
+        "shardcheck, DCP on 8 to ours on 3": (jobs.shardcheck, ours, 1),
+        "stock DCP, load and save on 3": (jobs.stock_dcp, (source, out, count, side), jobs.TARGET_RANKS),
+        "shardcheck, DCP's shards to hf": (jobs.shardcheck, ours_to_hf, 1),
+        "consolidate_safetensors_files": (jobs.consolidate, (shards, out, count), 1),
+    }
+
+
+def compare(root, count, side, repeats):
+    real, tiny = contenders(root / "real", count, side), contenders(root / "tiny", 2, 24)
+    out, rounds = root / "real/out", {name: [] for name in real}
+    for _ in range(repeats):
+        for name, (job, arguments, ranks) in real.items():
+            rounds[name].append(jobs.measure(job, *arguments, output=out, ranks=ranks, warm_up=tiny[name][1]))
+            shutil.rmtree(root / "tiny/out")
+    # A fast wrong answer counts for nothing.
+    for job, arguments, _ in real.values():
+        if job is jobs.shardcheck:
+            jobs.measure(job, *arguments)
+            subprocess.run([sys.executable, "-m", "shardcheck", "diff", root / "real/dcp", out], check=True)
+            shutil.rmtree(out)
+    return {
+        name: {key: statistics.median(each[key] for each in results) for key in results[0]}
+        for name, results in rounds.items()
     }
 
 
