@@ -135,4 +135,6 @@ if __name__ == "__main__":
     seconds, cpu = time.perf_counter() - start, sum(os.times()[:4]) - cpu
     print(json.dumps({"seconds": seconds, "cpu": cpu, "mib": resident_mib("VmHWM") - baseline}), flush=True)
     if torch.distributed.is_initialized():
-        torch.distributed.destroy_process_group()
+        torch.distributed.barrier()
+        # With a device mesh alive, gloo's threads sometimes abort an ordinary exit.
+        os._exit(0)

@@ -39,6 +39,11 @@ class Archive:
         try:
             with blob.file.opened() as descriptor:
                 self._list_members(_Slice(blob, descriptor))
+                self._small = {
+                    name: _Slice(member, descriptor).read()
+                    for name, (member, _) in self._members.items()
+                    if not name.startswith("data/")
+                }
         except (zipfile.BadZipFile, NotImplementedError, OverflowError, ValueError, struct.error) as error:
             cause = f"is damaged, truncated or not from torch.save ({error})"
             if blob.file.read(blob.start, min(blob.length, len(PRE_ZIP_MAGIC))) == PRE_ZIP_MAGIC:
@@ -51,7 +56,8 @@ class Archive:
         for name, (member, crc) in self._members.items():
             if self._has_crcs and name.startswith("data/"):
                 blob.file.expect(member.start, member.length, crc32_text(crc), what)
-        self._small = {name: self._read(name) for name in self._members if not name.startswith("data/")}
+            elif self._has_crcs and zlib.crc32(self._small[name]) != crc:
+                raise Refusal(f"{self._origin} is damaged: {name} does not have its CRC32", "digest_mismatch")
 
     def load(self, allowed: AllowList | None = None) -> Any:
         """The saved object, with a `Payload` for each tensor. `allowed` adds to the allow-list."""
@@ -78,13 +84,6 @@ class Archive:
                     raise ValueError(f"{info.filename!r} is compressed")
                 member = Blob(view.blob.file, view.blob.start + start, info.file_size)
                 self._members[info.filename.partition("/")[2]] = member, info.CRC
-
-    def _read(self, name: str) -> bytes:
-        member, crc = self._members[name]
-        data = member.file.read(member.start, member.length)
-        if self._has_crcs and zlib.crc32(data) != crc:
-            raise Refusal(f"{self._origin} is damaged: {name} does not have its CRC32", "digest_mismatch")
-        return data
 
     def _storage(self, key: Any) -> _Storage:
         _, dtype, name, *_ = key
