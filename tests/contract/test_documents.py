@@ -112,3 +112,9 @@ def test_a_legacy_encoding_is_named_and_not_guessed(tmp_path):
 
 def test_control_characters_are_shown_and_not_obeyed():
     assert printable("é\x1b[2J\u202e\n") == "é\\x1b[2J\\u202e\\n"
+
+
+def test_a_toml_error_shows_what_an_editor_hides(tmp_path):
+    (tmp_path / "layout.toml").write_text("[mesh]\ntp =\N{NO-BREAK SPACE}3\n", encoding="utf-8")
+    with pytest.raises(InputError, match=re.escape(r"'tp =\xa03'")):
+        load_toml(tmp_path / "layout.toml")

@@ -69,7 +69,10 @@ def parse_toml(text: str, origin: str) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{origin}: not valid TOML: {error}") from error
+        # Quoted, the line shows what an editor hides, such as a no-break space.
+        place = re.search(r"at line (\d+), column \d+\)$", str(error))
+        line = text.split("\n")[int(place[1]) - 1] if place else ""
+        raise InputError(f"{origin}: not valid TOML: {error}" + f": {line!r:.120}" * bool(line)) from error
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

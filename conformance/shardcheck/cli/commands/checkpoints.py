@@ -141,7 +141,10 @@ def _statements(path: Path | None, reverse: bool) -> tuple[str, ...]:
 
     if reverse and not path:
         raise InputError("--reverse: needs --statements")
-    return read_statements(path) if path else ()
+    statements = read_statements(path) if path else ()
+    if path and not statements:
+        warnings.warn(f"{path}: holds no statements, so nothing is converted", stacklevel=1)
+    return statements
 
 
 def _report(document: Mapping[str, Any], lines: Iterable[str], as_json: bool) -> None:
