@@ -74,8 +74,9 @@ def test_declared_features_and_grades_decide_what_is_sent():
     assert verdicts(reference.reshard, features=[]) == ["unsupported"] * 2
     assert verdicts(reference.reshard, features={"bfloat16"}) == ["pass"] * 2
     assert verdicts(reference.reshard, grades=["values"]) == ["pass", "unsupported"]
+    assert verdicts(reference.reshard, features="bfloat16") == ["pass"] * 2
     with pytest.raises(InputError, match="features"):
-        verdicts(reference.reshard, features="bfloat16")
+        verdicts(reference.reshard, features=True)
 
 
 class Exported:
