@@ -97,7 +97,9 @@ class Request(Fields):
 
     def read_source(self, sees: Collection[Sight] = ()) -> Source:
         """For writing any other format. `sees` says what the library is given: see `kit.source`."""
-        return read_source(self, [sees] if isinstance(sees, str) else sees)
+        if isinstance(sees, str):
+            raise TypeError(f"sees: give a set of names, such as {{{sees!r}}}")
+        return read_source(self, sees)
 
     def answer(
         self, produced: Produced | Sequence[Produced] | Mapping[int, Produced], *, padding: bool = False

@@ -24,7 +24,9 @@ def leaked_padding(evidence: Evidence, values: Array | None = None) -> Finding |
     stored = [
         bits(payload).ravel() for _, payload in evidence.scene.fragments if payload.dtype == values.dtype
     ]
-    filler = np.setdiff1d(np.concatenate(stored), _data(evidence, values)) if stored else []
+    if not stored:
+        return None
+    filler: Array = np.setdiff1d(np.concatenate(stored), _data(evidence, values))
     if count := np.isin(bits(values), filler).sum():
         return Finding("padding_leaked", f"{count} of them hold the value that fills the stored padding")
     return None
