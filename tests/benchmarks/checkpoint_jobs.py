@@ -1,6 +1,7 @@
 """The jobs that checkpoint_speed.py and checkpoint_memory.py measure, each in a process of its own."""
 
 import contextlib
+import hashlib
 import io
 import json
 import os
@@ -9,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 CHECKOUT = Path(__file__).parents[2]
@@ -71,6 +73,18 @@ def make_source(folder, kind, count, side, ranks=SOURCE_RANKS):
 
 def cp(source, destination):
     return lambda: subprocess.run(["cp", "-r", "--reflink=never", source, destination], check=True)
+
+
+def sha256_alone(destination, count, side):
+    """As many bytes, from memory and on every core: the floor for a job that writes a sha256 of each."""
+    Path(destination).mkdir()
+    tensor = os.urandom(2 * int(side) ** 2)
+
+    def work():
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            list(pool.map(hashlib.sha256, [tensor] * int(count)))
+
+    return work
 
 
 def shardcheck(*arguments):

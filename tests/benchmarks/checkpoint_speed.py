@@ -27,6 +27,7 @@ def contenders(root, count, side):
     ours_to_hf = ("reshard", shards, out, "--to", "hf", "--no-sync")
     return {
         "cp": (jobs.cp, (source, out), 1),
+        "sha256 alone": (jobs.sha256_alone, (out, count, side), 1),
         "shardcheck, DCP on 8 to ours on 3": (jobs.shardcheck, ours, 1),
         "stock DCP, load and save on 3": (jobs.stock_dcp, (source, out, count, side), jobs.TARGET_RANKS),
         "shardcheck, DCP's shards to hf": (jobs.shardcheck, ours_to_hf, 1),
@@ -65,8 +66,9 @@ def main():
     print(f"{options.tensors * options.side**2 * 2 / 2**30:g} GiB, median of {options.repeats}")
     for name, result in results.items():
         print(f"{name:36}{result['seconds']:6.2f} s {result['cpu']:6.2f} s CPU {result['mib']:6.0f} MiB")
-    cp, ours, dcp, ours_to_hf, consolidate = (result["seconds"] for result in results.values())
+    cp, sha256, ours, dcp, ours_to_hf, consolidate = (result["seconds"] for result in results.values())
     print(f"{dcp / ours:.2f} times the speed of stock DCP (target: at least 2)")
+    print(f"{dcp / sha256:.2f} times is the most that this CPU's sha256 leaves room for")
     print(f"{consolidate / ours_to_hf:.2f} times the speed of consolidation (target: at least 3)")
     print(f"{ours / cp:.2f} times the time of cp (goal: at most 1.25)")
     sys.exit(dcp / ours < 2 or consolidate / ours_to_hf < 3)
