@@ -28,6 +28,10 @@ class _Turn(NamedTuple):
     after: threading.Event | None
     done: threading.Event
 
+    @property
+    def has_come(self) -> bool:
+        return self.after is None or self.after.is_set()
+
 
 class _Step(NamedTuple):
     chunks: list[Chunk]
@@ -148,15 +152,17 @@ def _fills(chunk: Chunk, data: memoryview) -> list[Fill]:
 def _hash(made: list[tuple[Chunk, memoryview]], turns: dict[Hash, _Turn]) -> None:
     feeds: dict[Hash, list[Iterable[memoryview]]] = {}
     for chunk, data in made:
-        if chunk.job.content_hash:
-            feeds.setdefault(chunk.job.content_hash, []).append(_without_padding(chunk, data))
         if chunk.job.file_hash:
             feeds.setdefault(chunk.job.file_hash, []).append([data])
-    for each, parts in feeds.items():
+        if chunk.job.content_hash:
+            feeds.setdefault(chunk.job.content_hash, []).append(_without_padding(chunk, data))
+    while feeds:
+        # A step often ends one fragment and begins the next. Waiting for the first would chain them all.
+        each = next((each for each in feeds if turns[each].has_come), next(iter(feeds)))
         after, done = turns[each]
         if after:
             after.wait()
-        for part in parts:
+        for part in feeds.pop(each):
             for data in part:
                 each.update(data)
         done.set()
