@@ -52,12 +52,9 @@ def parse_recipe(document: Mapping[str, Any], origin: str = "recipe", name: str 
 
 def _check_toml_slips(tensors: Mapping[str, Any], origin: str) -> None:
     """TOML reads two common slips as something else, of which the schema's complaint would be a riddle."""
-    reshard = schemas.load("recipe-reshard")
+    top_level = schemas.load("recipe")["properties"] | schemas.load("recipe-reshard")["properties"]
     for name, entry in tensors.items():
-        if (
-            isinstance(entry, str | bool)
-            and name in schemas.load("recipe")["properties"] | reshard["properties"]
-        ):
+        if isinstance(entry, str | bool) and name in top_level:
             raise InputError(f"{origin}: {name} is inside [tensors]; move it above the first table")
         keys = list(entry) if isinstance(entry, Mapping) else []
         if keys and not any(difflib.get_close_matches(key, ["shape", "tied_to", "same_as"]) for key in keys):

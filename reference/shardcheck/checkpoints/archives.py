@@ -50,13 +50,13 @@ class Archive:
                 cause = "is in torch.save's format from before ZIP; load it with torch and save it again"
             raise Refusal(f"{self._origin} {cause}", "corrupt_file") from error
         # With `set_crc32_options(False)`, torch writes 0 for all of them.
-        self._has_crcs = any(crc for _, crc in self._members.values())
-        if not self._has_crcs:
+        if not any(crc for _, crc in self._members.values()):
             warnings.warn(f"{blob.file.path}: saved without CRC32s, so damage cannot be seen", stacklevel=1)
+            return
         for name, (member, crc) in self._members.items():
-            if self._has_crcs and name.startswith("data/"):
+            if name.startswith("data/"):
                 blob.file.expect(member.start, member.length, crc32_text(crc), what)
-            elif self._has_crcs and zlib.crc32(self._small[name]) != crc:
+            elif zlib.crc32(self._small[name]) != crc:
                 raise Refusal(f"{self._origin} is damaged: {name} does not have its CRC32", "digest_mismatch")
 
     def load(self, allowed: AllowList | None = None) -> Any:

@@ -21,9 +21,8 @@ def matching(draft: Draft, records: str, key: str, pattern: str) -> list[dict[st
     found = [r for r in draft.request[records] if r[key] == pattern or fnmatchcase(r[key], pattern)]
     if not found:
         names = list(dict.fromkeys(record[key] for record in draft.request[records]))
-        hint = suggestion(pattern, names) or f"; there are {', '.join(names[:8])}" + ", ..." * (
-            len(names) > 8
-        )
+        shown = names if len(names) <= 8 else [*names[:8], "..."]
+        hint = suggestion(pattern, names) or f"; there are {', '.join(shown)}"
         raise InputError(f"no {key} in {records} matches {pattern!r}{hint}")
     return found
 
