@@ -174,4 +174,5 @@ def test_the_commands_take_rank_files(saved, folder, tmp_path):
     assert cli("diff", saved / "fsdp2/ties-untied-4-ranks", saved / "hsdp/ties-untied-1x3").returncode == 1
     assert cli("capture", folder, "--out", tmp_path / "cases").returncode == 0
     (captured,) = find_cases(tmp_path / "cases")
+    assert len(captured.request["files"]) == 3
     assert captured.request["source_layout"]["mesh"] == [["fsdp", 3]]
