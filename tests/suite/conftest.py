@@ -28,8 +28,8 @@ def project(tmp_path):
 
 @pytest.fixture
 def suite(project):
-    def run(*arguments, flag="--impl"):
+    def run(*arguments, flag="--impl", env=None):
         command = shlex.join([sys.executable, "impl.py"])
-        return run_suite(f"{flag}=cmd:{command}", "--impl-cases=my cases", *arguments, cwd=project)
+        return run_suite(f"{flag}=cmd:{command}", "--impl-cases=my cases", *arguments, cwd=project, env=env)
 
     return run

@@ -35,6 +35,16 @@ def test_a_run_gives_a_table_a_report_and_a_rerun_command_that_works(suite, proj
     assert suite("--lf").verdicts == {ACCEPTED: "accepted"}
 
 
+@pytest.mark.parametrize(("ci", "arguments"), [("", []), ("true", []), ("true", ["-n", "1"]), ("", ["-vv"])])
+def test_a_failure_is_explained_once_and_summed_up_in_one_line(suite, project, ci, arguments):
+    run = suite("--junitxml=junit.xml", *arguments, env={"CI": ci, "COLUMNS": "200"})
+    assert run.output.count("\nrerun: ") == 1
+    assert f"\nFAILED shardcheck::{ACCEPTED} - accepted: " in run.output
+    failure = ElementTree.parse(project / "junit.xml").find(".//failure")
+    assert failure.get("message").startswith("accepted: ")
+    assert "\nrerun: " in failure.text
+
+
 @pytest.mark.parametrize(
     ("arguments", "expected"),
     [

@@ -33,6 +33,9 @@ class Context:
 class Failure(Exception):
     """Shown as its text alone."""
 
+    def __init__(self, text: str) -> None:
+        super().__init__(printable(text, keep="\n"))
+
 
 class SuiteCollector(pytest.Collector):
     def __init__(
@@ -54,9 +57,15 @@ class SuiteItem(pytest.Item):
         return self.config.rootpath / NODE, 0, self.name
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
-        if isinstance(excinfo.value, Failure | pytest.xfail.Exception):
+        if isinstance(excinfo.value, pytest.xfail.Exception):
             return printable(str(excinfo.value), keep="\n")
-        return super().repr_failure(excinfo, style)
+        if not isinstance(excinfo.value, Failure):
+            return super().repr_failure(excinfo, style)
+        shown = excinfo.getrepr(style="value", chain=False)
+        if shown.reprcrash:
+            # In CI and with -vv, pytest's closing summary would print the whole diagnosis again.
+            shown.reprcrash.message = str(excinfo.value).partition("\n")[0]
+        return shown
 
     def keep(self, case: Case, outcome: Outcome, runner: Runner | None = None) -> Path:
         """Write the case as it was asked, plus the answer, under `--impl-keep`."""
