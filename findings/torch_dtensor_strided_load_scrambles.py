@@ -1,6 +1,8 @@
 """dcp.load silently puts the wrong elements into a DTensor whose local shard is strided.
 
 Flattening a matrix that is sharded by columns gives such a DTensor. DCP takes its shard for one unbroken run.
+
+torch 2.10 has the fault but refuses this `view`; there, a `_StridedShard` placement shows it.
 """
 
 import sys

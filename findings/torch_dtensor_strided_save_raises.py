@@ -2,6 +2,8 @@
 
 Flattening a matrix that is sharded by columns gives such a DTensor. DCP takes each shard for one unbroken
 run, and then finds that the runs overlap.
+
+torch 2.10 has the fault but refuses this `view`; there, a `_StridedShard` placement shows it.
 """
 
 import sys
