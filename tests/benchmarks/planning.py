@@ -89,6 +89,11 @@ def timed(plan, inputs, repeats):
     return statistics.median(times), plans
 
 
+def growth_between(small, large, rounds):
+    """The two sizes take turns, because a shared machine's speed drifts within seconds."""
+    return statistics.median(timed(ours, large, 1)[0] / timed(ours, small, 5)[0] for _ in range(rounds))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--layers", type=int, default=60)
@@ -96,16 +101,16 @@ def main():
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     small = tables(options.layers // 10, options.experts)
-    small_time, _ = timed(ours, small, 3 * options.repeats)
     large = tables(options.layers, options.experts)
+    growth = growth_between(small, large, 3 * options.repeats)
     our_time, our_plans = timed(ours, large, options.repeats)
     their_time, their_plans = timed(paddles, list(map(for_paddle, large)), options.repeats)
     same = our_plans == [list(map(as_ours, plan)) for plan in their_plans]
-    speedup, growth = their_time / our_time, our_time / small_time
+    speedup = their_time / our_time
     print(f"{len(large[0])} sources, {len(our_plans)} queries, {sum(map(len, our_plans))} entries")
     print(f"the plans are {'the same' if same else 'DIFFERENT'}")
     print(f"shardcheck {our_time:.2f} s, Paddle {their_time:.2f} s: {speedup:.1f} times faster (goal: 5)")
-    print(f"{len(small[0])} sources take {small_time:.3f} s: all take {growth:.1f} times as long (goal: 13)")
+    print(f"that is {growth:.1f} times our time for {len(small[0])} sources (goal: 13)")
     return 0 if same and speedup >= 5 and growth <= 13 else 1
 
 
