@@ -1,8 +1,9 @@
-"""The dtypes of the specification, and how NumPy and safetensors spell them."""
+"""The dtypes of the specification: their sizes, and how NumPy and safetensors spell them."""
 
+from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import Any, Literal, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
@@ -16,21 +17,49 @@ DType = Literal[
     "complex64",
 ]  # fmt: skip
 
-SAFETENSORS_NAMES = {
-    "bool": "BOOL",
-    "int8": "I8", "int16": "I16", "int32": "I32", "int64": "I64",
-    "uint8": "U8", "uint16": "U16", "uint32": "U32", "uint64": "U64",
-    "float16": "F16", "bfloat16": "BF16", "float32": "F32", "float64": "F64",
-    "float8_e4m3fn": "F8_E4M3", "float8_e5m2": "F8_E5M2",
-    "complex64": "C64",
+_TABLE = {
+    "bool": (8, "BOOL"),
+    "int8": (8, "I8"), "int16": (16, "I16"), "int32": (32, "I32"), "int64": (64, "I64"),
+    "uint8": (8, "U8"), "uint16": (16, "U16"), "uint32": (32, "U32"), "uint64": (64, "U64"),
+    "float16": (16, "F16"), "bfloat16": (16, "BF16"), "float32": (32, "F32"), "float64": (64, "F64"),
+    "float8_e4m3fn": (8, "F8_E4M3"), "float8_e5m2": (8, "F8_E5M2"),
+    "complex64": (64, "C64"),
 }  # fmt: skip
+BITS = {name: bits for name, (bits, _) in _TABLE.items()}
+SAFETENSORS_NAMES = {name: spelling for name, (_, spelling) in _TABLE.items()}
 FROM_SAFETENSORS = {spelling: name for name, spelling in SAFETENSORS_NAMES.items()}
-
-NUMPY: dict[str, np.dtype[Any]] = {
-    name: np.dtype(getattr(ml_dtypes, name, name)) for name in SAFETENSORS_NAMES
-}
-FLOATS = tuple(name for name in NUMPY if "float" in name)
+FLOATS = tuple(name for name in BITS if "float" in name)
 
 
 def itemsize(dtype: str) -> int:
-    return NUMPY[dtype].itemsize
+    return BITS[dtype] // 8
+
+
+class _NumpyDtypes(Mapping[str, np.dtype[Any]]):
+    """ml_dtypes can take seconds to import, so that waits until one of its dtypes is looked up."""
+
+    def __getitem__(self, name: str) -> np.dtype[Any]:
+        if name not in BITS:
+            raise KeyError(name)
+        return _numpy_dtype(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in BITS
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(BITS)
+
+    def __len__(self) -> int:
+        return len(BITS)
+
+
+@cache
+def _numpy_dtype(name: str) -> np.dtype[Any]:
+    if hasattr(np, name):
+        return np.dtype(name)
+    import ml_dtypes
+
+    return np.dtype(getattr(ml_dtypes, name))
+
+
+NUMPY = _NumpyDtypes()

@@ -1,24 +1,13 @@
-"""Validation against the JSON Schemas, with messages for people."""
+"""Validation against the JSON Schemas, with messages for people. jsonschema is imported on first use."""
 
 import json
 from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
-from jsonschema import Draft202012Validator, validators
-from jsonschema.exceptions import best_match
-from referencing import Registry, Resource
-from referencing.jsonschema import DRAFT202012
-
 from shardcheck.contract.data import SCHEMAS
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.text import suggestion
-
-# JSON Schema lets 2.0 pass as an integer, but Python cannot index with it.
-_Validator = validators.extend(  # type: ignore[no-untyped-call]
-    Draft202012Validator,
-    type_checker=Draft202012Validator.TYPE_CHECKER.redefine("integer", lambda _, value: type(value) is int),
-)
 
 
 def validate(document: object, schema: str, origin: object, other_keys: Iterable[str] = ()) -> None:
@@ -27,6 +16,8 @@ def validate(document: object, schema: str, origin: object, other_keys: Iterable
     `schema` is a name such as "case", or "protocol#/$defs/reply" for a part of one.
     `other_keys` are top-level keys that another schema has already taken, for suggestions.
     """
+    from jsonschema.exceptions import best_match
+
     errors = list(_validator(schema).iter_errors(document))
     if not errors:
         return
@@ -47,20 +38,25 @@ def load(name: str) -> dict[str, Any]:
 
 @cache
 def _validator(schema: str) -> Any:
+    from jsonschema import Draft202012Validator, validators
+
+    # JSON Schema lets 2.0 pass as an integer, but Python cannot index with it.
+    types = Draft202012Validator.TYPE_CHECKER.redefine("integer", lambda _, value: type(value) is int)
+    strict = validators.extend(Draft202012Validator, type_checker=types)  # type: ignore[no-untyped-call]
     name, _, pointer = schema.partition("#")
-    return _Validator({"$ref": f"{name}.schema.json#{pointer}"}, registry=_registry())
+    return strict({"$ref": f"{name}.schema.json#{pointer}"}, registry=_registry())
 
 
 @cache
-def _registry() -> Registry[Any]:
+def _registry() -> Any:
+    from referencing import Registry
+    from referencing.jsonschema import DRAFT202012
+
     names = (path.name.removesuffix(".schema.json") for path in SCHEMAS.glob("*.schema.json"))
     # Without "$schema", jsonschema keeps our validator when it follows a reference.
-    resources = ((f"{name}.schema.json", _resource(load(name))) for name in names)
+    bare = {name: {key: value for key, value in load(name).items() if key != "$schema"} for name in names}
+    resources = ((f"{name}.schema.json", DRAFT202012.create_resource(body)) for name, body in bare.items())
     return Registry().with_resources(resources).crawl()
-
-
-def _resource(schema: dict[str, Any]) -> Resource[Any]:
-    return DRAFT202012.create_resource({key: value for key, value in schema.items() if key != "$schema"})
 
 
 def _explain(error: Any, other_keys: Iterable[str]) -> str:
