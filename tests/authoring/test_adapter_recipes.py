@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from shardcheck.authoring.recipes import merged
+from shardcheck.authoring.draft import merged
 from shardcheck.contract import schemas
 from shardcheck.contract.data import CASES
 from shardcheck.contract.errors import InputError

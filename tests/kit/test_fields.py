@@ -1,5 +1,6 @@
 """The typed fields of `Request`."""
 
+from dataclasses import fields
 from functools import cached_property
 from pathlib import Path
 
@@ -7,9 +8,10 @@ import pytest
 
 from shardcheck import Request, Unsupported
 from shardcheck.corpus.discovery import load_corpus
-from shardcheck.kit.fields import Fields
+from shardcheck.kit.fields import DOCUMENTS, Fields
 
 TYPED = {name for name, member in vars(Fields).items() if isinstance(member, cached_property)}
+TYPED |= {field.name for kinds in DOCUMENTS.values() for kind in kinds for field in fields(kind)}
 
 
 def test_every_typed_field_of_every_valid_case_parses():

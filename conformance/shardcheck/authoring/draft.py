@@ -1,5 +1,6 @@
 """A case in the making."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,3 +20,12 @@ class Draft:
     grade: str = "values"
     # See `stage` in case.schema.json.
     stage: dict[str, str] = field(default_factory=dict)
+
+
+def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Tables merge, and all else replaces."""
+    result = dict(base)
+    for key, value in changes.items():
+        both_tables = isinstance(value, dict) and isinstance(result.get(key), dict)
+        result[key] = merged(result[key], value) if both_tables else value
+    return result

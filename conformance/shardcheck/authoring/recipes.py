@@ -2,7 +2,6 @@
 
 import copy
 import difflib
-import importlib
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -10,9 +9,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from shardcheck.authoring.audit import check_holds
-from shardcheck.authoring.draft import Draft
-from shardcheck.authoring.tensors import build_model
+from shardcheck.authoring.draft import Draft, merged
+from shardcheck.authoring.operations import DRAFTERS
 from shardcheck.contract import schemas
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.operations import REQUEST_FILE
@@ -84,18 +82,9 @@ def variants(recipe: Recipe) -> Iterator[dict[str, Any]]:
         yield {**variant, "family": base["family"]}
 
 
-def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Tables merge, and all else replaces."""
-    result = dict(base)
-    for key, value in changes.items():
-        both_tables = isinstance(value, dict) and isinstance(result.get(key), dict)
-        result[key] = merged(result[key], value) if both_tables else value
-    return result
-
-
 def _variant_cases(recipe: Recipe, variant: Mapping[str, Any]) -> Iterator[Case]:
     origin = f"{recipe.origin} ({variant['name']})" if "sweep" in recipe.document else recipe.origin
-    operation = importlib.import_module(f"shardcheck.authoring.operations.{variant['operation']}")
+    operation = DRAFTERS[variant["operation"]]
     envelope = schemas.load("recipe")["properties"]
     body = {key: value for key, value in variant.items() if key not in envelope}
     schemas.validate(body, operation.SCHEMA, origin, other_keys=envelope)
@@ -103,8 +92,6 @@ def _variant_cases(recipe: Recipe, variant: Mapping[str, Any]) -> Iterator[Case]
     def draft(defect: Mapping[str, Any] | None) -> Draft:
         try:
             made: Draft = operation.draft(copy.deepcopy(body), defect)
-            if variant["operation"] == "reshard" and "edit" in body and not defect:
-                check_holds(made, build_model(body["tensors"], body.get("dtype", "float32")).arrays)
         except InputError as error:
             raise InputError(f"{origin}: {error}") from error
         return made

@@ -46,6 +46,11 @@ class ArtifactSizes:
 
 
 @dataclass(frozen=True, kw_only=True)
+class LoadDocument:
+    container: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class LoadPeftDocument:
     adapter: Name
     modules: dict[str, ModuleKind]
@@ -67,6 +72,9 @@ class LoadArtifactDocument:
     conditioning: Name | None = None
     embedding_strength: float = 1.0
     internal_strength: float = 1.0
+
+
+LOAD_DOCUMENTS = (LoadDocument, LoadPeftDocument, LoadGgufDocument, LoadArtifactDocument)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

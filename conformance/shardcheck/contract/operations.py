@@ -8,9 +8,28 @@ from typing import Any, Self
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.text import parse_json, read_document
 
-OPERATIONS = ("reshard", "manifest", "plan", "load_adapter", "merge_adapter", "convert_adapter", "blocks")
-# A mapping returned from one of these is its facts; from any other, its tensors.
-ANSWERED_WITH_FACTS = ("manifest", "plan")
+
+@dataclass(frozen=True)
+class Operation:
+    """What every layer may know of an operation. docs/architecture.md says how to add one."""
+
+    # A mapping that an implementation returns is its facts, rather than its tensors.
+    gives_facts: bool = False
+    # Each element of the answer is an element of a fragment, moved and perhaps cast.
+    only_moves: bool = False
+
+
+TRAITS = {
+    "reshard": Operation(only_moves=True),
+    "manifest": Operation(gives_facts=True),
+    "plan": Operation(gives_facts=True),
+    "load_adapter": Operation(),
+    "merge_adapter": Operation(),
+    "convert_adapter": Operation(),
+    "blocks": Operation(),
+}
+OPERATIONS = tuple(TRAITS)
+ANSWERED_WITH_FACTS = tuple(name for name, operation in TRAITS.items() if operation.gives_facts)
 
 GRADES = ("values", "structure", "integrity")
 PROFILES = ("fsdp2", "hsdp", "megatron-tp", "zero2", "zero3", "hf-to-tp")

@@ -1,17 +1,25 @@
 """The fields of a request, typed."""
 
-from dataclasses import dataclass
+from dataclasses import MISSING, dataclass, fields
 from functools import cached_property
-from typing import Any, TypeVar
+from itertools import chain
+from typing import Any, TypeVar, cast
 
-from shardcheck.contract.adapters import ArtifactSizes, LlamaBase, ModuleKind
+from shardcheck.contract import adapters
 from shardcheck.contract.errors import Refusal, Unsupported
-from shardcheck.contract.fragments import FileEntry, Fragment, Manifest, Target, parse
+from shardcheck.contract.fragments import FileEntry, Fragment, Target, parse
 from shardcheck.contract.operations import RawRequest
 from shardcheck.contract.statements import Step
 from shardcheck.kit.layouts import MeshLayout
 
 T = TypeVar("T")
+
+# The dataclasses that describe an operation's requests, where it has fields beyond the common ones.
+DOCUMENTS: dict[str, tuple[type, ...]] = {
+    "load_adapter": adapters.LOAD_DOCUMENTS,
+    "merge_adapter": (adapters.MergeDocument,),
+    "convert_adapter": (adapters.ConvertDocument,),
+}
 
 
 @dataclass(frozen=True)
@@ -59,73 +67,18 @@ class Fields(RawRequest):
     def target_layout(self) -> MeshLayout:
         return self._layout("target_layout")
 
-    # The adapter operations.
-
-    @cached_property
-    def container(self) -> str:
-        return self._field("container", str)
-
-    @cached_property
-    def adapter(self) -> str:
-        return self._field("adapter", str)
-
-    @cached_property
-    def file(self) -> str:
-        return self._field("file", str)
-
-    @cached_property
-    def base(self) -> LlamaBase:
-        return self._field("base", LlamaBase)
-
-    @cached_property
-    def modules(self) -> dict[str, ModuleKind]:
-        return self._field("modules", dict[str, ModuleKind])
-
-    @cached_property
-    def base_shapes(self) -> dict[str, tuple[int, ...]]:
-        return self._field("base_shapes", dict[str, tuple[int, ...]])
-
-    @cached_property
-    def base_dtype(self) -> str:
-        return self._field("base_dtype", str, "float32")
-
-    @cached_property
-    def adapter_component(self) -> str | None:
-        return self._optional("adapter_component", str)
-
-    @cached_property
-    def adapter_checkpoint(self) -> Manifest | None:
-        return self._optional("adapter_checkpoint", Manifest)
-
-    @cached_property
-    def embedding(self) -> str:
-        return self._field("embedding", str)
-
-    @cached_property
-    def te_adapter(self) -> str:
-        return self._field("te_adapter", str)
-
-    @cached_property
-    def conditioning(self) -> str | None:
-        return self._optional("conditioning", str)
-
-    @cached_property
-    def sizes(self) -> ArtifactSizes:
-        return self._field("sizes", ArtifactSizes)
-
-    @cached_property
-    def embedding_strength(self) -> float:
-        return self._field("embedding_strength", float, 1.0)
-
-    @cached_property
-    def internal_strength(self) -> float:
-        return self._field("internal_strength", float, 1.0)
-
     def __getattr__(self, name: str) -> Any:
-        """The fields of other operations, as JSON data."""
+        """An operation's own field: typed if its dataclass is in `DOCUMENTS`, and otherwise JSON data."""
         document = self.__dict__.get("document")
-        if isinstance(document, dict) and name in document:
-            return document[name]
+        given = document if isinstance(document, dict) else {}
+        known = DOCUMENTS.get(str(given.get("operation")), ())
+        # A field that the request lacks has the default that any operation gives it.
+        for kind in known if name in given and "operation" in given else chain(known, *DOCUMENTS.values()):
+            if field := next((field for field in fields(kind) if field.name == name), None):
+                default = None if field.default is MISSING else field.default
+                return self.__dict__.setdefault(name, self._field(name, cast(type, field.type), default))
+        if name in given:
+            return given[name]
         raise AttributeError(f"the request has no field {name!r}")
 
     def _layout(self, name: str) -> MeshLayout:

@@ -16,10 +16,9 @@ from shardcheck.authoring import defects
 from shardcheck.authoring.adapters import artifact_making as making
 from shardcheck.authoring.adapters import exact
 from shardcheck.authoring.adapters.peft_rules import CONFIG_PATH
-from shardcheck.authoring.draft import Draft
+from shardcheck.authoring.draft import Draft, merged
 from shardcheck.authoring.kinds import Kinds
 from shardcheck.authoring.oracle import Record
-from shardcheck.authoring.recipes import merged
 from shardcheck.authoring.tensors import expand
 from shardcheck.contract import gguffile, tensorfile
 from shardcheck.contract.dtypes import NUMPY, Array, DType

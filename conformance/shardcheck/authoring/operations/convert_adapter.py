@@ -2,10 +2,9 @@ from contextlib import suppress
 from typing import Any
 
 from shardcheck.authoring.adapters import damage, llama, peft_making, peft_rules
-from shardcheck.authoring.draft import Draft
+from shardcheck.authoring.draft import Draft, merged
 from shardcheck.authoring.kinds import Kinds
 from shardcheck.authoring.oracle import Record
-from shardcheck.authoring.recipes import merged
 from shardcheck.contract import tensorfile
 from shardcheck.contract.errors import Refusal
 

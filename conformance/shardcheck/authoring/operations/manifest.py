@@ -5,13 +5,14 @@ from shardcheck.authoring import oracle
 from shardcheck.authoring.audit import audit_document
 from shardcheck.authoring.draft import Draft
 from shardcheck.authoring.operations import reshard
+from shardcheck.authoring.tensors import build_model
 from shardcheck.contract.errors import InputError
 
 SCHEMA = reshard.SCHEMA
 
 
 def draft(body: Mapping[str, Any], defect: Mapping[str, Any] | None) -> Draft:
-    made = reshard.draft(body, defect)
+    made = reshard.draft_of(build_model(body["tensors"], body.get("dtype", "float32")), body, defect)
     made.request["operation"] = "manifest"
     made.tensors = {}
     if not defect:

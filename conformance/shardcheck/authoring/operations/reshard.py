@@ -2,10 +2,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from shardcheck.authoring import oracle
-from shardcheck.authoring.audit import audit
+from shardcheck.authoring.audit import audit, check_holds
 from shardcheck.authoring.draft import Draft
 from shardcheck.authoring.storing import store, want
-from shardcheck.authoring.tensors import build_model
+from shardcheck.authoring.tensors import Model, build_model
 from shardcheck.authoring.transforms import attach_steps, recipes, table_of
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.layout import parse_layout
@@ -15,6 +15,13 @@ SCHEMA = "recipe-reshard"
 
 def draft(body: Mapping[str, Any], defect: Mapping[str, Any] | None) -> Draft:
     model = build_model(body["tensors"], body.get("dtype", "float32"))
+    made = draft_of(model, body, defect)
+    if "edit" in body and not defect:
+        check_holds(made, model.arrays)
+    return made
+
+
+def draft_of(model: Model, body: Mapping[str, Any], defect: Mapping[str, Any] | None) -> Draft:
     source, files = store(model, parse_layout(body.get("source", {}), "source"))
     layout = parse_layout(body.get("target", {}), "target")
     target = want(recipes.target_tensors(body, model.arrays, table_of(source["fragments"]), layout), layout)

@@ -1,24 +1,42 @@
 """Features: what a case needs of an implementation, derived from the case's content.
 
-Each operation has a module of its name with `derive(request, files)`. Any module may have a `VOCABULARY`.
+Each operation has a module with `derive(request, files)`. Any module may have a `VOCABULARY`.
 """
 
-import importlib
-import pkgutil
 from collections.abc import Mapping
 from typing import Any
+
+from shardcheck.corpus.features import (
+    blocks,
+    convert_adapter,
+    layouts,
+    load_adapter,
+    manifest,
+    merge_adapter,
+    plan,
+    reshard,
+    statements,
+)
+
+DERIVERS = {
+    "reshard": reshard,
+    "manifest": manifest,
+    "plan": plan,
+    "load_adapter": load_adapter,
+    "merge_adapter": merge_adapter,
+    "convert_adapter": convert_adapter,
+    "blocks": blocks,
+}
 
 
 def derive_features(
     operation: str, request: Mapping[str, Any], files: Mapping[str, bytes]
 ) -> tuple[str, ...]:
     """Of a valid request."""
-    return tuple(sorted(importlib.import_module(f"{__name__}.{operation}").derive(request, files)))
+    return tuple(sorted(DERIVERS[operation].derive(request, files)))
 
 
 def vocabulary() -> dict[str, str]:
     """Every feature, and what it means."""
-    modules = (
-        importlib.import_module(f"{__name__}.{found.name}") for found in pkgutil.iter_modules(__path__)
-    )
+    modules = (layouts, statements, *DERIVERS.values())
     return dict(sorted(item for module in modules for item in getattr(module, "VOCABULARY", {}).items()))

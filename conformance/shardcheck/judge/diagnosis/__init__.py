@@ -4,7 +4,7 @@ Each rule holds only if it accounts for the wrong elements, and says nothing oth
 """
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -12,12 +12,16 @@ from shardcheck.judge.diagnosis import arithmetic, fillers, movement
 from shardcheck.judge.diagnosis.evidence import Evidence, Finding
 from shardcheck.judge.diagnosis.forms import wrong_form
 
-# The first that holds wins, so the more particular come first.
-_RULES = (
-    fillers.unmasked_tail,
-    fillers.dirty_padding,
-    fillers.leaked_padding,
-    arithmetic.faulty_merge,
+Rule = Callable[[Evidence], Finding | None]
+
+# The first that holds wins, so the more particular come first: padding, an operation's own, and the rest.
+_PADDING_RULES: tuple[Rule, ...] = (fillers.dirty_padding, fillers.leaked_padding)
+OWN_RULES: dict[str, tuple[Rule, ...]] = {
+    "load_adapter": (arithmetic.adapter_scale,),
+    "merge_adapter": (arithmetic.faulty_merge,),
+    "blocks": (fillers.unmasked_tail,),
+}
+_RULES: tuple[Rule, ...] = (
     arithmetic.faulty_cast,
     movement.rearranged,
     arithmetic.special_values,
@@ -44,4 +48,5 @@ def diagnose(evidence: Sequence[Evidence]) -> tuple[Evidence, Finding] | None:
 def _study(evidence: Evidence) -> Finding | None:
     if not evidence.is_comparable:
         return wrong_form(evidence)
-    return next(filter(None, (rule(evidence) for rule in _RULES)), None)
+    rules = (*_PADDING_RULES, *OWN_RULES.get(evidence.scene.case.operation, ()), *_RULES)
+    return next(filter(None, (rule(evidence) for rule in rules)), None)

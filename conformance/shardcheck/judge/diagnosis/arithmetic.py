@@ -65,21 +65,23 @@ def faulty_cast(evidence: Evidence) -> Finding | None:
 def scaled(evidence: Evidence) -> Finding | None:
     if evidence.expected.dtype.name not in FLOATS:
         return None
-    if evidence.scene.case.operation == "load_adapter" and evidence.name.endswith(".scale"):
-        return Finding(
-            "scale", f"it is {float(evidence.actual / evidence.expected):.4g} times what it should be"
-        )
     factor = _factor(evidence.expected.astype(np.float64), evidence.actual.astype(np.float64), evidence)
     return Finding("scale", f"they are {factor:.4g} times what they should be") if factor else None
+
+
+def adapter_scale(evidence: Evidence) -> Finding | None:
+    """A loaded adapter's scale is one number, which shows no factor unless its name says what it is."""
+    if not evidence.name.endswith(".scale"):
+        return None
+    factor = float(evidence.actual / evidence.expected)
+    return detour(evidence) or Finding("scale", f"it is {factor:.4g} times what it should be")
 
 
 def faulty_merge(evidence: Evidence) -> Finding | None:
     """Judged on what was added to the base."""
     target = evidence.target
     base = evidence.scene.sources.get(target.logical_tensor_id) if target else None
-    if evidence.scene.case.operation != "merge_adapter" or target is None or base is None:
-        return None
-    if base.shape != target.global_shape:
+    if target is None or base is None or base.shape != target.global_shape:
         return None
     under = np.where(evidence.places < 0, 0, base.astype(np.float64).ravel()[evidence.places])
     wanted, added = (tensor.astype(np.float64) - under for tensor in (evidence.expected, evidence.actual))
@@ -101,7 +103,7 @@ def _factor(expected: Array, actual: Array, evidence: Evidence) -> float | None:
     fits = (np.abs(actual - factor * expected) <= rounding + 1e-6 * np.abs(actual)).all()
     # Values that count upwards in a narrow dtype are nearly a multiple of their neighbours too.
     is_exact = np.array_equal(actual, factor * expected)
-    is_credible = is_exact or evidence.scene.case.operation != "reshard"
+    is_credible = is_exact or not evidence.scene.only_moves
     return factor if fits and is_credible and abs(factor - 1) > 0.02 and factor > 0 else None
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from shardcheck.contract import tensorfile
 from shardcheck.contract.dtypes import Array
 from shardcheck.contract.fragments import Fragment, Target, parse
+from shardcheck.contract.operations import TRAITS
 from shardcheck.corpus.case import Case
 from shardcheck.corpus.sources import positions, stored_fragments, stored_tensors
 
@@ -46,6 +47,10 @@ class Scene:
 
     case: Case
     answer: Mapping[str, Array]
+
+    @property
+    def only_moves(self) -> bool:
+        return TRAITS[self.case.operation].only_moves
 
     @cached_property
     def has_statements(self) -> bool:

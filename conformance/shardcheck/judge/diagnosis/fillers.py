@@ -35,7 +35,7 @@ def leaked_padding(evidence: Evidence, values: Array | None = None) -> Finding |
 def unwritten(evidence: Evidence) -> Finding | None:
     """One value throughout, which is zero or else comes from nowhere."""
     values = evidence.actual[evidence.wrong]
-    if evidence.scene.case.operation != "reshard" or len(np.unique(bits(values))) > 1:
+    if not evidence.scene.only_moves or len(np.unique(bits(values))) > 1:
         return None
     if values.dtype.name in FLOATS and not _is_ordinary(evidence.expected[evidence.wrong]).any():
         return None
@@ -51,7 +51,7 @@ def unwritten(evidence: Evidence) -> Finding | None:
 def unmasked_tail(evidence: Evidence) -> Finding | None:
     """Blocks are named like `3/targets/labels`, beside their mask."""
     mask = evidence.scene.case.tensors.get(evidence.name.rpartition("/")[0] + "/position_mask")
-    if evidence.scene.case.operation != "blocks" or mask is None or evidence.wrong[mask].any():
+    if mask is None or evidence.wrong[mask].any():
         return None
     return Finding("tail_not_masked", "they are all in slots past the end of the sequence")
 

@@ -26,7 +26,7 @@ class Whole:
         if not target:
             return cls(evidence.expected, evidence.actual, [])
         expected = np.zeros(target.global_shape, evidence.expected.dtype)
-        if evidence.fragments and scene.case.operation == "reshard":
+        if evidence.fragments and scene.only_moves:
             expected[...] = scene.sources[target.logical_tensor_id]
         actual = expected.copy()
         siblings = [t for t in scene.targets.values() if t.logical_tensor_id == target.logical_tensor_id]
@@ -89,7 +89,7 @@ def shifted(evidence: Evidence) -> Finding | None:
 
 def provenance(evidence: Evidence) -> str:
     """Which fragments the wrong elements came from, if they came from others of the same tensor."""
-    if not evidence.fragments or not evidence.target or evidence.scene.case.operation != "reshard":
+    if not evidence.fragments or not evidence.target or not evidence.scene.only_moves:
         return ""
     source = evidence.scene.sources[evidence.target.logical_tensor_id]
     homes = evidence.places[evidence.wrong]
@@ -135,7 +135,7 @@ def _is_transposition(expected: Array, actual: Array) -> bool:
 
 def _swapped(evidence: Evidence, whole: Whole) -> Finding | None:
     """Whole pieces moved, each as one."""
-    if not evidence.fragments or evidence.scene.case.operation != "reshard":
+    if not evidence.fragments or not evidence.scene.only_moves:
         return None
     destinations = locate(whole.expected, whole.actual).reshape(-1)
     partitions: list[list[Part]] = [[*evidence.fragments], [*whole.targets]]
