@@ -9,9 +9,9 @@ from types import SimpleNamespace
 from typing import Any
 
 from shardcheck.authoring.recipes import make_cases, parse_recipe
-from shardcheck.contract import limits
-from shardcheck.contract.dtypes import FROM_SAFETENSORS
-from shardcheck.contract.errors import InputError
+from shardcheck.contract.errors import InputError, Refusal
+from shardcheck.contract.files import reader_of
+from shardcheck.contract.tensorfile import read_header
 from shardcheck.contract.text import clean, load_toml, parse_toml, printable
 from shardcheck.runner.clients import InProcess
 from shardcheck.runner.running import Runner
@@ -94,17 +94,12 @@ def _described(tensors: Mapping[str, Any] | File) -> Iterator[tuple[str, Any]]:
 def _header(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
-            length = int.from_bytes(file.read(8), "little")
-            header = json.loads(file.read(length if length < limits.MAX_DOCUMENT_BYTES else 0))
-        return {
-            name: {"shape": entry["shape"], "dtype": FROM_SAFETENSORS.get(entry["dtype"], entry["dtype"])}
-            for name, entry in header.items()
-            if name != "__metadata__"
-        }
+            header = read_header(reader_of(file), path.stat().st_size, path, whole=False)
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}") from error
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(f"{path}: has no safetensors header") from error
+    except Refusal as refusal:
+        raise InputError(f"{path}: has no safetensors header") from refusal
+    return {name: {"shape": each.shape, "dtype": each.dtype} for name, each in header.tensors.items()}
 
 
 def _shape(spec: Any) -> list[Any]:

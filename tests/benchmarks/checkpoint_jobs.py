@@ -88,7 +88,7 @@ def sha256_alone(destination, count, side):
 
 
 def shardcheck(*arguments):
-    import shardcheck.checkpoints.resharding  # noqa: F401
+    import shardcheck.checkpoints.commands.reshard  # noqa: F401
     from shardcheck.cli import build_app
 
     app = build_app()

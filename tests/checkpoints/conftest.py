@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from shardcheck.checkpoints import streaming
+from shardcheck.checkpoints.engine import streaming
 from shardcheck.cli import main
 from tests.helpers import cases_of
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch.distributed as dist
 
-from shardcheck.checkpoints import streaming
+from shardcheck.checkpoints.engine import streaming
 from shardcheck.cli import main
 
 folder, commands = Path(sys.argv[1]), json.loads(sys.argv[2])

@@ -8,7 +8,7 @@ import pytest
 import torch
 import torch.distributed.checkpoint as dcp
 
-from shardcheck.checkpoints import source
+from shardcheck.checkpoints.storage.files import SourceFile
 from tests.checkpoints import samples
 from tests.checkpoints.samples import Shard, described, model
 
@@ -253,7 +253,7 @@ def test_what_is_no_checkpoint(refused, tmp_path):
 @pytest.mark.parametrize("command", ["digest", "reshard"])
 def test_a_source_that_changes_after_its_last_read(run, tmp_path, monkeypatch, command):
     path = samples.save_single(tmp_path / "hf/model.safetensors", {"w": torch.ones(4)})
-    offer = source.SourceFile.offer
+    offer = SourceFile.offer
 
     def change_then_offer(file, start, data):
         before = path.stat()
@@ -261,7 +261,7 @@ def test_a_source_that_changes_after_its_last_read(run, tmp_path, monkeypatch, c
         os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
         offer(file, start, data)
 
-    monkeypatch.setattr(source.SourceFile, "offer", change_then_offer)
+    monkeypatch.setattr(SourceFile, "offer", change_then_offer)
     run(command, path, *[tmp_path / "out"] * (command == "reshard")).assert_refused(path, "changed while")
     assert samples.names(tmp_path) == ["hf"]
 

@@ -2,13 +2,14 @@
 
 import pytest
 
-from shardcheck.checkpoints import staging, streaming
-from shardcheck.checkpoints.checkpoint import open_checkpoint
-from shardcheck.checkpoints.moves import output_of
-from shardcheck.checkpoints.source import Hash
-from shardcheck.checkpoints.steps import Job
-from shardcheck.checkpoints.verification import verified
-from shardcheck.checkpoints.work import Work
+from shardcheck.checkpoints.engine import streaming
+from shardcheck.checkpoints.engine.jobs import Job
+from shardcheck.checkpoints.engine.verification import verified
+from shardcheck.checkpoints.engine.workers import Workers
+from shardcheck.checkpoints.formats.catalogue import open_checkpoint
+from shardcheck.checkpoints.storage import staging
+from shardcheck.checkpoints.storage.checksums import Hash
+from shardcheck.checkpoints.tensors.outputs import output_of
 from shardcheck.contract.digests import digest_array
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.fragments import ReshardDocument, parse
@@ -34,7 +35,7 @@ def answer(case, stage):
     ]
     for job in jobs:
         staging.create(job.path, 0)
-    with verified(checkpoint, Work()):
+    with verified(checkpoint, Workers()):
         streaming.stream(([job] for job in jobs), lambda count: None)
     return jobs
 

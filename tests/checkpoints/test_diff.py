@@ -3,7 +3,7 @@ import json
 import pytest
 import torch
 
-from shardcheck.checkpoints import measuring
+from shardcheck.checkpoints.commands.diff import distances
 from shardcheck.contract import schemas
 from tests.checkpoints import samples
 from tests.checkpoints.samples import model
@@ -53,8 +53,8 @@ def test_missing_extra_and_different(diff, saved):
 
 
 def test_differences_are_counted_and_sized_across_bands(diff, monkeypatch):
-    monkeypatch.setattr(measuring, "_BAND_ELEMENTS", 7)
-    monkeypatch.setattr(measuring, "_SLICE_ELEMENTS", 3)
+    monkeypatch.setattr(distances, "_BAND_ELEMENTS", 7)
+    monkeypatch.setattr(distances, "_SLICE_ELEMENTS", 3)
     a, b = torch.full((6, 10), 4.0), torch.full((6, 10), 4.0)
     b[2, 3], b[4, 0], b[5, 9] = 5, 2, float("nan")
     assert diff({"w": a}, {"w": b})["different"]["w"]["values"] == {

@@ -13,11 +13,13 @@ from safetensors.torch import load_file
 from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 
 from shardcheck import reference
-from shardcheck.checkpoints import resharding, source, streaming
-from shardcheck.checkpoints.checkpoint import open_checkpoint
-from shardcheck.checkpoints.digesting import digest
-from shardcheck.checkpoints.moves import box_target
-from shardcheck.checkpoints.writers import huggingface
+from shardcheck.checkpoints.commands import reshard as resharding
+from shardcheck.checkpoints.commands.digest import digest
+from shardcheck.checkpoints.engine import streaming
+from shardcheck.checkpoints.formats.catalogue import open_checkpoint
+from shardcheck.checkpoints.formats.huggingface import writer as huggingface
+from shardcheck.checkpoints.storage.local import LocalReader
+from shardcheck.checkpoints.tensors.outputs import box_target
 from shardcheck.contract import schemas
 from shardcheck.contract.layout import parse_layout
 from shardcheck.contract.operations import RawRequest
@@ -114,9 +116,9 @@ def test_the_source_is_read_once(tmp_path, monkeypatch):
     tensors = {"rows": torch.randn(256, 128), "columns": torch.randn(128, 256)}
     checkpoint = open_checkpoint(samples.save_dcp(tmp_path / "dcp", tensors, 4))
     layout = parse_layout({"mesh": {"tp": 3}, "shard": [{"match": "*", "dims": {"tp": 1}}]}, "layout")
-    read, read_into, lengths = source.SourceFile.read, source.SourceFile.read_into, []
-    monkeypatch.setattr(source.SourceFile, "read", lambda *a: (lengths.append(a[2]), read(*a))[1])
-    monkeypatch.setattr(source.SourceFile, "read_into", lambda *a: (lengths.append(len(a[3])), read_into(*a)))
+    read, read_into, lengths = LocalReader.read, LocalReader.read_into, []
+    monkeypatch.setattr(LocalReader, "read", lambda *a: (lengths.append(a[2]), read(*a))[1])
+    monkeypatch.setattr(LocalReader, "read_into", lambda *a: (lengths.append(len(a[2])), read_into(*a)))
     monkeypatch.setattr(streaming, "STEP_BYTES", 2**14)
     # Threads that overtake each other may read a little twice.
     monkeypatch.setattr(streaming, "_thread_count", lambda: 1)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from shardcheck.checkpoints import staging
+from shardcheck.checkpoints.storage import staging
 from tests.checkpoints import samples
 from tests.checkpoints.samples import described, model
 from tests.helpers import python

@@ -11,8 +11,8 @@ import torch
 import torch.distributed as dist
 import torch.multiprocessing
 
-from shardcheck.checkpoints.checkpoint import open_checkpoint
-from shardcheck.checkpoints.digesting import digest
+from shardcheck.checkpoints.commands.digest import digest
+from shardcheck.checkpoints.formats.catalogue import open_checkpoint
 from shardcheck.contract.arrays import to_torch
 from shardcheck.contract.digests import describe
 from shardcheck.contract.dtypes import FLOATS

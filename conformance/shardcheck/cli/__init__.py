@@ -1,15 +1,22 @@
 """The command line."""
 
-import importlib
-import pkgutil
 import sys
 import warnings
-from importlib.metadata import version
 from typing import Annotated, Any
 
 import typer
 
-from shardcheck.cli import commands
+from shardcheck.cli.commands import (
+    author,
+    browse,
+    capture,
+    checkpoints,
+    init,
+    llama_cpp,
+    mutants,
+    report,
+    serve,
+)
 from shardcheck.cli.terminal import complain
 from shardcheck.contract.errors import InputError, Refusal
 
@@ -19,8 +26,8 @@ def build_app() -> typer.Typer:
         no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
     )
     app.callback(help="Check code that resolves, reshards and converts model checkpoints.")(_top_level)
-    for found in pkgutil.iter_modules(commands.__path__):
-        app.add_typer(importlib.import_module(f"{commands.__name__}.{found.name}").app)
+    for commands in (author, browse, capture, checkpoints, init, llama_cpp, mutants, report, serve):
+        app.add_typer(commands.app)
     return app
 
 
@@ -38,6 +45,8 @@ def main() -> None:
 
 def _print_version(wanted: bool) -> None:
     if wanted:
+        from importlib.metadata import version
+
         print(f"shardcheck {version('shardcheck')}")
         raise typer.Exit
 

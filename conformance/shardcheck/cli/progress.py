@@ -4,9 +4,6 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from rich.console import Console
-from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn, TransferSpeedColumn
-
 
 @contextmanager
 def progress_bar(wanted: bool = True) -> Iterator[Callable[[str, int], Callable[[int], None]]]:
@@ -14,6 +11,9 @@ def progress_bar(wanted: bool = True) -> Iterator[Callable[[str, int], Callable[
     if not (wanted and sys.stderr.isatty()):
         yield lambda stage, total: lambda count: None
         return
+    from rich.console import Console
+    from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn, TransferSpeedColumn
+
     columns = (
         "{task.description}",
         BarColumn(),

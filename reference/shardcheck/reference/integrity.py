@@ -1,16 +1,16 @@
 """The rules that need the files."""
 
-import stat
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import torch
 
-from shardcheck.contract import limits, tensorfile
+from shardcheck.contract import tensorfile
 from shardcheck.contract.arrays import to_numpy, to_torch
 from shardcheck.contract.digests import digest_array, digest_bytes
 from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import Refusal
+from shardcheck.contract.files import read_whole
 from shardcheck.contract.fragments import FileEntry, Fragment
 from shardcheck.reference.execution import whole
 from shardcheck.reference.validation import StoredTensor, check_file_name, tie_groups
@@ -24,27 +24,13 @@ def read_files(root: Path, files: Sequence[FileEntry]) -> dict[str, bytes]:
             raise Refusal(f"{path.name!r} is in the folder but not in `files`", "unexpected_file")
     contents = {}
     for file in files:
-        data = contents[file.name] = read_regular_file(root, file.name)
+        check_file_name(file.name)
+        data = contents[file.name] = read_whole(root / file.name, follow_links=False)[0]
         if len(data) != file.size:
             raise Refusal(f"{file.name!r} has {len(data)} bytes, not {file.size}", "digest_mismatch")
         if digest_bytes(data) != file.sha256:
             raise Refusal(f"{file.name!r} does not have its listed sha256", "digest_mismatch")
     return contents
-
-
-def read_regular_file(root: Path, name: str) -> bytes:
-    check_file_name(name)
-    try:
-        status = (root / name).lstat()
-        if not stat.S_ISREG(status.st_mode):
-            raise Refusal(f"{name!r} is not a regular file", "not_a_regular_file")
-        if status.st_size > limits.MAX_IN_MEMORY_BYTES:
-            raise Refusal(f"{name!r} has more than {limits.MAX_IN_MEMORY_BYTES} bytes", "limit_exceeded")
-        return (root / name).read_bytes()
-    except FileNotFoundError as error:
-        raise Refusal(f"{name!r} is not in the folder", "missing_file") from error
-    except OSError as error:
-        raise Refusal(f"{name!r} cannot be read: {error.strerror}", "corrupt_file") from error
 
 
 def load_payloads(

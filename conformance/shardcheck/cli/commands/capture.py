@@ -28,13 +28,14 @@ def capture(
     from shardcheck.authoring.freezing import freeze
     from shardcheck.authoring.recipes import parse_recipe
     from shardcheck.authoring.tensors import expand
-    from shardcheck.checkpoints.capturing import shrunk_layout
-    from shardcheck.checkpoints.checkpoint import open_checkpoint
-    from shardcheck.checkpoints.staging import check_outside
+    from shardcheck.checkpoints.commands.capture.recipe import shrunk_layout
+    from shardcheck.checkpoints.formats.catalogue import open_checkpoint
+    from shardcheck.checkpoints.storage.folders import locate
+    from shardcheck.checkpoints.storage.staging import check_outside
     from shardcheck.contract.layout import parse_layout
     from shardcheck.contract.text import load_toml
 
-    check_outside(out, path)
+    check_outside(out, locate(path))
     target = load_toml(layout) if layout else {}
     parse_layout(target, str(layout))
     checkpoint = open_checkpoint(path)

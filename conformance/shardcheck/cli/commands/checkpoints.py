@@ -15,7 +15,7 @@ from shardcheck.cli.terminal import say
 from shardcheck.contract.errors import InputError
 
 if TYPE_CHECKING:
-    from shardcheck.checkpoints.work import Work
+    from shardcheck.checkpoints.engine.workers import Workers
 
 app = typer.Typer()
 
@@ -39,13 +39,13 @@ def digest(
     one_process: OneProcess = False,
 ) -> None:
     """Hash each tensor of a checkpoint. The result does not depend on its format or layout."""
-    from shardcheck.checkpoints import digesting
-    from shardcheck.checkpoints.checkpoint import open_checkpoint
+    from shardcheck.checkpoints.commands import digest as digesting
+    from shardcheck.checkpoints.formats.catalogue import open_checkpoint
     from shardcheck.cli.checkpoint_text import digest_lines
 
-    with _working(one_process) as work:
-        document = digesting.digest(work.team.own(lambda: open_checkpoint(path)), work)
-    if work.team.rank == 0:
+    with _working(one_process) as workers:
+        document = digesting.digest(workers.ranks.own(lambda: open_checkpoint(path)), workers)
+    if workers.ranks.rank == 0:
         _report(document, digest_lines(document), as_json)
 
 
@@ -62,16 +62,16 @@ def diff(
     as_json: AsJson = False,
 ) -> None:
     """Compare A, after any statements, with B. Exit 0 if they are equal, and 1 if not."""
-    from shardcheck.checkpoints import diffing
-    from shardcheck.checkpoints.measuring import Tolerance
+    from shardcheck.checkpoints.commands.diff import comparison
+    from shardcheck.checkpoints.commands.diff.distances import Tolerance
     from shardcheck.cli.checkpoint_text import diff_lines
 
     for option, value in (("--atol", atol), ("--rtol", rtol)):
         if value is not None and not 0 <= value < math.inf:
             raise InputError(f"{option}: must be a finite number, 0 or more, not {value}")
     tolerance = None if atol is None and rtol is None else Tolerance(atol or 0, rtol or 0)
-    with _working(one_process=True) as work:
-        result = diffing.diff(a, b, _statements(statements, reverse), reverse, tolerance, work)
+    with _working(one_process=True) as workers:
+        result = comparison.diff(a, b, _statements(statements, reverse), reverse, tolerance, workers)
     _report(result, diff_lines(result), as_json)
     raise typer.Exit(0 if result["equal"] else 1)
 
@@ -94,44 +94,45 @@ def reshard(
     one_process: OneProcess = False,
 ) -> None:
     """Rewrite a checkpoint in another layout or format."""
-    from shardcheck.checkpoints import resharding
-    from shardcheck.checkpoints.checkpoint import open_checkpoint
-    from shardcheck.checkpoints.staging import check_destination
+    from shardcheck.checkpoints.commands import reshard as resharding
+    from shardcheck.checkpoints.formats.catalogue import open_checkpoint
+    from shardcheck.checkpoints.storage.folders import locate
+    from shardcheck.checkpoints.storage.staging import check_destination
     from shardcheck.cli.checkpoint_text import reshard_lines
     from shardcheck.contract.layout import Layout, load_layout
 
     def make_plan() -> resharding.Reshard:
-        check_destination(destination, source)
+        check_destination(destination, locate(source))
         rules = load_layout(layout) if layout else Layout()
         program = _statements(statements, reverse)
         return resharding.plan_reshard(open_checkpoint(source), rules, to.value, program, reverse)
 
-    with _working(one_process) as work:
-        plan = work.team.own(make_plan)
+    with _working(one_process) as workers:
+        plan = workers.ranks.own(make_plan)
         if not dry_run:
-            resharding.write(plan, destination, work, sync=not no_sync)
-    if work.team.rank == 0:
+            resharding.write(plan, destination, workers, sync=not no_sync)
+    if workers.ranks.rank == 0:
         summary = {"version": 1, "destination": str(destination), "dry_run": dry_run, **plan.summary()}
         _report(summary, reshard_lines(summary), as_json)
 
 
 @contextmanager
-def _working(one_process: bool) -> Iterator["Work"]:
-    from shardcheck.checkpoints.team import joined_team
-    from shardcheck.checkpoints.work import Work
+def _working(one_process: bool) -> Iterator["Workers"]:
+    from shardcheck.checkpoints.engine.ranks import joined_ranks
+    from shardcheck.checkpoints.engine.workers import Workers
     from shardcheck.cli.progress import progress_bar
 
     with (
-        joined_team(one_process) as team,
-        progress_bar(team.rank == 0) as progress,
+        joined_ranks(one_process) as ranks,
+        progress_bar(ranks.rank == 0) as progress,
         warnings.catch_warnings(),
     ):
-        if team.rank:
+        if ranks.rank:
             warnings.simplefilter("ignore")
         # Schedulers and torchrun stop a job with this. Unwinding removes its unfinished output.
         before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         try:
-            yield Work(team, progress)
+            yield Workers(ranks, progress)
         finally:
             signal.signal(signal.SIGTERM, before)
 

@@ -14,12 +14,12 @@ from shardcheck.contract.adapters import (
     LoadGgufDocument,
     LoadPeftDocument,
 )
+from shardcheck.contract.files import naming
 from shardcheck.contract.fragments import parse
 from shardcheck.contract.operations import Answer, RawRequest
 from shardcheck.reference.adapters import peft_lora
 from shardcheck.reference.adapters.conditioning import load_conditioning
 from shardcheck.reference.adapters.converting import convert_to_gguf
-from shardcheck.reference.adapters.files import about
 from shardcheck.reference.adapters.gguf_lora import load_gguf
 from shardcheck.reference.adapters.lora import LoraModule
 from shardcheck.reference.adapters.pairs import load_pair
@@ -45,7 +45,7 @@ def _peft(request: RawRequest) -> Answer:
     document = parse(request.document, LoadPeftDocument)
     folder = _inside(request, document.adapter)
     adapter = peft_lora.load_peft(folder)
-    with about(folder):
+    with naming(folder):
         peft_lora.check_base(adapter, document.modules, document.base_shapes)
     return Answer(_tensors(adapter.modules) | dict(adapter.saved))
 

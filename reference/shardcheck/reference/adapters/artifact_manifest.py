@@ -9,9 +9,9 @@ from types import MappingProxyType
 from typing import Any
 
 from shardcheck.contract.errors import Refusal
+from shardcheck.contract.files import naming
 from shardcheck.contract.fragments import Size, parse
 from shardcheck.contract.text import parse_json
-from shardcheck.reference.adapters.files import about
 
 SCHEMA = "ai-toolkit.trigger-binding-artifact"
 TYPES = ("embedding", "te_adapter")
@@ -54,7 +54,7 @@ def read_manifest(metadata: Mapping[str, str]) -> ArtifactManifest:
     header = header_of(metadata)
     check_header(header)
     check_manifest_hash(header)
-    with about(f"{_PREFIX}manifest"):
+    with naming(f"{_PREFIX}manifest"):
         document = parse_json(header["manifest"].encode())
         check_canonical(header["manifest"], document)
         check_keys(document, _KEYS, optional=("extra",))
@@ -131,7 +131,7 @@ def check_digest(key: str, value: object) -> None:
 
 
 def _entry(name: str, entry: Any) -> TensorEntry:
-    with about(f"tensors[{name!r}]"):
+    with naming(f"tensors[{name!r}]"):
         check_keys(entry, ("shape", "dtype", "sha256"))
         check_digest("sha256", entry["sha256"])
         return parse(entry, TensorEntry)

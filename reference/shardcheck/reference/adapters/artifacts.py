@@ -11,9 +11,10 @@ from shardcheck.contract import tensorfile
 from shardcheck.contract.adapters import ArtifactSizes
 from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import Refusal
+from shardcheck.contract.files import naming
 from shardcheck.reference.adapters import lora
 from shardcheck.reference.adapters.artifact_manifest import ArtifactManifest, TensorEntry, read_manifest
-from shardcheck.reference.adapters.files import FileIdentity, FrozenTensors, about, read_file
+from shardcheck.reference.adapters.files import FileIdentity, FrozenTensors, read_file
 
 REAL_SIZES = ArtifactSizes()
 EMBEDDING_TENSORS = ("weight", "frozen_initializer")
@@ -30,13 +31,13 @@ class Artifact:
 
 def load_artifact(path: Path | str, sizes: ArtifactSizes = REAL_SIZES) -> Artifact:
     """An artifact of either type; `manifest.artifact_type` says which."""
-    with about(path):
+    with naming(path):
         data, identity = read_file(Path(path))
-        arrays = tensorfile.decode(data, "it")
+        arrays = tensorfile.decode(data, path)
         manifest = read_manifest(tensorfile.metadata(data))
         check_listed(manifest, arrays)
         for name in sorted(arrays.keys() & manifest.tensors.keys()):
-            with about(repr(name)):
+            with naming(repr(name)):
                 check_entry_shape(manifest.tensors[name], arrays[name])
                 check_entry_dtype(manifest.tensors[name], arrays[name])
                 check_entry_hash(manifest.tensors[name], arrays[name])

@@ -11,11 +11,12 @@ from shardcheck.contract import tensorfile
 from shardcheck.contract.adapters import Count
 from shardcheck.contract.arrays import to_numpy
 from shardcheck.contract.errors import Refusal
+from shardcheck.contract.files import naming
 from shardcheck.contract.fragments import Name, parse
 from shardcheck.contract.text import parse_json
 from shardcheck.reference.adapters.artifact_manifest import Fingerprints
 from shardcheck.reference.adapters.artifacts import check_names
-from shardcheck.reference.adapters.files import FileIdentity, FrozenTensors, about, read_file
+from shardcheck.reference.adapters.files import FileIdentity, FrozenTensors, read_file
 from shardcheck.reference.adapters.pairs import ArtifactPair, check_compatible
 
 SCHEMA = "gen2.ideogram4-phase-c-v2.conditioning"
@@ -62,9 +63,9 @@ class Conditioning:
 
 def load_conditioning(path: Path | str, pair: ArtifactPair) -> Conditioning:
     """Refuses states that came from any other pair."""
-    with about(path):
+    with naming(path):
         data, identity = read_file(Path(path))
-        tensors = FrozenTensors(tensorfile.decode(data, "it"))
+        tensors = FrozenTensors(tensorfile.decode(data, path))
         header = _header(tensorfile.metadata(data))
         check_version(header)
         check_files(header, pair)
@@ -149,5 +150,5 @@ def _check_states(states: torch.Tensor, header: Header, pair: ArtifactPair) -> N
 def _header(metadata: Mapping[str, str]) -> Header:
     if _METADATA_KEY not in metadata:
         raise Refusal(f"the metadata has no {_METADATA_KEY!r}", "invalid_document")
-    with about(_METADATA_KEY):
+    with naming(_METADATA_KEY):
         return parse(parse_json(metadata[_METADATA_KEY].encode()), Header)

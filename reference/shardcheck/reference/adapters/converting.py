@@ -11,9 +11,9 @@ import torch
 from shardcheck.contract.adapters import LlamaBase, ModuleKind
 from shardcheck.contract.arrays import to_numpy
 from shardcheck.contract.errors import Refusal
+from shardcheck.contract.files import naming
 from shardcheck.contract.fragments import parse
 from shardcheck.reference.adapters import gguf_lora, llama, peft_lora
-from shardcheck.reference.adapters.files import about
 from shardcheck.reference.adapters.lora import LoraModule
 from shardcheck.reference.adapters.peft_lora import PeftAdapter
 
@@ -26,13 +26,13 @@ def convert_to_gguf(folder: Path | str, base: LlamaBase, *, ignore_saved_base: b
     """
     from shardcheck.contract import gguffile
 
-    with about("base"):
+    with naming("base"):
         base = parse(asdict(base), LlamaBase)
     adapter = peft_lora.load_peft(folder)
     if ignore_saved_base:
         adapted = {f"{name}.weight" for name in adapter.modules}
         adapter = replace(adapter, saved={k: v for k, v in adapter.saved.items() if k not in adapted})
-    with about(folder):
+    with naming(folder):
         check_no_dora(adapter)
         check_nothing_saved(adapter)
         places = {name: llama.find_module(base, name) for name in adapter.modules}

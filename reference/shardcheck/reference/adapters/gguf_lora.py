@@ -11,8 +11,9 @@ import torch
 from shardcheck.contract.adapters import LlamaBase
 from shardcheck.contract.arrays import to_torch
 from shardcheck.contract.errors import Refusal
+from shardcheck.contract.files import naming
 from shardcheck.reference.adapters import llama, lora
-from shardcheck.reference.adapters.files import about, read_file
+from shardcheck.reference.adapters.files import read_file
 from shardcheck.reference.adapters.lora import LoraAdapter, LoraModule
 
 A_ENDING, B_ENDING = ".weight.lora_a", ".weight.lora_b"
@@ -26,7 +27,7 @@ def load_gguf(path: Path | str, base: LlamaBase | None = None) -> LoraAdapter:
     # Importing gguf takes a moment that other containers need not pay.
     from shardcheck.contract import gguffile
 
-    with about(path):
+    with naming(path):
         metadata, arrays = gguffile.decode(read_file(Path(path))[0], "it")
         check_metadata(metadata, base)
         alpha = alpha_of(metadata)

@@ -11,10 +11,10 @@ from shardcheck.contract.adapters import PEFT_CONFIG_FILE, MergeDocument, Module
 from shardcheck.contract.arrays import to_numpy, to_torch
 from shardcheck.contract.dtypes import itemsize
 from shardcheck.contract.errors import Refusal
+from shardcheck.contract.files import naming
 from shardcheck.contract.fragments import Manifest, Target, parse
 from shardcheck.contract.operations import RawRequest
 from shardcheck.reference.adapters import lora, peft_lora
-from shardcheck.reference.adapters.files import about
 from shardcheck.reference.adapters.lora import LoraModule
 from shardcheck.reference.adapters.peft_config import read_config
 from shardcheck.reference.adapters.peft_lora import PeftAdapter
@@ -70,7 +70,7 @@ def merge_peft(
     for name, module in adapter.modules.items():
         key = f"{name}.weight"
         lora.check_float(key, merged[key])
-        with about(repr(name)):
+        with naming(repr(name)):
             merged[key] = merge_weight(merged[key], module, is_transposed(adapter, kinds[name]))
     return merged
 
@@ -129,9 +129,9 @@ def _adapter(root: Path, document: MergeDocument, inside: Mapping[str, torch.Ten
         return peft_lora.load_peft(folder)
     config = read_config(folder / PEFT_CONFIG_FILE)
     if document.adapter_checkpoint is None:
-        with about(f"component {document.adapter_component!r}"):
+        with naming(f"component {document.adapter_component!r}"):
             return peft_lora.assemble(config, inside)
-    with about(folder):
+    with naming(folder):
         stored = check_manifest(document.adapter_checkpoint)
         tensors = _whole_tensors(folder, document.adapter_checkpoint, stored)
         return peft_lora.assemble(config, _by_fqn(stored, tensors))

@@ -9,9 +9,10 @@ from typing import Any, TypeVar
 
 from shardcheck.contract.adapters import Count
 from shardcheck.contract.errors import Refusal, Unsupported
+from shardcheck.contract.files import naming
 from shardcheck.contract.fragments import parse
 from shardcheck.contract.text import clean, parse_json
-from shardcheck.reference.adapters.files import about, read_file
+from shardcheck.reference.adapters.files import read_file
 
 T = TypeVar("T")
 
@@ -90,7 +91,7 @@ def look_up(patterns: Mapping[str, T], module: str, default: T) -> T:
 
 
 def read_config(path: Path) -> PeftConfig:
-    with about(path):
+    with naming(path):
         document = parse_json(clean(read_file(path)[0]))
         if not isinstance(document, dict):
             raise Refusal("must be a JSON object", "invalid_document")

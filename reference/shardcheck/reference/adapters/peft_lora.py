@@ -12,9 +12,10 @@ from shardcheck.contract.adapters import PEFT_CONFIG_FILE, PEFT_PREFIX, PEFT_WEI
 from shardcheck.contract.arrays import to_torch
 from shardcheck.contract.boxes import Shape
 from shardcheck.contract.errors import Refusal
+from shardcheck.contract.files import naming
 from shardcheck.contract.text import suggestion
 from shardcheck.reference.adapters import lora
-from shardcheck.reference.adapters.files import about, read_file
+from shardcheck.reference.adapters.files import read_file
 from shardcheck.reference.adapters.lora import LoraAdapter, LoraModule
 from shardcheck.reference.adapters.peft_config import PeftConfig, read_config
 
@@ -36,8 +37,8 @@ def load_peft(folder: Path | str) -> PeftAdapter:
     """What `save_pretrained` wrote. Whether it fits a base is checked when it is merged."""
     config = read_config(Path(folder, PEFT_CONFIG_FILE))
     path = Path(folder, PEFT_WEIGHTS_FILE)
-    with about(path):
-        arrays = tensorfile.decode(read_file(path)[0], "it")
+    with naming(path):
+        arrays = tensorfile.decode(read_file(path)[0], path)
         return assemble(config, {key: to_torch(array) for key, array in arrays.items()})
 
 

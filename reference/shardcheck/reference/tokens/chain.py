@@ -5,15 +5,17 @@ import os
 from pathlib import Path
 
 from shardcheck.contract.errors import Refusal
+from shardcheck.contract.files import read_whole
+from shardcheck.contract.limits import MAX_DOCUMENT_BYTES
 from shardcheck.contract.text import suggestion
-from shardcheck.reference.tokens.documents import FileEntry, Manifest, Sidecar, parse_document
-from shardcheck.reference.tokens.files import locate, read_whole, verify_shard_file
-from shardcheck.reference.tokens.shards import Shard, check_shard
+from shardcheck.reference.tokens.documents import DatasetManifest, FileEntry, Sidecar, parse_document
+from shardcheck.reference.tokens.files import locate, verify_shard_file
+from shardcheck.reference.tokens.shards import VerifiedShard, check_shard
 
 MANIFEST_FILE = "MANIFEST.json"
 
 
-def verified_shards(folder: Path, split: str) -> list[Shard]:
+def verified_shards(folder: Path, split: str) -> list[VerifiedShard]:
     """The shards of one split, once every split is checked."""
     root = Path(os.path.realpath(folder))
     manifest_path = root / MANIFEST_FILE
@@ -35,8 +37,8 @@ def verified_shards(folder: Path, split: str) -> list[Shard]:
     return wanted
 
 
-def _read_manifest(path: Path, split: str) -> Manifest:
-    manifest = parse_document(read_whole(path), Manifest, path)
+def _read_manifest(path: Path, split: str) -> DatasetManifest:
+    manifest = parse_document(read_whole(path, MAX_DOCUMENT_BYTES)[0], DatasetManifest, path)
     if errors := manifest.checks.plumbing_errors:
         raise Refusal(f"{path}: checks.plumbing_errors is {errors}, not 0", "invalid_document")
     if split not in manifest.splits:
@@ -46,7 +48,7 @@ def _read_manifest(path: Path, split: str) -> Manifest:
 
 
 def _read_sidecar(path: Path, entry: FileEntry, split: str) -> Sidecar:
-    data = read_whole(path)
+    data = read_whole(path, MAX_DOCUMENT_BYTES)[0]
     if hashlib.sha256(data).hexdigest() != entry.sidecar_sha256:
         hint = "; were its line endings changed?" if b"\r" in data else ""
         cause = f"does not have the sidecar_sha256 that the manifest lists{hint}"

@@ -17,7 +17,7 @@ from shardcheck.contract.errors import Refusal
 from shardcheck.contract.fragments import parse
 from shardcheck.contract.operations import REQUEST_FILE, RawRequest
 from shardcheck.reference.tokens.chain import verified_shards
-from shardcheck.reference.tokens.shards import IndexRow, Shard
+from shardcheck.reference.tokens.shards import IndexRow, VerifiedShard
 
 Block: TypeAlias = dict[Literal["inputs", "targets"], dict[str, torch.Tensor]]
 
@@ -72,7 +72,7 @@ def answer_blocks(request: RawRequest) -> dict[str, torch.Tensor]:
     }
 
 
-def _read_block(shard: Shard, row: IndexRow, last_position: int) -> Block:
+def _read_block(shard: VerifiedShard, row: IndexRow, last_position: int) -> Block:
     first_position = max(0, last_position - shard.window + 1)
     first_target = last_position + 2
     valid = min(shard.slots, row.L - first_target)
@@ -84,7 +84,7 @@ def _read_block(shard: Shard, row: IndexRow, last_position: int) -> Block:
         **dict.fromkeys(("top_ids", "top_lp", "resid"), (first_span_row, valid)),
     }
     with shard.file.open() as stream:
-        read = {name: _shared(shard.file.tensors[name].rows(stream, *rows)) for name, rows in ranges.items()}
+        read = {name: _shared(shard.file.rows(stream, name, *rows)) for name, rows in ranges.items()}
     tokens = read["tokens"].long()
     return {
         "inputs": {

@@ -31,7 +31,7 @@ class Checks(msgspec.Struct, frozen=True):
     plumbing_errors: int
 
 
-class Manifest(msgspec.Struct, frozen=True):
+class DatasetManifest(msgspec.Struct, frozen=True):
     SCHEMA: ClassVar[str] = "d2.manifest.v1"
 
     schema: str
@@ -63,7 +63,7 @@ class Sidecar(msgspec.Struct, frozen=True):
     sequences: tuple[SequenceEntry, ...]
 
 
-Document = TypeVar("Document", Manifest, Sidecar)
+Document = TypeVar("Document", DatasetManifest, Sidecar)
 
 
 def parse_document(data: bytes, kind: type[Document], path: Path) -> Document:

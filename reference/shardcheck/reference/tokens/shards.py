@@ -28,14 +28,14 @@ class IndexRow(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Shard:
+class VerifiedShard:
     file: ShardFile
     window: int
     slots: int
     index: tuple[IndexRow, ...]
 
 
-def check_shard(file: ShardFile, sidecar: Sidecar, sidecar_path: Path) -> Shard:
+def check_shard(file: ShardFile, sidecar: Sidecar, sidecar_path: Path) -> VerifiedShard:
     check_schema(file.metadata.get("schema"), Sidecar.SCHEMA, f"{file.path}: metadata: schema")
     if (split := file.metadata.get("split")) != sidecar.split:
         raise Refusal(f"{file.path}: metadata: split is {split!r}, not {sidecar.split!r}", "invalid_document")
@@ -45,7 +45,7 @@ def check_shard(file: ShardFile, sidecar: Sidecar, sidecar_path: Path) -> Shard:
         _check_index(file, stream, index)
         for row, entry in zip(index, sidecar.sequences, strict=True):
             _check_sequence(file, stream, row, entry.seq_id, entry.tokens_sha256)
-    return Shard(file, sidecar.window, sidecar.slots, index)
+    return VerifiedShard(file, sidecar.window, sidecar.slots, index)
 
 
 def _index_of(sidecar: Sidecar, path: Path) -> Iterator[IndexRow]:
@@ -86,7 +86,7 @@ def _check_tensors(file: ShardFile, sidecar: Sidecar, index: tuple[IndexRow, ...
 
 
 def _check_index(file: ShardFile, stream: BufferedReader, index: tuple[IndexRow, ...]) -> None:
-    stored = file.tensors["seq_index"].rows(stream, 0, len(index)).tolist()
+    stored = file.rows(stream, "seq_index", 0, len(index)).tolist()
     for number, (stored_row, row) in enumerate(zip(stored, index, strict=True)):
         for column, found, wanted in zip(IndexRow._fields, stored_row, row, strict=True):
             if found != wanted:
@@ -98,9 +98,9 @@ def _check_sequence(
     file: ShardFile, stream: BufferedReader, row: IndexRow, seq_id: str | int, sha256: str
 ) -> None:
     where = f"{file.path}: sequence {seq_id!r}"
-    tokens = file.tensors["tokens"].rows(stream, row.tok_off, row.L)
+    tokens = file.rows(stream, "tokens", row.tok_off, row.L)
     if hashlib.sha256(tokens.tobytes()).hexdigest() != sha256:
         raise Refusal(f"{where}: its tokens do not have their tokens_sha256", "digest_mismatch")
-    positions = file.tensors["row_pos"].rows(stream, row.row_off, row.n_rows)
+    positions = file.rows(stream, "row_pos", row.row_off, row.n_rows)
     if not np.array_equal(positions, np.arange(row.r0, row.L)):
         raise Refusal(f"{where}: row_pos does not count from {row.r0} to {row.L - 1}", "invalid_document")

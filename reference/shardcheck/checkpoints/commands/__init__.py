@@ -1,0 +1,1 @@
+"""digest, diff, reshard and capture, without their command line."""

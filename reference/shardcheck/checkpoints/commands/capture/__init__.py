@@ -1,0 +1,1 @@
+"""A small case with the layout of a real checkpoint."""

@@ -1,0 +1,139 @@
+"""Rewriting a checkpoint in another layout or format."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from shardcheck.checkpoints.engine.arrangement import Arrangement, arrange
+from shardcheck.checkpoints.engine.folder_plan import FilePlan, FolderPlan, Ties, Written
+from shardcheck.checkpoints.engine.labels import ties_of
+from shardcheck.checkpoints.engine.streaming import stream
+from shardcheck.checkpoints.engine.verification import verified
+from shardcheck.checkpoints.engine.workers import Workers
+from shardcheck.checkpoints.formats.catalogue import WRITERS, collector_paused
+from shardcheck.checkpoints.storage import staging
+from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
+from shardcheck.contract.layout import Layout
+
+
+@dataclass(frozen=True)
+class Reshard:
+    """Planned in full, from metadata alone."""
+
+    checkpoint: Checkpoint
+    format: str
+    transformed: bool
+    arrangement: Arrangement
+    folder: FolderPlan
+
+    def summary(self) -> dict[str, Any]:
+        """The part of schemas/reshard-summary.schema.json that the plan decides."""
+        used = {
+            origin.logical_tensor_id for origins in self.arrangement.origins.values() for origin in origins
+        }
+        unused = [f"the tensor {name!r}" for name in self.checkpoint.tensors if name not in used]
+        return {
+            "source_format": self.checkpoint.format,
+            "format": self.format,
+            "tensors": len(self.arrangement.tensors),
+            "fragments": sum(len(file.jobs) for file in self.folder.files),
+            "files": [{"name": file.name, "size": file.size} for file in self.folder.files],
+            "index_files": self.folder.index_names,
+            "left_behind": [*unused, *self.folder.left_behind, *self.checkpoint.extras.left_behind],
+        }
+
+
+def plan_reshard(
+    checkpoint: Checkpoint,
+    layout: Layout,
+    to: str = "shardcheck",
+    statements: Sequence[str] = (),
+    reverse: bool = False,
+) -> Reshard:
+    if to == "hf" and (layout.world_size > 1 or layout.box):
+        # Not even the fused macros may see its ranks: they would interleave what is then stored whole.
+        warnings.warn(f"{layout.origin}: hf stores tensors whole, so its cuts are not used", stacklevel=1)
+        layout = Layout()
+    with collector_paused():
+        arrangement = arrange(checkpoint, layout, statements, reverse)
+        folder = WRITERS[to](arrangement, checkpoint.extras)
+    return Reshard(checkpoint, to, bool(statements), arrangement, folder)
+
+
+def write(plan: Reshard, destination: Path, workers: Workers | None = None, sync: bool = True) -> None:
+    """The destination appears only once it is whole and the source has passed every check."""
+    workers = workers or Workers()
+    ranks, files = workers.ranks, plan.folder.files
+    owners = ranks.deal([file.size for file in files])
+    mine = [file for file, owner in zip(files, owners, strict=True) if owner == ranks.rank]
+    reads = ((job.output, owner) for file, owner in zip(files, owners, strict=True) for job in file.jobs)
+    ranks.first(lambda: staging.check_destination(destination, plan.checkpoint.source.path))
+    hidden = ranks.first(lambda: staging.begin(destination))
+    try:
+        with staging.writing(destination):
+            with verified(plan.checkpoint, workers, reads):
+                shares = ranks.each(lambda: _write_files(plan.folder, mine, hidden, workers, sync))
+                ties = (
+                    ties_of(plan.arrangement, plan.transformed, workers)
+                    if plan.format == "shardcheck"
+                    else {}
+                )
+            written = {name: facts for share in shares for name, facts in share.items()}
+            ranks.first(lambda: _write_indexes(plan.folder, written, ties, hidden, sync))
+        ranks.first(lambda: staging.publish(hidden, destination, sync))
+    except BaseException:
+        staging.discard(hidden)
+        raise
+
+
+def _write_files(
+    folder: FolderPlan, files: list[FilePlan], root: Path, workers: Workers, sync: bool
+) -> dict[str, Written]:
+    advance = workers.progress("Writing", sum(file.size for file in files))
+    for file in files:
+        path = root / file.name
+        staging.create(path, file.size)
+        _put(file, path, 0, file.head)
+        for job in file.jobs:
+            job.path = path
+    groups = ([job for job in group if job.path] for group in folder.groups)
+    stream(filter(None, groups), advance)
+    for file in files:
+        _finish(file, root / file.name)
+        advance(file.size - sum(job.nbytes for job in file.jobs))
+        if sync:
+            staging.flush(root / file.name)
+    return {
+        file.name: Written(
+            file.hash.value if file.hash else "",
+            [job.content_hash.value for job in file.jobs if job.content_hash],
+        )
+        for file in files
+    }
+
+
+def _finish(file: FilePlan, path: Path) -> None:
+    for start, blob in file.blobs:
+        for block in blob.blocks():
+            _put(file, path, start, block)
+            start += len(block)
+    for start, data in file.framing():
+        staging.write_at(path, start, data)
+
+
+def _put(file: FilePlan, path: Path, start: int, data: bytes) -> None:
+    staging.write_at(path, start, data)
+    if file.hash:
+        file.hash.update(data)
+
+
+def _write_indexes(
+    folder: FolderPlan, written: Mapping[str, Written], ties: Ties, root: Path, sync: bool
+) -> None:
+    for name in folder.index_names:
+        with (root / name).open("xb") as file:
+            file.writelines(folder.index(name, written, ties))
+        if sync:
+            staging.flush(root / name)

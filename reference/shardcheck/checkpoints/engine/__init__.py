@@ -1,0 +1,1 @@
+"""Planning, streaming and verifying, on threads and ranks. It knows no format."""

@@ -1,0 +1,98 @@
+"""What a reshard is to write, whatever the format: the layout and statements, planned and put in order."""
+
+import warnings
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
+from shardcheck.checkpoints.tensors.outputs import Output, joined, output_of, plain_boxes
+from shardcheck.contract.boxes import TensorInfo
+from shardcheck.contract.dtypes import itemsize
+from shardcheck.contract.errors import InputError
+from shardcheck.contract.files import naming
+from shardcheck.contract.fragments import Fragment
+from shardcheck.contract.layout import Layout
+from shardcheck.contract.placement import Piece, place
+from shardcheck.contract.records import fragments_of, targets_of
+from shardcheck.reference.planning import TargetPlan, plan_outputs, plan_targets
+from shardcheck.reference.validation import check_fragments
+
+
+class Placed(NamedTuple):
+    piece: Piece
+    # As our own format stores it, still without labels or digest.
+    fragment: Fragment
+    output: Output
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    tensors: dict[str, TensorInfo]
+    # In the order in which files hold them. A group is pieces of one tensor, each on another rank.
+    groups: list[list[Placed]]
+    # For each tensor, a fragment of each source tensor that it draws on.
+    origins: dict[str, list[Fragment]]
+
+    def wholes(self, names: Sequence[str]) -> list[Output]:
+        boxes: dict[str, list[Output]] = {name: [] for name in names}
+        for group in self.groups:
+            for piece, fragment, output in group:
+                if piece.tensor in boxes and not fragment.replica.member_index:
+                    boxes[piece.tensor] += plain_boxes(output)
+        return [joined(name, self.tensors[name], boxes[name]) for name in names]
+
+
+def arrange(checkpoint: Checkpoint, layout: Layout, statements: Sequence[str], reverse: bool) -> Arrangement:
+    tensors = plan_outputs(checkpoint.tensors, statements, layout, reverse)
+    if not tensors:
+        raise InputError(f"{checkpoint.source.path}: no tensor is left to write")
+    for message in layout.warnings(tensors):
+        warnings.warn(message, stacklevel=1)
+    pieces = place(layout, tensors)
+    fragments = fragments_of(pieces, tensors)
+    _check_complete(layout, tensors, fragments)
+    plans = plan_targets(checkpoint.tensors, targets_of(pieces, tensors), statements, reverse)
+    made = (output_of(plan, checkpoint.payloads) for plan in plans)
+    placed = list(map(Placed, pieces, fragments, made))
+    return Arrangement(tensors, _grouped(placed, tensors), _origins(checkpoint, plans))
+
+
+def _check_complete(layout: Layout, tensors: Mapping[str, TensorInfo], fragments: list[Fragment]) -> None:
+    """A layout can ask for less than everything, but a checkpoint must hold it all."""
+    # Plain cuts tile a tensor by themselves.
+    if layout.box or layout.flat or any(rule.on for rule in layout.shard):
+        with naming(layout.origin):
+            check_fragments(fragments)
+    held = {fragment.logical_tensor_id for fragment in fragments}
+    for name in tensors:
+        if name not in held:
+            hint = "to drop it, use the statement `NAME -> _`"
+            raise InputError(f"{layout.origin}: no rank holds {name!r}; {hint}")
+
+
+def _grouped(placed: list[Placed], tensors: Mapping[str, TensorInfo]) -> list[list[Placed]]:
+    """Widest dtype first keeps every tensor aligned, and the members of a flat buffer stay together."""
+    numbers = {name: number for number, name in enumerate(tensors)}
+    seen: Counter[tuple[str, int]] = Counter()
+    groups: dict[tuple[int, str, int, int], list[Placed]] = {}
+    for each in placed:
+        name, rank = each.piece.tensor, each.piece.rank
+        seen[name, rank] += 1
+        key = (-itemsize(tensors[name].dtype), each.piece.buffer or "", numbers[name], seen[name, rank])
+        groups.setdefault(key, []).append(each)
+    return [groups[key] for key in sorted(groups)]
+
+
+def _origins(checkpoint: Checkpoint, plans: list[TargetPlan]) -> dict[str, list[Fragment]]:
+    found: dict[str, dict[str, Fragment]] = {}
+    for target, copies in plans:
+        sources = found.setdefault(target.logical_tensor_id, {})
+        for copy in copies:
+            sources.setdefault(copy.fragment.logical_tensor_id, copy.fragment)
+    # A tensor without elements has no copies.
+    for name, sources in found.items():
+        if not sources and name in checkpoint.tensors:
+            sources[name] = checkpoint.tensors[name].groups[0][0]
+    return {name: list(sources.values()) for name, sources in found.items()}

@@ -1,0 +1,161 @@
+"""Carrying out moves: from files into buffers, through a scratch buffer of fixed size."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from shardcheck.checkpoints.storage.locations import Reader
+from shardcheck.checkpoints.tensors.inventory import Payload
+from shardcheck.checkpoints.tensors.outputs import Move
+from shardcheck.checkpoints.tensors.windows import is_run, narrow, span, view
+from shardcheck.contract.arrays import to_numpy, to_torch
+from shardcheck.contract.boxes import Box
+from shardcheck.contract.dtypes import NUMPY, Array, itemsize
+from shardcheck.reference.geometry import Window, strides_of
+
+# Reading this many unwanted bytes costs about as much as one more call.
+_WORTH_SKIPPING = 8 * 2**10
+_MAX_RUNS = 2**15
+# A transposing copy goes by tiles of this many elements a side, which stay in the cache.
+_TILE = 256
+# Casts hold a few copies of their input, so they take this many elements at a time.
+_CAST_ELEMENTS = 2**18
+
+
+class Fill(NamedTuple):
+    move: Move
+    # The move's target, as unsigned integers.
+    into: Array
+
+
+class Gatherer:
+    """One for each thread."""
+
+    def __init__(self, scratch_bytes: int) -> None:
+        self._scratch = np.empty(scratch_bytes, np.uint8).data
+
+    def fill(self, fills: Iterable[Fill]) -> None:
+        by_payload: dict[Payload, list[Fill]] = defaultdict(list)
+        for fill in fills:
+            by_payload[fill.move.payload].append(fill)
+        for payload, group in by_payload.items():
+            with payload.file.opened() as reader:
+                if len(group) == 1 or not self._fill_from_one_read(reader, payload, group):
+                    for move, into in sorted(group, key=lambda fill: fill.move.source.start):
+                        self._fill(reader, move, into)
+
+    def _fill_from_one_read(self, reader: Reader, payload: Payload, group: list[Fill]) -> bool:
+        """Rows that are dealt out as columns, or to replicas, need be read only once."""
+        ranges = [(move.source.start, move.source.start + span(move.source)) for move, _ in group]
+        first, stop = min(start for start, _ in ranges), max(stop for _, stop in ranges)
+        size = itemsize(payload.dtype)
+        overlap = stop - first < sum(stop - start for start, stop in ranges)
+        dense = stop - first <= 4 * sum(into.size for _, into in group)
+        if not (overlap and dense) or (stop - first) * size > len(self._scratch):
+            return False
+        _read(reader, payload, first, self._scratch[: (stop - first) * size])
+        for move, into in group:
+            _store(move, view(self._scratch, first, move.source, size), into)
+        return True
+
+    def _fill(self, reader: Reader, move: Move, into: Array) -> None:
+        payload, source = move.payload, move.source
+        if _is_plain(move) and into.flags.c_contiguous and is_run(source):
+            _read(reader, payload, source.start, into.reshape(-1).data.cast("B"))
+            return
+        size = itemsize(payload.dtype)
+        apart, run = _runs(source, size)
+        count = math.prod(source.extent[axis] for axis in apart)
+        if count * run * size > len(self._scratch) or count > _MAX_RUNS:
+            for half in _halves(source):
+                self._fill(reader, move._replace(source=narrow(source, half)), into[half.selector])
+        elif not apart:
+            _read(reader, payload, source.start, self._scratch[: run * size])
+            _store(move, view(self._scratch, source.start, source, size), into)
+        else:
+            _store(move, self._read_apart(reader, payload, source, apart, run), into)
+
+    def _read_apart(
+        self, reader: Reader, payload: Payload, source: Window, apart: list[int], run: int
+    ) -> Array:
+        """One read for each run, packed side by side. They are no use to a checksum."""
+        size = itemsize(payload.dtype)
+        lengths, steps = (tuple(part[axis] for axis in apart) for part in source[1:])
+        starts = np.array(payload.start + source.start * size)
+        for length, step in zip(lengths, steps, strict=True):
+            starts = np.add.outer(starts, np.arange(length) * (step * size))
+        reader.read_runs(starts.ravel().tolist(), run * size, self._scratch)
+        packed = dict(zip(apart, strides_of(lengths), strict=True))
+        strides = tuple(packed[a] * run if a in packed else stride for a, stride in enumerate(source.strides))
+        return view(self._scratch, 0, Window(0, source.extent, strides), size)
+
+
+def _read(reader: Reader, payload: Payload, position: int, buffer: memoryview) -> None:
+    start = payload.start + position * itemsize(payload.dtype)
+    reader.read_into(start, buffer)
+    payload.file.offer(start, buffer)
+
+
+def _runs(window: Window, size: int) -> tuple[list[int], int]:
+    """The axes whose steps are too far apart to read across, outermost first, and the span of the others."""
+    axes = sorted((a for a, length in enumerate(window.extent) if length > 1), key=window.strides.__getitem__)
+    run = 1
+    while axes and (window.strides[axes[0]] - run) * size <= _WORTH_SKIPPING:
+        axis = axes.pop(0)
+        run += (window.extent[axis] - 1) * window.strides[axis]
+    return axes[::-1], run
+
+
+def _halves(window: Window) -> tuple[Box, Box]:
+    """Cut across the axis that is outermost in storage, so that reads keep going forward."""
+    axis = max((a for a, length in enumerate(window.extent) if length > 1), key=window.strides.__getitem__)
+    zeros, extent, middle = (0,) * len(window.extent), window.extent, window.extent[axis] // 2
+
+    def changed(values: tuple[int, ...], value: int) -> tuple[int, ...]:
+        return (*values[:axis], value, *values[axis + 1 :])
+
+    return Box(zeros, changed(extent, middle)), Box(
+        changed(zeros, middle), changed(extent, extent[axis] - middle)
+    )
+
+
+def _is_plain(move: Move) -> bool:
+    return not (move.casts or move.payload.conjugate or move.payload.negative)
+
+
+def _store(move: Move, bits: Array, into: Array) -> None:
+    if _is_plain(move):
+        _copy(bits, into)
+    elif bits.size > _CAST_ELEMENTS:
+        for half in _halves(Window(0, bits.shape, bits.strides)):
+            _store(move, bits[half.selector], into[half.selector])
+    else:
+        plain = np.empty(bits.shape, bits.dtype)
+        _copy(bits, plain)
+        into[...] = _converted(move, plain).view(into.dtype)
+
+
+def _copy(bits: Array, into: Array) -> None:
+    if bits.ndim < 2 or bits.strides[-1] <= bits.itemsize or bits.size <= _TILE**2:
+        into[...] = bits
+        return
+    for start in range(0, bits.shape[-1], _TILE):
+        # Packing first avoids strides that all fall on the same few cache lines.
+        into[..., start : start + _TILE] = bits[..., start : start + _TILE].copy("K")
+
+
+def _converted(move: Move, bits: Array) -> Array:
+    """torch does this, so that the result is the reference's."""
+    import torch
+
+    values = to_torch(bits.view(NUMPY[move.payload.dtype]))
+    if move.payload.conjugate:
+        values = values.conj().resolve_conj()
+    if move.payload.negative:
+        values = values.neg()
+    for dtype in move.casts:
+        values = values.to(getattr(torch, dtype))
+    return to_numpy(values)

@@ -1,0 +1,179 @@
+"""Producing outputs on a few threads, each with its own two buffers.
+
+Reading, copying, hashing and writing all release the GIL. A hash must see its bytes in order, so a step
+waits for the one before it only there.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from shardcheck.checkpoints.engine.gathering import Fill, Gatherer
+from shardcheck.checkpoints.engine.jobs import Chunk, Job, steps_of
+from shardcheck.checkpoints.storage.checksums import Hash
+from shardcheck.checkpoints.storage.staging import write_at
+from shardcheck.checkpoints.tensors.outputs import Output, narrowed
+from shardcheck.checkpoints.tensors.windows import boxes_within, content_window, narrow, view
+from shardcheck.contract.dtypes import Array, itemsize
+
+T = TypeVar("T")
+STEP_BYTES = 8 * 2**20
+_MAX_THREADS = 6
+
+
+class _Turn(NamedTuple):
+    after: threading.Event | None
+    done: threading.Event
+
+    @property
+    def has_come(self) -> bool:
+        return self.after is None or self.after.is_set()
+
+
+class _Step(NamedTuple):
+    chunks: list[Chunk]
+    turns: dict[Hash, _Turn]
+
+
+def stream(groups: Iterable[Sequence[Job]], advance: Callable[[int], None]) -> None:
+    """Do the jobs. `advance` is told of each number of bytes made."""
+    groups = list(groups)
+    # Each band of a transposed tensor touches all of its source, so fewer threads take wider bands.
+    wide = any(_is_transposing(job) for group in groups for job in group if job.nbytes > STEP_BYTES)
+    capacity, threads = (4 * STEP_BYTES, 3) if wide else (STEP_BYTES, _MAX_THREADS)
+
+    def start_worker() -> Callable[[_Step], None]:
+        buffer, gatherer = np.empty(capacity, np.uint8).data, Gatherer(STEP_BYTES)
+        return lambda step: advance(_take(step, buffer, gatherer))
+
+    in_parallel(_in_turn(steps_of(groups, capacity)), start_worker, threads)
+
+
+def read_range(output: Output, start: int, stop: int) -> Array:
+    """Some of its elements in C order, as unsigned integers. For a range of modest length."""
+    values = np.empty((stop - start) * itemsize(output.target.dtype), np.uint8)
+    Gatherer(STEP_BYTES).fill(_fills(Chunk(Job(output), start, stop), values.data))
+    return values.view(f"u{itemsize(output.target.dtype)}")
+
+
+def in_parallel(
+    tasks: Iterator[T], start_worker: Callable[[], Callable[[T], None]], most_threads: int = _MAX_THREADS
+) -> None:
+    """Threads take the tasks in order. The first error, or an interrupt, stops them all."""
+    lock = threading.Lock()
+    errors: list[BaseException] = []
+
+    def run(finished: threading.Event) -> None:
+        try:
+            work = start_worker()
+            while not errors:
+                with lock:
+                    task = next(tasks, None)
+                if task is None:
+                    break
+                work(task)
+        except BaseException as error:
+            errors.append(error)
+        finished.set()
+
+    # Events, because an interrupted `Thread.join` takes the thread for ended.
+    started: list[threading.Event] = []
+    try:
+        for _ in range(min(_thread_count(), most_threads)):
+            finished = threading.Event()
+            threading.Thread(target=run, args=(finished,), daemon=True).start()
+            started.append(finished)
+        for finished in started:
+            finished.wait()
+    except BaseException as interrupt:
+        errors.insert(0, interrupt)
+        for finished in started:
+            finished.wait()
+    if errors:
+        raise errors[0]
+
+
+def _is_transposing(job: Job) -> bool:
+    return any(move.source.strides[-1:] > (1,) for move in job.output.moves)
+
+
+def _thread_count() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    # More than there are cores, to run while others wait for their turn, the GIL or the disk.
+    return 2 * cores + 1
+
+
+def _in_turn(steps: Iterator[list[Chunk]]) -> Iterator[_Step]:
+    latest: dict[Hash, threading.Event] = {}
+    for chunks in steps:
+        hashes = {each for job, _, _ in chunks for each in (job.content_hash, job.file_hash) if each}
+        # Only the steps in hand can be unfinished.
+        latest = {each: done for each, done in latest.items() if not done.is_set()}
+        turns = {each: _Turn(latest.get(each), threading.Event()) for each in hashes}
+        latest |= {each: turn.done for each, turn in turns.items()}
+        yield _Step(chunks, turns)
+
+
+def _take(step: _Step, buffer: memoryview, gatherer: Gatherer) -> int:
+    try:
+        made, used = [], 0
+        for chunk in step.chunks:
+            made.append((chunk, buffer[used : used + chunk.nbytes]))
+            used += chunk.nbytes
+        gatherer.fill(fill for chunk, data in made for fill in _fills(chunk, data))
+        for chunk, data in made:
+            if chunk.job.path:
+                size = itemsize(chunk.job.output.target.dtype)
+                write_at(chunk.job.path, chunk.job.start + chunk.start * size, data)
+        _hash(made, step.turns)
+        return used
+    finally:
+        # After an error the hashes are worthless, but no thread may be left waiting.
+        for turn in step.turns.values():
+            turn.done.set()
+
+
+def _fills(chunk: Chunk, data: memoryview) -> list[Fill]:
+    size = itemsize(chunk.job.output.target.dtype)
+    moves = [
+        narrowed(move, box)
+        for move in chunk.job.output.moves
+        for box in boxes_within(move.target, chunk.start, chunk.stop)
+    ]
+    fills = [Fill(move, view(data, chunk.start, move.target, size)) for move in moves]
+    if sum(fill.into.size for fill in fills) < chunk.stop - chunk.start:
+        np.frombuffer(data, np.uint8).fill(0)
+    return fills
+
+
+def _hash(made: list[tuple[Chunk, memoryview]], turns: dict[Hash, _Turn]) -> None:
+    feeds: dict[Hash, list[Iterable[memoryview]]] = {}
+    for chunk, data in made:
+        if chunk.job.file_hash:
+            feeds.setdefault(chunk.job.file_hash, []).append([data])
+        if chunk.job.content_hash:
+            feeds.setdefault(chunk.job.content_hash, []).append(_without_padding(chunk, data))
+    while feeds:
+        # A step often ends one fragment and begins the next. Waiting for the first would chain them all.
+        each = next((each for each in feeds if turns[each].has_come), next(iter(feeds)))
+        after, done = turns[each]
+        if after:
+            after.wait()
+        for part in feeds.pop(each):
+            for data in part:
+                each.update(data)
+        done.set()
+
+
+def _without_padding(chunk: Chunk, data: memoryview) -> Iterator[memoryview]:
+    target = chunk.job.output.target
+    if not any(target.padding.before + target.padding.after):
+        yield data
+    elif target.content.size:
+        content = content_window(target)
+        for box in boxes_within(content, chunk.start, chunk.stop):
+            part = view(data, chunk.start, narrow(content, box), itemsize(target.dtype))
+            yield np.ascontiguousarray(part).reshape(-1).data.cast("B")

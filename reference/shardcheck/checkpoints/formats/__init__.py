@@ -1,0 +1,1 @@
+"""One module or folder for each format, reader beside writer. `catalogue` lists them in order."""

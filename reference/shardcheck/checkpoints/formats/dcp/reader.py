@@ -1,0 +1,148 @@
+"""torch.distributed.checkpoint's own folder, as torch and Megatron write it."""
+
+import re
+import warnings
+from collections import defaultdict
+from typing import Any
+
+from shardcheck.checkpoints.formats.shared.archives import ZIP_MAGIC, Archive
+from shardcheck.checkpoints.formats.shared.pickles import PLAIN, Record, inert, is_a, unpickle
+from shardcheck.checkpoints.storage.files import Blob
+from shardcheck.checkpoints.storage.folders import SourceFolder
+from shardcheck.checkpoints.tensors.inventory import Builder, Inventory, Payload
+from shardcheck.contract.boxes import Shape
+from shardcheck.contract.errors import Refusal
+from shardcheck.contract.files import sizes, understanding
+
+_METADATA = ".metadata"
+# What `use_collectives=False` writes in its place.
+_RANK_METADATA = r"__\d+\.metadata"
+_DATA = r"__(\d+)_\d+\.distcp"
+_CLASSES = {
+    "torch.distributed.checkpoint.metadata": """
+        Metadata MetadataIndex StorageMeta TensorStorageMetadata BytesStorageMetadata ChunkStorageMetadata
+        TensorProperties _MEM_FORMAT_ENCODING""",
+    "torch.distributed._shard.sharded_tensor.metadata": "TensorProperties MEM_FORMAT_ENCODING",
+    "torch.distributed.checkpoint.filesystem": "_StorageInfo _StoragePrefix",
+    "torch.distributed.checkpoint.planner": """
+        SavePlan WriteItem WriteItemType TensorWriteData BytesIOWriteData""",
+    "megatron.core.dist_checkpointing.strategies.torch": "MCoreMetadata MCoreSavePlan",
+    "pathlib": "Path PosixPath WindowsPath PurePosixPath",
+    "pathlib._local": "Path PosixPath WindowsPath PurePosixPath",
+}
+_ALLOWED = {
+    **PLAIN,
+    **inert(*(f"{module}.{name}" for module, names in _CLASSES.items() for name in names.split())),
+}
+
+
+def detect(source: SourceFolder) -> bool:
+    return source.is_folder and bool(_METADATA in source.names or source.matching(_DATA))
+
+
+def read(source: SourceFolder) -> Inventory:
+    builder = Builder()
+    used: dict[str, int] = defaultdict(int)
+    for name in [_METADATA] if _METADATA in source.names else source.matching(_RANK_METADATA) or [_METADATA]:
+        file = source.file(name)
+        metadata = unpickle(file.read(0, file.size), file.path, _ALLOWED)
+        with understanding(file.path, "DCP's metadata"):
+            for record in _add_metadata(source, builder, metadata.fields):
+                used[record.file.path.name] += record.length
+    for name in source.matching(_DATA):
+        # Saving over a larger job leaves such files, and so does taking entries out of the metadata.
+        if (unused := source.file(name).size - used[name]) > 0:
+            message = (
+                f"{source.root / name}: {unused} bytes belong to no entry of the metadata, and are ignored"
+            )
+            warnings.warn(message, stacklevel=1)
+    return builder.finish()
+
+
+def _add_metadata(source: SourceFolder, builder: Builder, metadata: dict[str, Any]) -> list[Blob]:
+    """Returns the records that it uses."""
+    records: dict[tuple[str, Shape | None], Blob] = {}
+    for index, info in metadata["storage_data"].items():
+        name, offset = index.fields["fqn"], index.fields.get("offset")
+        records[name, None if offset is None else sizes(offset)] = _locate(source, name, info.fields)
+    for name, entry in metadata["state_dict_metadata"].items():
+        if is_a(entry, "BytesStorageMetadata"):
+            _add_entry(builder, name, _record_of(source, records, name, None))
+        else:
+            _add_tensor(source, builder, name, entry.fields, records)
+    for name in {name for name, _ in records} - metadata["state_dict_metadata"].keys():
+        builder.extras.left_behind.append(f"the record of {name!r}, which the metadata does not describe")
+    if isinstance(paths := metadata.get("planner_data"), dict):
+        builder.extras.key_paths |= {name: path for name, path in paths.items() if _is_key_path(path)}
+    if metadata.get("mcore_data"):
+        builder.extras.left_behind.append("Megatron's mcore_data in .metadata")
+    return list(records.values())
+
+
+def _locate(source: SourceFolder, name: str, info: dict[str, Any]) -> Blob:
+    file = source.file(info["relative_path"])
+    if transforms := info.get("transform_descriptors"):
+        cause = f"the record of {name!r} went through {', '.join(transforms)}, which shardcheck cannot undo"
+        raise Refusal(f"{file.path}: {cause}", "corrupt_file")
+    start, length = sizes([info["offset"], info["length"]])
+    return file.blob(start, length, f"the record of {name!r}")
+
+
+def _record_of(
+    source: SourceFolder, records: dict[tuple[str, Shape | None], Blob], name: str, offset: Shape | None
+) -> Blob:
+    if (name, offset) not in records:
+        place = "" if offset is None else f" at {list(offset)}"
+        raise Refusal(f"{source.root / _METADATA}: names no file for {name!r}{place}", "missing_tensor")
+    return records[name, offset]
+
+
+def _add_entry(builder: Builder, name: str, record: Blob) -> None:
+    """It is never unpickled, but its CRC32s are checked if it has any."""
+    if record.length >= len(ZIP_MAGIC) and record.file.read(record.start, len(ZIP_MAGIC)) == ZIP_MAGIC:
+        Archive(record, f"the record of {name!r}")
+    builder.extras.entries.setdefault(name, record)
+
+
+def _add_tensor(
+    source: SourceFolder,
+    builder: Builder,
+    name: str,
+    entry: dict[str, Any],
+    records: dict[tuple[str, Shape | None], Blob],
+) -> None:
+    shape, dtype = sizes(entry["size"]), _dtype(entry["properties"])
+    chunks = [(sizes(chunk.fields["offsets"]), sizes(chunk.fields["sizes"])) for chunk in entry["chunks"]]
+    if not chunks and 0 not in shape:
+        raise Refusal(f"{source.root / _METADATA}: no chunk holds any of {name!r}", "coverage_gap")
+    for offset, extent in chunks or [((0,) * len(shape), shape)]:
+        if 0 in extent:
+            # Records are filed by offset, so an empty chunk may have lost its own to a neighbour.
+            record = records.get((name, offset))
+            file = record.file if record else next(iter(source.files.values()))
+            payload = Payload(file, 0, dtype, extent, (0,) * len(extent))
+            offset = tuple(min(a, max(size - b, 0)) for a, b, size in zip(offset, extent, shape, strict=True))
+        else:
+            payload = _payload(name, _record_of(source, records, name, offset), extent, dtype)
+        rank = re.fullmatch(_DATA, payload.file.path.name)
+        builder.add(name, payload, shape=shape, offset=offset, rank=int(rank[1]) if rank else 0)
+
+
+def _payload(name: str, record: Blob, extent: Shape, dtype: str) -> Payload:
+    what = f"the record of {name!r}"
+    payload = Archive(record, what).load()
+    if not isinstance(payload, Payload):
+        raise Refusal(f"{record.file.path}: {what} is not a tensor", "corrupt_file")
+    if (payload.dtype, payload.shape) != (dtype, extent):
+        cause = f"holds {payload.dtype} {list(payload.shape)}, but the metadata says {dtype} {list(extent)}"
+        code = "shape_mismatch" if payload.dtype == dtype else "dtype_mismatch"
+        raise Refusal(f"{record.file.path}: {what} {cause}", code)
+    return payload
+
+
+def _dtype(properties: Record) -> str:
+    return str(properties.state[0] if isinstance(properties.state, tuple) else properties.state["dtype"])
+
+
+def _is_key_path(path: object) -> bool:
+    return isinstance(path, tuple) and bool(path) and all(type(key) in (str, int) for key in path)

@@ -1,0 +1,115 @@
+"""A torch.distributed.checkpoint folder. It has only plain boxes, and one copy of each."""
+
+import pickle
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+from shardcheck.checkpoints.engine.arrangement import Arrangement
+from shardcheck.checkpoints.engine.folder_plan import FilePlan, FolderPlan, add_side_files
+from shardcheck.checkpoints.engine.jobs import Job
+from shardcheck.checkpoints.formats.dcp.record_frames import frame
+from shardcheck.checkpoints.storage.checksums import Hash
+from shardcheck.checkpoints.tensors.inventory import Extras
+from shardcheck.checkpoints.tensors.outputs import Output, box_target, plain_boxes
+from shardcheck.contract.boxes import Box, TensorInfo
+
+_METADATA = ".metadata"
+
+
+class _Record(NamedTuple):
+    name: str
+    # None for an entry that is not a tensor.
+    box: Box | None
+    file: str
+    start: int
+    length: int
+
+
+def lay_out(arrangement: Arrangement, extras: Extras) -> FolderPlan:
+    files: dict[int, FilePlan] = {}
+    records: list[_Record] = []
+
+    def file_of(rank: int) -> FilePlan:
+        if rank not in files:
+            files[rank] = FilePlan(f"__{rank}_0.distcp")
+            files[rank].framing = partial(_framing, files[rank])
+        return files[rank]
+
+    groups = [
+        [_append(file_of(rank), output, records) for rank, output in group] for group in _chunks(arrangement)
+    ]
+    entries = {name: blob for name, blob in extras.entries.items() if name not in arrangement.tensors}
+    for name, blob in entries.items():
+        records.append(_Record(name, None, file_of(0).name, file_of(0).append_blob(blob), blob.length))
+    plan = FolderPlan(
+        files=[files[rank] for rank in sorted(files)],
+        groups=groups,
+        index_names=[_METADATA],
+        index=lambda *_: [_metadata(arrangement.tensors, records, extras)],
+        left_behind=[
+            f"the entry {n!r}, whose name a tensor took" for n in extras.entries if n not in entries
+        ],
+    )
+    add_side_files(plan, extras)
+    return plan
+
+
+def _chunks(arrangement: Arrangement) -> Iterator[list[tuple[int, Output]]]:
+    """Groups of boxes, each with its rank."""
+    for group in arrangement.groups:
+        firsts = [placed for placed in group if not placed.fragment.replica.member_index]
+        if boxes := [(piece.rank, box) for piece, _, output in firsts for box in plain_boxes(output)]:
+            yield boxes
+    for name, info in arrangement.tensors.items():
+        if 0 in info.shape:
+            yield [(0, Output(box_target(name, info), []))]
+
+
+def _append(file: FilePlan, output: Output, records: list[_Record]) -> Job:
+    head, tail = frame(_stored(output), 0)
+    start = file.size
+    file.size += len(head)
+    job = file.append(Job(output, Hash("crc32")))
+    file.size += len(tail)
+    records.append(
+        _Record(output.target.logical_tensor_id, output.target.box, file.name, start, file.size - start)
+    )
+    return job
+
+
+def _framing(file: FilePlan) -> Iterator[tuple[int, bytes]]:
+    for job in file.jobs:
+        assert job.content_hash
+        head, tail = frame(_stored(job.output), job.content_hash.crc32)
+        yield job.start - len(head), head
+        yield job.start + job.nbytes, tail
+
+
+def _stored(output: Output) -> TensorInfo:
+    return TensorInfo(output.target.element_extent, output.target.dtype)
+
+
+def _metadata(tensors: Mapping[str, TensorInfo], records: list[_Record], extras: Extras) -> bytes:
+    """With torch's own classes, so that it is what this version of torch writes."""
+    import torch
+    from torch.distributed.checkpoint import filesystem, metadata
+
+    described: dict[str, Any] = {
+        name: metadata.TensorStorageMetadata(
+            metadata.TensorProperties(getattr(torch, dtype)), torch.Size(shape), []
+        )
+        for name, (shape, dtype) in tensors.items()
+    }
+    storage = {}
+    for name, box, file, start, length in records:
+        if box is None:
+            described[name], index = metadata.BytesStorageMetadata(), metadata.MetadataIndex(name)
+        else:
+            index = metadata.MetadataIndex(name, box.offset, len(described[name].chunks))
+            described[name].chunks.append(metadata.ChunkStorageMetadata(*map(torch.Size, box)))
+        storage[index] = filesystem._StorageInfo(file, start, length)
+    key_paths = {name: extras.key_paths.get(name, (name,)) for name in described}
+    result = metadata.Metadata(described, key_paths, storage, metadata.StorageMeta())
+    result.version = filesystem.CURRENT_DCP_VERSION
+    return pickle.dumps(result)

@@ -1,0 +1,1 @@
+"""safetensors as Hugging Face keeps them."""

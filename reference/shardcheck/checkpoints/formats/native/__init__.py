@@ -1,0 +1,1 @@
+"""Our own format: manifest.json and one safetensors file for each rank."""

@@ -1,0 +1,1 @@
+"""What several formats are made of: safetensors files, pickles, indexes and rank files."""

@@ -1,0 +1,1 @@
+"""Where bytes come from and go to. No file descriptor leaves this folder."""

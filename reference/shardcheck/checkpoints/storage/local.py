@@ -1,0 +1,91 @@
+"""Locations in the local file system."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from shardcheck.checkpoints.storage.locations import Kind, Reader
+from shardcheck.contract.files import Stamp, changed, reading, regular_file
+
+
+@dataclass(frozen=True)
+class LocalPath:
+    _path: Path
+
+    def __str__(self) -> str:
+        return str(self._path)
+
+    @property
+    def name(self) -> str:
+        return self._path.name
+
+    @property
+    def parent(self) -> "LocalPath":
+        return LocalPath(self._path.parent)
+
+    def __truediv__(self, name: str) -> "LocalPath":
+        return LocalPath(self._path / name)
+
+    def kind(self) -> Kind:
+        path = self._path
+        return (
+            "file"
+            if path.is_file()
+            else "folder"
+            if path.is_dir()
+            else "other"
+            if path.exists()
+            else "missing"
+        )
+
+    def is_link(self) -> bool:
+        return self._path.is_symlink()
+
+    def real(self) -> str:
+        return os.path.realpath(self._path)
+
+    def names(self) -> list[str]:
+        with reading(self):
+            return sorted(entry.name for entry in self._path.iterdir())
+
+    def stamp(self) -> Stamp:
+        return regular_file(self._path)
+
+    @contextmanager
+    def opened(self, stamp: Stamp) -> Iterator[Reader]:
+        with reading(self):
+            # Without O_NONBLOCK, a FIFO put in its place would hang us.
+            descriptor = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK)
+            try:
+                if Stamp.of(os.fstat(descriptor)) != stamp:
+                    raise changed(self)
+                yield LocalReader(self._path, descriptor)
+            finally:
+                os.close(descriptor)
+
+
+class LocalReader:
+    def __init__(self, path: Path, descriptor: int) -> None:
+        self._path, self._descriptor = path, descriptor
+
+    def read(self, start: int, length: int) -> bytes:
+        data = os.pread(self._descriptor, length, start)
+        if length and not data:
+            raise changed(self._path)
+        # One call gives at most 2 GiB.
+        return data if len(data) == length else data + self.read(start + len(data), length - len(data))
+
+    def read_into(self, start: int, buffer: memoryview) -> None:
+        while buffer:
+            count = os.preadv(self._descriptor, [buffer], start)
+            if not count:
+                raise changed(self._path)
+            start, buffer = start + count, buffer[count:]
+
+    def read_runs(self, starts: list[int], length: int, buffer: memoryview) -> None:
+        for start, place in zip(starts, range(0, len(buffer), length), strict=False):
+            part = buffer[place : place + length]
+            if os.preadv(self._descriptor, (part,), start) < length:
+                self.read_into(start, part)

@@ -1,0 +1,1 @@
+"""What a checkpoint holds, and where the bytes of each box lie."""

@@ -1,0 +1,122 @@
+"""The reference's plans, restated for files: which stored elements go where."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from operator import add, mul
+from typing import NamedTuple
+
+from shardcheck.checkpoints.tensors.inventory import Payload
+from shardcheck.checkpoints.tensors.windows import box_window, narrow, span, unravel
+from shardcheck.contract.boxes import Box, TensorInfo
+from shardcheck.contract.fragments import Padding, Target
+from shardcheck.reference.geometry import Window, blocks_of
+from shardcheck.reference.planning import Copy, TargetPlan
+
+
+class Move(NamedTuple):
+    """Both windows have the target's axes. The source counts elements from the payload's start."""
+
+    payload: Payload
+    source: Window
+    target: Window
+    casts: tuple[str, ...] = ()
+
+
+class Output(NamedTuple):
+    """A tensor that can be produced, a range at a time. What no move writes is zero."""
+
+    target: Target
+    moves: list[Move]
+
+    @property
+    def info(self) -> TensorInfo:
+        return TensorInfo(self.target.global_shape, self.target.dtype)
+
+
+def output_of(plan: TargetPlan, payloads: Mapping[str, Payload]) -> Output:
+    return Output(plan.target, [move_of(copy, payloads[copy.fragment.fragment_id]) for copy in plan.copies])
+
+
+def move_of(copy: Copy, payload: Payload) -> Move:
+    source = copy.source if payload.is_contiguous else _restrided(copy, payload)
+    casts = [] if payload.dtype == copy.fragment.dtype else [str(copy.fragment.dtype)]
+    # A cast works on each element by itself, so the permutations can all come first.
+    for operation in copy.operations:
+        if isinstance(operation, str):
+            casts.append(operation)
+        else:
+            source = _permuted(source, operation)
+    return Move(payload, source, copy.target, tuple(casts))
+
+
+def box_target(name: str, info: TensorInfo, box: Box | None = None, key: str | None = None) -> Target:
+    """A box of a tensor, or all of it, without padding."""
+    offset, extent = box or Box.whole(info.shape)
+    zeros = (0,) * len(info.shape)
+    return Target(
+        logical_tensor_id=name,
+        payload_key=key or name,
+        dtype=info.dtype,  # type: ignore[arg-type]
+        global_shape=info.shape,
+        element_offset=offset,
+        element_extent=extent,
+        padding=Padding(zeros, zeros),
+        rank=0,
+    )
+
+
+def plain_boxes(output: Output) -> Iterator[Output]:
+    """The same elements as boxes without padding: one, or a few for a flat range, or none if it is empty."""
+    for block in blocks_of(output.target):
+        stop = block.start + span(block.window(block.box))
+        moves = [
+            move._replace(target=box_window(_place(move.target, block.start), block.box.extent))
+            for move in output.moves
+            if block.start <= move.target.start < stop
+        ]
+        yield Output(box_target(output.target.logical_tensor_id, output.info, block.box), moves)
+
+
+def joined(name: str, info: TensorInfo, boxes: Sequence[Output]) -> Output:
+    """The whole tensor, from plain boxes that tile it."""
+    moves = []
+    for output in boxes:
+        for move in output.moves:
+            offset = tuple(map(add, output.target.element_offset, _place(move.target, 0).offset))
+            moves.append(move._replace(target=box_window(Box(offset, move.target.extent), info.shape)))
+    return Output(box_target(name, info), moves)
+
+
+def permuted(whole: Output, order: Sequence[int]) -> Output:
+    """A whole tensor with its axes in another order."""
+    info = TensorInfo(tuple(whole.info.shape[axis] for axis in order), whole.info.dtype)
+    moves = []
+    for move in whole.moves:
+        box = Box(*(tuple(part[axis] for axis in order) for part in _place(move.target, 0)))
+        moves.append(move._replace(source=_permuted(move.source, order), target=box_window(box, info.shape)))
+    return Output(box_target(whole.target.logical_tensor_id, info), moves)
+
+
+def cast(whole: Output, dtype: str) -> Output:
+    target = box_target(whole.target.logical_tensor_id, TensorInfo(whole.info.shape, dtype))
+    return Output(target, [move._replace(casts=(*move.casts, dtype)) for move in whole.moves])
+
+
+def narrowed(move: Move, box: Box) -> Move:
+    return Move(move.payload, narrow(move.source, box), narrow(move.target, box), move.casts)
+
+
+def _place(window: Window, origin: int) -> Box:
+    return Box(unravel(window.start - origin, window.strides), window.extent)
+
+
+def _permuted(window: Window, order: Sequence[int]) -> Window:
+    return Window(window.start, *(tuple(part[axis] for axis in order) for part in window[1:]))
+
+
+def _restrided(copy: Copy, payload: Payload) -> Window:
+    """Plans count in C order, which a stored tensor need not be in."""
+    start, extent, strides = copy.source
+    if copy.fragment.flat_range:
+        (step,) = payload.strides
+        return Window(start * step, extent, tuple(stride * step for stride in strides))
+    return Window(sum(map(mul, unravel(start, strides), payload.strides)), extent, payload.strides)
