@@ -19,7 +19,7 @@ from shardcheck.corpus.discovery import find_cases
 from shardcheck.corpus.staging import stage_in
 from shardcheck.impls.reference import Reference
 from shardcheck.reference.tokens import TokenBlocks
-from shardcheck.reference.tokens.documents import Manifest, Sidecar, parse_document
+from shardcheck.reference.tokens.documents import DatasetManifest, Sidecar, parse_document
 from tests.helpers import CHECKOUT, cases_of, outcomes
 
 CASES = CHECKOUT / "cases/blocks"
@@ -205,7 +205,7 @@ def accepts(check, *arguments):
 
 @pytest.mark.parametrize(
     ("name", "kind", "schema"),
-    [("MANIFEST.json", Manifest, "token-manifest"), (SIDECAR, Sidecar, "token-sidecar")],
+    [("MANIFEST.json", DatasetManifest, "token-manifest"), (SIDECAR, Sidecar, "token-sidecar")],
 )
 def test_the_typed_documents_and_the_schemas_agree(folder, name, kind, schema):
     verdicts = set()

@@ -7,6 +7,7 @@ waits for the one before it only there.
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -63,37 +64,23 @@ def in_parallel(
     tasks: Iterator[T], start_worker: Callable[[], Callable[[T], None]], most_threads: int = _MAX_THREADS
 ) -> None:
     """Threads take the tasks in order. The first error, or an interrupt, stops them all."""
-    lock = threading.Lock()
-    errors: list[BaseException] = []
+    lock, stop, count = threading.Lock(), threading.Event(), min(_thread_count(), most_threads)
 
-    def run(finished: threading.Event) -> None:
+    def run() -> None:
+        work = start_worker()
+        while not stop.is_set():
+            with lock:
+                task = next(tasks, None)
+            if task is None:
+                return
+            work(task)
+
+    with ThreadPoolExecutor(count) as pool:
         try:
-            work = start_worker()
-            while not errors:
-                with lock:
-                    task = next(tasks, None)
-                if task is None:
-                    break
-                work(task)
-        except BaseException as error:
-            errors.append(error)
-        finished.set()
-
-    # Events, because an interrupted `Thread.join` takes the thread for ended.
-    started: list[threading.Event] = []
-    try:
-        for _ in range(min(_thread_count(), most_threads)):
-            finished = threading.Event()
-            threading.Thread(target=run, args=(finished,), daemon=True).start()
-            started.append(finished)
-        for finished in started:
-            finished.wait()
-    except BaseException as interrupt:
-        errors.insert(0, interrupt)
-        for finished in started:
-            finished.wait()
-    if errors:
-        raise errors[0]
+            for worker in as_completed([pool.submit(run) for _ in range(count)]):
+                worker.result()
+        finally:
+            stop.set()
 
 
 def _is_transposing(job: Job) -> bool:

@@ -4,7 +4,8 @@ import math
 import re
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 from shardcheck.checkpoints.storage.files import Blob, SourceFile
 from shardcheck.contract.boxes import Shape
@@ -16,6 +17,8 @@ from shardcheck.contract.tensorfile import check_dtype
 from shardcheck.reference.geometry import strides_of
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_NOT_RECORDED: dict[str, Any] = dict.fromkeys(("fragment_digest", "tie_group_id", "shared_storage_id"))
+_NOT_RECORDED |= {"shard_digest_ref": "", "evidence_refs": ()}
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,18 +72,12 @@ class Inventory:
     extras: Extras = field(default_factory=Extras)
 
 
-class _Held(NamedTuple):
-    payload: Payload
-    rank: int
-    fields: dict[str, Any]
-    identity: tuple[object, ...]
-
-
 class Builder:
     """Makes fragments for formats that have none. Equal boxes of a tensor are replicas, and must agree."""
 
     def __init__(self) -> None:
-        self._held: list[_Held] = []
+        # Each with its fragment, which still lacks an id and a replica, and its place in its tensor.
+        self._held: list[tuple[Payload, partial[Fragment], tuple[object, ...]]] = []
         self.extras = Extras()
 
     def add(
@@ -118,56 +115,42 @@ class Builder:
         if not ranks_agree or not len(shape) == len(offset) == len(extent) or min(after, default=0) < 0:
             stored = f"is stored with shape {list(payload.shape)}"
             raise Refusal(f"{where} {stored}, which is no part of {list(shape)}", "shape_mismatch")
-        fields = {
-            "logical_tensor_id": name,
-            "dtype": dtype or payload.dtype,
-            "global_shape": shape,
-            "element_offset": offset,
-            "element_extent": extent,
-            "flat_range": flat_range,
-            "padding": DeclaredPadding(before, after, "producer_declared" if any(before + after) else "none"),
-            "role": role,
-            "component_id": component,
-        }
+        fragment = partial(
+            Fragment,
+            logical_tensor_id=name,
+            fqn=name,
+            dtype=dtype or payload.dtype,  # type: ignore[arg-type]
+            global_shape=shape,
+            local_shape=payload.shape,
+            element_offset=offset,
+            element_extent=extent,
+            flat_range=flat_range,
+            padding=DeclaredPadding(before, after, "producer_declared" if any(before + after) else "none"),
+            role=role,  # type: ignore[arg-type]
+            component_id=component,
+            payload_file=payload.file.path.name,
+            payload_key=name,
+            partition_axes=tuple(axis for axis, length in enumerate(extent) if length != shape[axis]),
+            topology_coordinates=(("rank", rank),),
+            shard_file_id=payload.file.path.name,
+            **_NOT_RECORDED,
+        )
         # Empty pieces that share a place are not copies of each other.
         unique = len(self._held) if 0 in content else None
-        self._held.append(_Held(payload, rank, fields, (name, offset, extent, flat_range, unique)))
+        self._held.append((payload, fragment, (name, offset, extent, flat_range, unique)))
 
     def finish(self) -> Inventory:
-        counts = Counter(held.identity for held in self._held)
+        counts = Counter(place for _, _, place in self._held)
         members: Counter[object] = Counter()
         ids: Counter[str] = Counter()
         inventory = Inventory([], {}, self.extras)
-        for held in self._held:
-            count = counts[held.identity]
-            replica = Replica("copies" if count > 1 else None, members[held.identity], count)
-            members[held.identity] += 1
-            stem = f"{held.fields['logical_tensor_id']}@{held.payload.file.path.name}"
+        for payload, fragment, place in self._held:
+            replica = Replica("copies" if counts[place] > 1 else None, members[place], counts[place])
+            members[place] += 1
+            stem = f"{place[0]}@{payload.file.path.name}"
             ids[stem] += 1
             fragment_id = stem if ids[stem] == 1 else f"{stem}#{ids[stem]}"
-            with naming(held.payload.file.path):
-                inventory.fragments.append(_fragment(held, fragment_id, replica))
-            inventory.payloads[fragment_id] = held.payload
+            with naming(payload.file.path):
+                inventory.fragments.append(fragment(fragment_id=fragment_id, replica=replica))
+            inventory.payloads[fragment_id] = payload
         return inventory
-
-
-def _fragment(held: _Held, fragment_id: str, replica: Replica) -> Fragment:
-    fields = held.fields
-    cuts = zip(fields["element_extent"], fields["global_shape"], strict=True)
-    return Fragment(
-        fragment_id=fragment_id,
-        fqn=fields["logical_tensor_id"],
-        local_shape=held.payload.shape,
-        payload_file=held.payload.file.path.name,
-        payload_key=fields["logical_tensor_id"],
-        fragment_digest=None,
-        replica=replica,
-        tie_group_id=None,
-        shared_storage_id=None,
-        partition_axes=tuple(axis for axis, (length, size) in enumerate(cuts) if length != size),
-        topology_coordinates=(("rank", held.rank),),
-        shard_file_id=held.payload.file.path.name,
-        shard_digest_ref="",
-        evidence_refs=(),
-        **fields,
-    )

@@ -13,7 +13,7 @@ import torch
 from torch.utils.data import Dataset
 
 from shardcheck.contract.dtypes import Array
-from shardcheck.contract.errors import Refusal
+from shardcheck.contract.files import naming
 from shardcheck.contract.fragments import parse
 from shardcheck.contract.operations import REQUEST_FILE, RawRequest
 from shardcheck.reference.tokens.chain import verified_shards
@@ -60,10 +60,8 @@ class _BlocksRequest:
 
 def answer_blocks(request: RawRequest) -> dict[str, torch.Tensor]:
     """Every tensor of every block, named like `0/targets/labels`."""
-    try:
+    with naming(request.root / REQUEST_FILE):
         split = parse(request.document, _BlocksRequest).split
-    except Refusal as refusal:
-        raise Refusal(f"{request.root / REQUEST_FILE}: {refusal}", refusal.code) from refusal
     return {
         f"{number}/{group}/{name}": tensor
         for number, block in enumerate(TokenBlocks(request.root, split))

@@ -10,6 +10,7 @@ from typing import Annotated, ClassVar, TypeVar
 import msgspec
 
 from shardcheck.contract.errors import Refusal
+from shardcheck.contract.files import naming
 from shardcheck.contract.text import clean, parse_json
 
 Digest = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{64}\Z")]
@@ -67,10 +68,8 @@ Document = TypeVar("Document", DatasetManifest, Sidecar)
 
 
 def parse_document(data: bytes, kind: type[Document], path: Path) -> Document:
-    try:
+    with naming(path):
         document = parse_json(clean(data))
-    except Refusal as refusal:
-        raise Refusal(f"{path}: {refusal}", refusal.code) from refusal
     # Another version explains every other error.
     if isinstance(document, dict) and isinstance(document.get("schema"), str):
         check_schema(document["schema"], kind.SCHEMA, f"{path}: schema")

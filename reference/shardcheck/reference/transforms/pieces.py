@@ -33,7 +33,7 @@ class Entry(NamedTuple):
 
 
 # A large model has a million of these two. Neither can be part of a cycle, so the collector may skip them.
-class Piece(msgspec.Struct, frozen=True, gc=False):
+class SourcedBox(msgspec.Struct, frozen=True, gc=False):
     source: str
     # These three are in the order of the value's axes. `origin` is where it starts in its source.
     origin: Shape
@@ -48,12 +48,12 @@ class Value(msgspec.Struct, frozen=True, gc=False):
     shape: Shape
     # None for a weight of which only optimizer state is stored.
     dtype: str | None
-    pieces: tuple[Piece, ...] = ()
+    pieces: tuple[SourcedBox, ...] = ()
 
 
 def whole(name: str, shape: Shape, dtype: str | None) -> Value:
     zeros = (0,) * len(shape)
-    return Value(shape, dtype, (Piece(name, zeros, zeros, shape, tuple(range(len(shape))), ()),))
+    return Value(shape, dtype, (SourcedBox(name, zeros, zeros, shape, tuple(range(len(shape))), ()),))
 
 
 def concat(values: Sequence[Value], axis: int) -> Value:
@@ -71,7 +71,7 @@ def split(value: Value, axis: int, count: int) -> Sequence[Value]:
     if count == 1:
         return (value,)
     width = value.shape[axis] // count
-    parts: list[list[Piece]] = [[] for _ in range(count)]
+    parts: list[list[SourcedBox]] = [[] for _ in range(count)]
     made = 0
     for piece in value.pieces:
         start, stop = piece.offset[axis], piece.offset[axis] + piece.extent[axis]
@@ -84,7 +84,7 @@ def split(value: Value, axis: int, count: int) -> Sequence[Value]:
                 _with(piece.offset, axis, low - part * width),
                 _with(piece.extent, axis, high - low),
             )
-            parts[part].append(Piece(piece.source, origin, offset, extent, piece.axes, piece.operations))
+            parts[part].append(SourcedBox(piece.source, origin, offset, extent, piece.axes, piece.operations))
     shape = _with(value.shape, axis, width)
     return [Value(shape, value.dtype, tuple(pieces)) for pieces in parts]
 
@@ -92,7 +92,7 @@ def split(value: Value, axis: int, count: int) -> Sequence[Value]:
 def permute(value: Value, order: Shape, spelling: str) -> Value:
     take = itemgetter(*order) if len(order) > 1 else tuple
     pieces = [
-        Piece(
+        SourcedBox(
             p.source,
             take(p.origin),
             take(p.offset),
