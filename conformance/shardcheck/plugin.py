@@ -69,7 +69,7 @@ def pytest_configure(config: pytest.Config) -> None:
     if config.option.help:
         return
     if config.option.shardcheck_impl is not None:
-        from shardcheck.suite.session import start
+        from shardcheck.suite.starting import start
 
         start(config)
     elif any(getattr(config.option, f"shardcheck_{name}") for name in ("cases", "select", "report", "fuzz")):

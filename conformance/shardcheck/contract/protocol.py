@@ -1,7 +1,10 @@
-"""The protocol's answers, typed. schemas/protocol.schema.json describes each field."""
+"""The protocol's messages, typed. schemas/protocol.schema.json describes each field."""
 
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, TypeVar
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -18,9 +21,31 @@ class Greeting:
 
 
 @dataclass(frozen=True)
+class Ask:
+    op: str
+    input: str
+    output: str
+
+
+@dataclass(frozen=True)
 class Reply:
-    status: str
+    status: Literal["ok", "refused", "unsupported", "error"]
     message: str | None = None
     code: str | None = None
     facts: dict[str, Any] | None = None
     timed_out: bool = False
+
+
+def read_message(message: object, kind: type[T], origin: str) -> T:
+    """Raises an `InputError` that starts with `origin`."""
+    # Imported late: a worker is started before anything that takes time to import.
+    import msgspec
+
+    from shardcheck.contract import schemas
+
+    # These two types say all that their schemas do, and are far quicker to check.
+    if kind in (Ask, Reply):
+        with suppress(msgspec.ValidationError):
+            return msgspec.convert(message, kind)
+    schemas.validate(message, f"protocol#/$defs/{kind.__name__.lower()}", origin)
+    return msgspec.convert(message, kind)

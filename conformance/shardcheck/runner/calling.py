@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from shardcheck.contract import schemas, tensorfile
+from shardcheck.contract import tensorfile
 from shardcheck.contract.arrays import to_numpy
 from shardcheck.contract.errors import InputError, Refusal, Unsupported
 from shardcheck.contract.operations import (
@@ -20,7 +20,7 @@ from shardcheck.contract.operations import (
     RESULT_FILE,
     Answer,
 )
-from shardcheck.contract.protocol import Greeting, Reply
+from shardcheck.contract.protocol import Greeting, Reply, read_message
 from shardcheck.kit.request import Request
 from shardcheck.runner.loading import summarize
 
@@ -64,8 +64,7 @@ def greet(implementation: Any) -> Greeting:
         "output_dtype": dtype if dtype is None else str(dtype).removeprefix("torch."),
         "distributed": bool(getattr(implementation, "distributed", False)),
     }
-    schemas.validate(declared, "protocol#/$defs/greeting", kind.__name__)
-    return msgspec.convert(declared, Greeting)
+    return read_message(declared, Greeting, kind.__name__)
 
 
 def call(

@@ -1,19 +1,18 @@
-"""The ways to reach an implementation."""
+"""The ways to reach an implementation. Quick to import, so that a worker starts early."""
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
-import msgspec
-
-from shardcheck.contract import schemas
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.operations import PROTOCOL_VERSION
-from shardcheck.contract.protocol import Greeting, Reply
-from shardcheck.runner import calling, loading
+from shardcheck.contract.protocol import Greeting, Reply, read_message
+from shardcheck.runner import loading
 from shardcheck.runner.process import Broken, Worker
 
 T = TypeVar("T")
@@ -27,7 +26,8 @@ class Limits:
 
 
 class Client(Protocol):
-    greeting: Greeting
+    @property
+    def greeting(self) -> Greeting: ...
 
     def ask(self, operation: str, root: Path, output: Path) -> Reply: ...
 
@@ -41,12 +41,14 @@ class InProcess:
     """For a debugger, and for speed where the code is trusted not to hang."""
 
     def __init__(self, implementation: Any, debug: bool = False) -> None:
-        self._instance = calling.instantiate(implementation)
-        self._debug = debug
-        self.greeting = calling.greet(self._instance)
+        from shardcheck.runner import calling
+
+        instance = calling.instantiate(implementation)
+        self.greeting = calling.greet(instance)
+        self._call = partial(calling.call, instance, debug=debug)
 
     def ask(self, operation: str, root: Path, output: Path) -> Reply:
-        return calling.call(self._instance, operation, root, output, debug=self._debug)
+        return self._call(operation, root, output)
 
     def stderr(self) -> str:
         return ""
@@ -61,25 +63,28 @@ class Remote:
     def __init__(
         self, spec: str, command: Sequence[str], limits: Limits, python_path: Sequence[Path] = ()
     ) -> None:
-        self._limits = limits
+        self._spec, self._name, self._limits = spec, loading.registered_name(spec), limits
         self._worker = Worker(command, python_path)
-        try:
-            self.greeting = self._start()
-        except Broken as broken:
-            said = self.stderr()
-            # Our own worker's last line is already the whole story.
-            if (last := said.rpartition("\n")[2]).startswith("shardcheck: "):
-                raise InputError(last.removeprefix("shardcheck: ")) from broken
-            raise InputError(f"--impl={spec}: did not start: {broken}\n{said}".rstrip()) from broken
+        self._patience = 0
+        with self._starting():
+            self._start()
+
+    @cached_property
+    def greeting(self) -> Greeting:
+        """Waits for the program to start. Raises `InputError` if it does not."""
+        with self._starting():
+            greeting = self._receive(Greeting, self._limits.startup)
+        self._patience = 1
+        return replace(greeting, name=self._name or greeting.name)
 
     def ask(self, operation: str, root: Path, output: Path) -> Reply:
+        seconds = self._limits.timeout + self._limits.startup * self.greeting.distributed
         try:
             if not self._worker.is_idle():
                 self._start()
-            seconds = self._limits.timeout + self._limits.startup * self.greeting.distributed
-            return self._exchange(
-                {"op": operation, "input": str(root), "output": str(output)}, seconds, Reply
-            )
+                self._receive(Greeting, self._limits.startup)
+            self._send(op=operation, input=str(root), output=str(output))
+            return self._receive(Reply, seconds)
         except Broken as broken:
             return Reply("error", str(broken), timed_out=broken.timed_out)
 
@@ -87,55 +92,65 @@ class Remote:
         return self._worker.stderr()
 
     def close(self) -> None:
-        self._worker.stop(patience=1)
+        self._worker.stop(self._patience)
 
-    def _start(self) -> Greeting:
-        self._worker.start()
-        limits = {"timeout": self._limits.timeout, "max_ranks": self._limits.max_ranks}
-        return self._exchange(
-            {"op": "hello", "protocol": PROTOCOL_VERSION, **limits}, self._limits.startup, Greeting
-        )
-
-    def _exchange(self, message: dict[str, Any], seconds: float, kind: type[T]) -> T:
+    @contextmanager
+    def _starting(self) -> Iterator[None]:
         try:
-            return _parse(self._worker.exchange(json.dumps(message).encode(), seconds), kind)
+            yield
+        except Broken as broken:
+            self._worker.stop()
+            said = self.stderr()
+            # Our own worker's last line is already the whole story.
+            if (last := said.rpartition("\n")[2]).startswith("shardcheck: "):
+                raise InputError(last.removeprefix("shardcheck: ")) from broken
+            raise InputError(f"--impl={self._spec}: did not start: {broken}\n{said}".rstrip()) from broken
+
+    def _start(self) -> None:
+        self._worker.start()
+        limits = self._limits
+        self._send(op="hello", protocol=PROTOCOL_VERSION, timeout=limits.timeout, max_ranks=limits.max_ranks)
+
+    def _send(self, **message: object) -> None:
+        self._worker.send(json.dumps(message).encode())
+
+    def _receive(self, kind: type[T], seconds: float) -> T:
+        try:
+            return _parse(self._worker.receive(seconds), kind)
         except BaseException:
             self._worker.stop()
             raise
 
 
 def connect(spec: str, limits: Limits, in_process: bool = False, python_path: Sequence[Path] = ()) -> Client:
-    """Start the implementation that `--impl` names. Raises `InputError` if that fails."""
-    name, command = loading.registered_name(spec), loading.program(spec)
-    client: Client
+    """Start the implementation that `--impl` names, without waiting for its greeting. Raises `InputError`."""
+    command = loading.program(spec)
     if in_process and not command:
-        client = local(spec, limits, debug=True)
-    else:
-        client = Remote(
-            spec, command or [sys.executable, "-P", "-m", "shardcheck", "serve", spec], limits, python_path
-        )
-    client.greeting = replace(client.greeting, name=name or client.greeting.name)
-    return client
+        return local(spec, limits, debug=True)
+    ours = [sys.executable, "-P", "-m", "shardcheck.runner.serving", spec]
+    return Remote(spec, command or ours, limits, python_path)
 
 
 def local(spec: str, limits: Limits, debug: bool = False) -> Client:
     """A Python implementation, driven from this process."""
     implementation = loading.load(spec)
-    if not getattr(implementation, "distributed", False):
-        return InProcess(implementation, debug)
-    from shardcheck.runner.ranks.client import OnRanks
+    client: InProcess | OnRanks
+    if getattr(implementation, "distributed", False):
+        from shardcheck.runner.ranks.client import OnRanks
 
-    return OnRanks(spec, implementation, limits.timeout, limits.startup, limits.max_ranks)
+        client = OnRanks(spec, implementation, limits.timeout, limits.startup, limits.max_ranks)
+    else:
+        client = InProcess(implementation, debug)
+    client.greeting = replace(client.greeting, name=loading.registered_name(spec) or client.greeting.name)
+    return client
 
 
 def _parse(line: bytes, kind: type[T]) -> T:
     try:
-        message = json.loads(line)
-        schemas.validate(message, f"protocol#/$defs/{kind.__name__.lower()}", "broke the protocol")
+        return read_message(json.loads(line), kind, "broke the protocol")
     except (ValueError, RecursionError) as error:
         raise Broken(
             f"broke the protocol: stdout has {line[:200]!r}, which is not JSON; log to stderr"
         ) from error
     except InputError as error:
         raise Broken(str(error)) from error
-    return msgspec.convert(message, kind)

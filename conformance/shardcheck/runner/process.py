@@ -71,14 +71,15 @@ class Worker:
         self._read(0)
         return not self._stdout.strip()
 
-    def exchange(self, line: bytes, seconds: float) -> bytes:
-        """Send a line and return the one that comes back. Raises `Broken`."""
-        assert self._process
+    def send(self, line: bytes) -> None:
         self._stdout, self._stderr = bytearray(), b""
-        deadline = time.monotonic() + seconds
         with suppress(BrokenPipeError):
             self._stdin.write(line + b"\n")
-        searched = 0
+
+    def receive(self, seconds: float) -> bytes:
+        """The line that comes back. Raises `Broken`."""
+        assert self._process
+        deadline, searched = time.monotonic() + seconds, 0
         while self._stdout.find(b"\n", searched) < 0:
             searched = len(self._stdout)
             if searched > _LONGEST_LINE:
@@ -120,10 +121,12 @@ class Worker:
     def _drain(self) -> None:
         # Bounded, because a flood has no end.
         for _ in range(8):
-            self._read(0)
+            if not self._read(0):
+                break
 
-    def _read(self, seconds: float) -> None:
-        for key, _ in self._selector.select(seconds):
+    def _read(self, seconds: float) -> bool:
+        """Whether anything came."""
+        for key, _ in (ready := self._selector.select(seconds)):
             data = os.read(key.fd, 2**16)
             if not data:
                 self._selector.unregister(key.fileobj)
@@ -131,6 +134,7 @@ class Worker:
                 self._stdout += data if self._stdout else data.lstrip()
             else:
                 self._stderr = (self._stderr + data)[-_STDERR_KEPT:]
+        return bool(ready)
 
 
 def describe_exit(status: int) -> str:

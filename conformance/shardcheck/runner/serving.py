@@ -1,18 +1,20 @@
 """The worker's side of the protocol, for a Python implementation."""
 
 import faulthandler
+import gc
 import json
 import os
 import sys
 from contextlib import ExitStack, closing
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from shardcheck.contract import schemas
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.operations import PROTOCOL_VERSION
-from shardcheck.contract.protocol import Reply
+from shardcheck.contract.protocol import Ask, Reply, read_message
+from shardcheck.contract.text import printable
 from shardcheck.runner import loading
 from shardcheck.runner.clients import Client, Limits, local
 
@@ -21,7 +23,7 @@ def serve(spec: str) -> None:
     """Answer lines on stdin until it closes."""
     if command := loading.program(spec):
         os.execvp(command[0], command)
-    name = loading.registered_name(spec)
+    loading.registered_name(spec)
     questions, answers = _claim_standard_streams()
     faulthandler.enable()
     client: Client | None = None
@@ -32,19 +34,24 @@ def serve(spec: str) -> None:
             except InputError as error:
                 _send(answers, asdict(Reply("error", str(error))))
                 continue
-            if client is None:
-                limits = Limits(**{key: message[key] for key in ("timeout", "max_ranks") if key in message})
-                client = stack.enter_context(closing(local(spec, limits)))
-            if message["op"] == "hello":
-                greeting = replace(client.greeting, name=name or client.greeting.name)
-                _send(answers, {"protocol": PROTOCOL_VERSION, **asdict(greeting)})
+            client = client or stack.enter_context(closing(_start(spec, message)))
+            if isinstance(message, Ask):
+                _send(answers, vars(client.ask(message.op, Path(message.input), Path(message.output))))
             else:
-                _send(
-                    answers,
-                    asdict(client.ask(message["op"], Path(message["input"]), Path(message["output"]))),
-                )
+                _send(answers, {"protocol": PROTOCOL_VERSION, **asdict(client.greeting)})
         if client is None:
             loading.load(spec)
+
+
+def _start(spec: str, first: Ask | dict[str, Any]) -> Client:
+    hello = {} if isinstance(first, Ask) else first
+    # Importing torch makes many lasting objects, which the collector would walk again and again.
+    gc.disable()
+    try:
+        return local(spec, Limits(**{key: hello[key] for key in ("timeout", "max_ranks") if key in hello}))
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _claim_standard_streams() -> tuple[BinaryIO, BinaryIO]:
@@ -57,13 +64,15 @@ def _claim_standard_streams() -> tuple[BinaryIO, BinaryIO]:
     return questions, answers
 
 
-def _parse(line: bytes) -> dict[str, Any]:
+def _parse(line: bytes) -> Ask | dict[str, Any]:
+    """A case, or the fields of `hello`."""
     try:
         message: dict[str, Any] = json.loads(line)
     except ValueError as error:
         raise InputError(f"stdin: not JSON: {error}") from error
-    is_hello = isinstance(message, dict) and message.get("op") == "hello"
-    schemas.validate(message, f"protocol#/$defs/{'hello' if is_hello else 'ask'}", "stdin")
+    if not isinstance(message, dict) or message.get("op") != "hello":
+        return read_message(message, Ask, "stdin")
+    schemas.validate(message, "protocol#/$defs/hello", "stdin")
     return message
 
 
@@ -72,3 +81,11 @@ def _send(answers: BinaryIO, message: dict[str, Any]) -> None:
     given = {key: value for key, value in message.items() if value is not None and value is not False}
     answers.write(json.dumps(given).encode() + b"\n")
     answers.flush()
+
+
+# As `shardcheck serve`, without the time that the command line takes to import.
+if __name__ == "__main__":
+    try:
+        serve(sys.argv[1])
+    except InputError as error:
+        sys.exit(f"shardcheck: {printable(str(error))}")

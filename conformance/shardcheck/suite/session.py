@@ -1,8 +1,6 @@
 """The hooks of a conformance run."""
 
 import json
-import signal
-import threading
 from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any
@@ -10,38 +8,24 @@ from typing import Any
 import pytest
 
 from shardcheck.contract import schemas
-from shardcheck.contract.errors import InputError
 from shardcheck.contract.operations import GRADES, OPERATIONS
 from shardcheck.contract.text import printable, suggestion
 from shardcheck.corpus.case import format_json
 from shardcheck.corpus.discovery import load_corpus
 from shardcheck.corpus.features import vocabulary
 from shardcheck.runner import known_failures
-from shardcheck.runner.clients import connect
+from shardcheck.runner.clients import Client
 from shardcheck.runner.running import Runner
 from shardcheck.suite import selection
 from shardcheck.suite.items import FUZZ_RESULT, RESULT, CaseItem, Context, SuiteCollector, markers
-from shardcheck.suite.options import read_options
+from shardcheck.suite.options import Options
 from shardcheck.suite.summary import summary_lines
 
 
-def start(config: pytest.Config) -> None:
-    _treat_termination_as_interrupt(config)
-    try:
-        config.pluginmanager.register(Suite(config), "shardcheck-suite")
-    except InputError as error:
-        raise pytest.UsageError(printable(str(error), keep="\n")) from error
-
-
 class Suite:
-    def __init__(self, config: pytest.Config) -> None:
-        self.config = config
-        self.options = options = read_options(config)
+    def __init__(self, config: pytest.Config, options: Options, client: Client) -> None:
+        self.config, self.options = config, options
         self.corpus = load_corpus(options.cases or ())
-        client = connect(
-            options.impl, options.limits, config.getoption("usepdb", False), config.getini("pythonpath")
-        )
-        config.add_cleanup(client.close)
         self.greeting = client.greeting
         self.profile = selection.chosen_profile(options, self.greeting, self.corpus)
         self.cases = selection.select(options, self.corpus, self.profile)
@@ -162,17 +146,3 @@ class Suite:
         path = self.config.invocation_params.dir / name
         path.parent.mkdir(parents=True, exist_ok=True)
         return path
-
-
-def _treat_termination_as_interrupt(config: pytest.Config) -> None:
-    """A cancelled CI job must also take the worker with it, which is in a session of its own."""
-    if (
-        threading.current_thread() is threading.main_thread()
-        and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-    ):
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
-        config.add_cleanup(_restore_termination)
-
-
-def _restore_termination() -> None:
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
