@@ -6,6 +6,7 @@ import statistics
 import sys
 import tempfile
 import time
+from importlib.metadata import version
 from pathlib import Path
 
 from shardcheck.contract.operations import OPERATIONS
@@ -13,7 +14,9 @@ from shardcheck.corpus.discovery import load_corpus
 from shardcheck.corpus.staging import staged
 from shardcheck.impls.reference import Reference
 from shardcheck.runner.calling import call
-from tests.helpers import run_suite
+from tests.helpers import python, run_suite
+
+ROUNDS = 3
 
 # Gives recorded answers, in the order in which they were asked for. All else that a run takes is the harness.
 REPLAYER = """
@@ -47,24 +50,43 @@ def record(tape):
     return len(replies)
 
 
-def timed(spec):
+def timed(run, *arguments):
     start = time.perf_counter()
-    run = run_suite(f"--impl={spec}", "--impl-exact-codes", "-q")
+    # As after a plain `pip install`, compiled modules are kept.
+    done = run(*arguments, env={"PYTHONDONTWRITEBYTECODE": ""})
     seconds = time.perf_counter() - start
-    assert set(run.verdicts.values()) == {"pass"}, run.output
+    assert done.returncode == 0 if run is python else set(done.verdicts.values()) == {"pass"}, done
     return seconds
 
 
-def main():
+def medians(jobs):
+    """The jobs take turns, after a round that warms the caches."""
+    rounds = [[timed(*job) for job in jobs] for _ in range(1 + ROUNDS)][1:]
+    return map(statistics.median, zip(*rounds, strict=True))
+
+
+def suite(spec, *more):
+    return run_suite, f"--impl={spec}", "--impl-exact-codes", "-q", *more
+
+
+def corpus():
     with tempfile.TemporaryDirectory() as name:
         count = record(Path(name))
         replayer = "cmd:" + shlex.join([sys.executable, "-c", REPLAYER, name, *OPERATIONS])
-        rounds = [(timed(replayer), timed("reference")) for _ in range(3)]
-    harness, reference = map(statistics.median, zip(*rounds, strict=True))
-    print(f"{count} cases; median of 3 whole pytest runs, start-up and report included")
-    print(f"recorded answers: {harness:5.1f} s, {1000 * harness / count:.1f} ms a case (target: under 10 ms)")
-    print(f"the reference:    {reference:5.1f} s, {reference / harness:.1f} times that (target: under 20 s)")
+        torch, one, whole, harness = medians(
+            [
+                (python, "-c", "import torch"),
+                suite("reference", "--impl-select=even/rows-2-to-4"),
+                suite("reference"),
+                suite(replayer),
+            ]
+        )
+    print(f"{count} cases; ml_dtypes {version('ml_dtypes')}; medians of {ROUNDS} whole runs")
+    print(f"import torch:          {torch:5.1f} s")
+    print(f"the reference, 1 case: {one:5.1f} s, {one / torch:.2f} times that (target: 1.5)")
+    print(f"the reference, all:    {whole:5.1f} s, {whole / torch:.2f} times that (target: 3.5)")
+    print(f"recorded answers:      {harness:5.1f} s, {1000 * harness / count:.1f} ms a case (target: 10 ms)")
 
 
 if __name__ == "__main__":
-    main()
+    corpus()

@@ -3,18 +3,18 @@
 from importlib.metadata import version
 from typing import Any
 
-from shardcheck import reference
 from shardcheck.kit.request import Request
+from shardcheck.reference import manifest_digest, reshard
 
 
 class Reference:
     version = version("shardcheck")
 
     def reshard(self, request: Request) -> Any:
-        return reference.reshard(request)
+        return reshard(request)
 
     def manifest(self, request: Request) -> Any:
-        return {"manifest_digest": reference.manifest_digest(request)}
+        return {"manifest_digest": manifest_digest(request)}
 
     def plan(self, request: Request) -> Any:
         from shardcheck.reference.transforms import answer_plan

@@ -3,17 +3,20 @@
 import json
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.operations import PROTOCOL_VERSION
 from shardcheck.contract.protocol import Greeting, Reply, read_message
 from shardcheck.runner import loading
 from shardcheck.runner.process import Broken, Worker
+
+if TYPE_CHECKING:
+    from shardcheck.runner.ranks.client import OnRanks
 
 T = TypeVar("T")
 
@@ -66,6 +69,8 @@ class Remote:
         self._spec, self._name, self._limits = spec, loading.registered_name(spec), limits
         self._worker = Worker(command, python_path)
         self._patience = 0
+        # Cleaning up that can wait until the program is busy with the next case.
+        self.chores = ExitStack()
         with self._starting():
             self._start()
 
@@ -84,6 +89,7 @@ class Remote:
                 self._start()
                 self._receive(Greeting, self._limits.startup)
             self._send(op=operation, input=str(root), output=str(output))
+            self.chores.close()
             return self._receive(Reply, seconds)
         except Broken as broken:
             return Reply("error", str(broken), timed_out=broken.timed_out)
@@ -92,7 +98,8 @@ class Remote:
         return self._worker.stderr()
 
     def close(self) -> None:
-        self._worker.stop(self._patience)
+        with self.chores:
+            self._worker.stop(self._patience)
 
     @contextmanager
     def _starting(self) -> Iterator[None]:
@@ -134,13 +141,14 @@ def connect(spec: str, limits: Limits, in_process: bool = False, python_path: Se
 def local(spec: str, limits: Limits, debug: bool = False) -> Client:
     """A Python implementation, driven from this process."""
     implementation = loading.load(spec)
-    client: InProcess | OnRanks
-    if getattr(implementation, "distributed", False):
-        from shardcheck.runner.ranks.client import OnRanks
+    if not getattr(implementation, "distributed", False):
+        return _named(spec, InProcess(implementation, debug))
+    from shardcheck.runner.ranks.client import OnRanks
 
-        client = OnRanks(spec, implementation, limits.timeout, limits.startup, limits.max_ranks)
-    else:
-        client = InProcess(implementation, debug)
+    return _named(spec, OnRanks(spec, implementation, limits.timeout, limits.startup, limits.max_ranks))
+
+
+def _named(spec: str, client: "InProcess | OnRanks") -> Client:
     client.greeting = replace(client.greeting, name=loading.registered_name(spec) or client.greeting.name)
     return client
 

@@ -1,6 +1,7 @@
 """Putting one case to an implementation."""
 
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 
 from shardcheck.authoring.restating import Declaration
@@ -9,7 +10,7 @@ from shardcheck.corpus.case import Case
 from shardcheck.corpus.staging import staged
 from shardcheck.judge.grading import judge
 from shardcheck.judge.outcome import Outcome
-from shardcheck.runner.clients import Client
+from shardcheck.runner.clients import Client, Remote
 
 
 class Runner:
@@ -51,7 +52,10 @@ class Runner:
             case = self.restate(case)
         except Unsupported as unsupported:
             return Outcome("unsupported", str(unsupported))
-        with staged(case) as stage:
+        with ExitStack() as cleanup:
+            stage = cleanup.enter_context(staged(case))
             reply = self.client.ask(case.operation, stage.input, stage.output)
             outcome = judge(case, reply, stage, self._exact_codes)
+            if isinstance(self.client, Remote):
+                self.client.chores.push(cleanup.pop_all())
         return replace(outcome, stderr=self.client.stderr())
