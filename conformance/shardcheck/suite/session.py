@@ -7,7 +7,6 @@ from typing import Any
 
 import pytest
 
-from shardcheck.contract import schemas
 from shardcheck.contract.operations import GRADES, OPERATIONS
 from shardcheck.contract.text import printable, suggestion
 from shardcheck.corpus.case import format_json
@@ -135,7 +134,6 @@ class Suite:
                 "results": results,
                 **({"fuzz": self.fuzzed} if self.fuzzed else {}),
             }
-            schemas.validate(report, "report", self.options.report)
             self._output(self.options.report).write_bytes(format_json(report))
         if self.options.write_known_failures:
             known_failures.write(
