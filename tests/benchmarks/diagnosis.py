@@ -7,8 +7,9 @@ from fnmatch import fnmatchcase
 from itertools import islice
 
 from shardcheck.corpus.discovery import load_corpus
-from shardcheck.mutants.catalogue import Bug, catalogue
+from shardcheck.mutants.catalogue import catalogue
 from shardcheck.mutants.hunting import catches
+from shardcheck.mutants.seeding import Bug
 
 
 @dataclass

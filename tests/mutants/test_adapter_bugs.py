@@ -1,11 +1,13 @@
-import pkgutil
+import sys
 from functools import cache
+from pathlib import Path
 
 import pytest
 
 from shardcheck.contract.data import CASES
 from shardcheck.corpus.discovery import find_cases
-from shardcheck.mutants.bugs.adapter_base import Converter, Loader, Merger, Mistaken
+from shardcheck.mutants import bugs
+from shardcheck.mutants.bugs.adapter_base import Converter, Loader, Merger, Mistaken, holders
 from shardcheck.mutants.catalogue import catalogue
 from shardcheck.runner.clients import InProcess
 from shardcheck.runner.running import Runner
@@ -28,11 +30,16 @@ def test_without_its_mistake_a_bug_passes_every_case(base):
 @pytest.mark.parametrize("bug", BUGS, ids=lambda bug: bug.name)
 def test_a_bug_is_caught_by_its_answer_and_leaves_no_patch(bug):
     """A crash would not do: a bug whose place had moved in the reference would crash too."""
-    place = f"shardcheck.reference.adapters.{bug.implementation.place}"
-    before = pkgutil.resolve_name(place)
+    place = bug.implementation.place
+    before = [dict(vars(holder)) for holder in holders(place)]
     runner = Runner(InProcess(bug.implementation), {case.id: case for case in cases() if not case.codes})
     is_artifact = bug.implementation.__module__.endswith("artifacts")
     likely = [case for case in cases() if ("artifact" in case.features) == is_artifact]
     likely.sort(key=lambda case: bool(case.codes) == bool(bug.causes))
     assert any(runner.run(case).verdict in ("wrong", "accepted", "refused") for case in likely)
-    assert pkgutil.resolve_name(place) is before
+    assert [dict(vars(holder)) for holder in holders(place)] == before
+
+
+def test_the_catalogue_lists_every_module_of_bugs():
+    seeded = {path.stem for path in Path(bugs.__file__).parent.glob("*.py") if "@bug(" in path.read_text()}
+    assert seeded <= vars(sys.modules[catalogue.__module__]).keys()

@@ -4,13 +4,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardcheck.authoring.profile_strategies import recipes
 from shardcheck.contract.operations import PROFILES
 from shardcheck.corpus.discovery import find_cases
 from shardcheck.corpus.staging import staged
 from shardcheck.impls.reference import Reference
 from shardcheck.kit.request import Request
 from shardcheck.mutants.bugs import profiles as bugs
+from shardcheck.strategies.profiles import recipes
 from tests.helpers import CHECKOUT, cases_of, outcomes
 
 

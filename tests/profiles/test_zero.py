@@ -14,11 +14,11 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardcheck.authoring.profile_strategies import recipes
 from shardcheck.contract.errors import Refusal, Unsupported
 from shardcheck.corpus.discovery import find_cases
 from shardcheck.corpus.staging import staged
 from shardcheck.kit.request import Request
+from shardcheck.strategies.profiles import recipes
 from tests.helpers import CHECKOUT, cases_of, cli
 from tests.profiles.training import described, digests, valid_cases
 

@@ -15,7 +15,8 @@ from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.fragments import Part
 from shardcheck.contract.layout import Layout
-from shardcheck.contract.placement import describe_layout, place
+from shardcheck.contract.meshes import describe_layout
+from shardcheck.contract.placement import place
 from shardcheck.contract.records import fragments_of, record, targets_of
 
 P = TypeVar("P", bound=Part)

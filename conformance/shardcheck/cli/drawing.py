@@ -11,6 +11,7 @@ import numpy as np
 
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.fragments import Fragment, Part, Target, parse
+from shardcheck.contract.positions import box_positions
 from shardcheck.corpus.case import Case
 
 _MOST_ROWS, _MOST_COLUMNS = 16, 48
@@ -70,11 +71,10 @@ def _label(holders: Sequence[Any]) -> str:
 def _picture(shape: tuple[int, ...], pieces: Sequence[tuple[str, Part]]) -> list[str]:
     if not 0 < math.prod(shape) <= 2**20:
         return []
-    positions = np.arange(math.prod(shape)).reshape(shape)
-    cells = np.full(positions.size, ".")
+    cells = np.full(math.prod(shape), ".")
     for letter, part in pieces:
         if len(part.global_shape) == len(shape):
-            held = positions[part.box.selector].ravel()[slice(*part.flat_range or (None,))]
+            held = box_positions(shape, part.box, part.flat_range)
             cells[held] = np.where(cells[held] == ".", letter, "#")
     rows = cells.reshape(-1, shape[-1] if shape else 1)
     lines = [" ".join(row[:_MOST_COLUMNS]) + " ..." * (len(row) > _MOST_COLUMNS) for row in rows[:_MOST_ROWS]]

@@ -40,3 +40,10 @@ class Box(NamedTuple):
 
     def __str__(self) -> str:
         return "[" + ", ".join(f"{part.start}:{part.stop}" for part in self.slices) + "]"
+
+
+def chunk(start: int, length: int, count: int, index: int) -> tuple[int, int]:
+    """The start and length of one of `count` parts, as `torch.chunk` cuts. The last ones may be empty."""
+    step = -(-length // count)
+    first = min(index * step, length)
+    return start + first, min(step, length - first)

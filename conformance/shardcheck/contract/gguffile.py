@@ -14,7 +14,7 @@ from shardcheck.contract.errors import Refusal
 _BF16 = gguf.GGMLQuantizationType.BF16
 
 
-class Contents(NamedTuple):
+class GgufContents(NamedTuple):
     # Numbers are NumPy scalars, which keep their stored type.
     metadata: dict[str, Any]
     # Shapes are NumPy's: `ne` reversed. A quantised tensor comes as float32.
@@ -42,7 +42,7 @@ def encode(metadata: Mapping[str, Any], tensors: Mapping[str, Array]) -> bytes:
         return path.read_bytes()
 
 
-def decode(data: bytes, name: str = "GGUF file") -> Contents:
+def decode(data: bytes, name: str = "GGUF file") -> GgufContents:
     """Raises a `corrupt_file` refusal that starts with `name`."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "file.gguf")
@@ -50,14 +50,14 @@ def decode(data: bytes, name: str = "GGUF file") -> Contents:
         return read(path, name)
 
 
-def read(path: Path, name: str | None = None) -> Contents:
+def read(path: Path, name: str | None = None) -> GgufContents:
     try:
         with np.errstate(over="raise"):
             reader = _BoundedReader(path)
         if reader.endianess != gguf.GGUFEndian.LITTLE:
             raise ValueError("it is big-endian")
         fields = {key: field for key, field in reader.fields.items() if not key.startswith("GGUF.")}
-        return Contents(
+        return GgufContents(
             {key: _value(field) for key, field in fields.items()},
             {tensor.name: _array(tensor) for tensor in reader.tensors},
         )

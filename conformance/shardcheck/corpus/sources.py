@@ -1,12 +1,11 @@
 """Reading a valid case's stored checkpoint back into whole tensors."""
 
-import math
-
 import numpy as np
 
 from shardcheck.contract import tensorfile
 from shardcheck.contract.dtypes import NUMPY, Array
-from shardcheck.contract.fragments import Fragment, Part, parse
+from shardcheck.contract.fragments import Fragment, parse
+from shardcheck.contract.positions import positions
 from shardcheck.corpus.case import Case
 
 
@@ -24,10 +23,3 @@ def stored_tensors(case: Case) -> dict[str, Array]:
         whole = tensors.setdefault(fragment.logical_tensor_id, empty)
         whole.reshape(-1)[positions(fragment)] = payload[fragment.content.selector].reshape(-1)
     return dict(sorted(tensors.items()))
-
-
-def positions(part: Part) -> Array:
-    """Where its elements lie in the logical tensor, counted in C order."""
-    everything = np.arange(math.prod(part.global_shape)).reshape(part.global_shape)
-    held: Array = everything[part.box.selector].reshape(-1)
-    return held[slice(*part.flat_range)] if part.flat_range else held

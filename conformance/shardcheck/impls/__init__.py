@@ -1,4 +1,4 @@
-"""The built-in implementations. An adapter only translates: it never validates or repairs for its library."""
+"""The built-in implementations. A wrapper only translates: it never validates or repairs for its library."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -10,8 +10,8 @@ from shardcheck.contract.boxes import Box, Shape
 from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import Unsupported
 from shardcheck.contract.fragments import Fragment, Target
+from shardcheck.contract.meshes import MeshLayout, Placement
 from shardcheck.kit.flaws import grouped
-from shardcheck.kit.layouts import MeshLayout, Placement
 from shardcheck.kit.padding import check_size
 from shardcheck.kit.request import Request
 
@@ -20,7 +20,7 @@ P = TypeVar("P", Fragment, Target)
 
 @dataclass(frozen=True)
 class MeshTensor(Generic[P]):
-    """The layout is only a hint: an adapter must ask its library whether it means these `parts` by it."""
+    """The layout is only a hint: a wrapper must ask its library whether it means these `parts` by it."""
 
     name: str
     shape: Shape

@@ -1,4 +1,4 @@
-"""Steps that the ranks of a distributed adapter take together. Every rank must call them."""
+"""Steps that the ranks of a distributed wrapper take together. Every rank must call them."""
 
 import os
 from collections.abc import Callable

@@ -24,7 +24,7 @@ class TorchDcp:
             raise Unsupported("DCP has no statements")
         source = request.read_source(sees={"files", "file_list", "boxes", "replicas", "targets"})
         saved = dcp.rank_states(source)
-        wanted = {target: dcp.Shard(target, to_torch(destination(target))) for target in request.targets}
+        wanted = {target: dcp.HeldBox(target, to_torch(destination(target))) for target in request.targets}
         by_rank = grouped(wanted, lambda target: target.rank)
         loaded = [dcp.state_dict_of(wanted[target] for target in targets) for targets in by_rank]
 

@@ -1,1 +1,1 @@
-"""What an adapter is written with. Nothing here refuses on an implementation's behalf."""
+"""What an implementation is written with. Nothing here refuses on its behalf."""

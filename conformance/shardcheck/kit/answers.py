@@ -12,8 +12,9 @@ from shardcheck.contract.arrays import to_numpy
 from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import Unsupported
 from shardcheck.contract.fragments import Target
+from shardcheck.contract.meshes import MeshLayout
+from shardcheck.contract.positions import cut
 from shardcheck.kit import flaws
-from shardcheck.kit.layouts import MeshLayout
 from shardcheck.kit.padding import padded
 
 
@@ -29,7 +30,7 @@ def from_whole(
         if (whole := arrays.get(target.logical_tensor_id)) is None:
             continue
         if whole.shape == target.global_shape:
-            answer[target.payload_key] = padded(target, flaws.cut(whole, target))
+            answer[target.payload_key] = padded(target, cut(whole, target.box, target.flat_range))
         else:
             answer |= _misshapen(target, whole)
     for name in arrays.keys() - {target.logical_tensor_id for target in targets} - {*unwanted}:

@@ -17,7 +17,7 @@ from shardcheck.kit.padding import check_size
 from shardcheck.kit.source import Source
 
 
-class Shard(NamedTuple):
+class HeldBox(NamedTuple):
     part: Part
     tensor: torch.Tensor
 
@@ -31,10 +31,10 @@ class Shard(NamedTuple):
 class LocalShards(torch.Tensor):
     """One rank's boxes of a tensor, offered to DCP through the hooks that DTensor uses."""
 
-    shards: Sequence[Shard]
+    shards: Sequence[HeldBox]
 
     @classmethod
-    def of(cls, shards: Sequence[Shard]) -> Self:
+    def of(cls, shards: Sequence[HeldBox]) -> Self:
         if any(shard.part.flat_range for shard in shards):
             raise Unsupported("DCP has no flat ranges")
         if len({shard.part.global_shape for shard in shards}) > 1:
@@ -64,21 +64,21 @@ class LocalShards(torch.Tensor):
         return next(s.tensor for s in [*hinted, *self.shards] if s.chunk.offsets == index.offset)
 
 
-def state_dict_of(shards: Iterable[Shard]) -> dict[str, Any]:
+def state_dict_of(shards: Iterable[HeldBox]) -> dict[str, Any]:
     by_tensor = grouped(shards, lambda shard: shard.part.logical_tensor_id)
     return {held[0].part.logical_tensor_id: LocalShards.of(held) for held in by_tensor}
 
 
 def rank_states(source: Source, fragments: Sequence[Fragment] | None = None) -> list[dict[str, Any]]:
     """What each rank would hand to `dcp.save`: of all the source's fragments, or of these."""
-    shards: list[list[Shard]] = [[] for _ in range(source.world_size)]
+    shards: list[list[HeldBox]] = [[] for _ in range(source.world_size)]
     chosen = source.fragments if fragments is None else fragments
     # DCP names a piece by its offset, so one rank cannot have two at the same one.
     for same in grouped(chosen, lambda f: (f.rank, f.logical_tensor_id, f.element_offset)):
         filled = [fragment for fragment in same if fragment.box.size] or same[:1]
         if len(filled) > 1 and not filled[0].flat_range:
             raise Unsupported("a rank cannot give DCP two boxes with one offset")
-        shards[filled[0].rank].append(Shard(filled[0], source.tensor(filled[0])))
+        shards[filled[0].rank].append(HeldBox(filled[0], source.tensor(filled[0])))
     return [state_dict_of(held) for held in shards]
 
 

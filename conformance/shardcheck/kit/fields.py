@@ -8,9 +8,9 @@ from typing import Any, TypeVar, cast
 from shardcheck.contract import adapters
 from shardcheck.contract.errors import Refusal, Unsupported
 from shardcheck.contract.fragments import FileEntry, Fragment, Target, parse
+from shardcheck.contract.meshes import MeshLayout
 from shardcheck.contract.operations import RawRequest
 from shardcheck.contract.statements import Step
-from shardcheck.kit.layouts import MeshLayout
 
 T = TypeVar("T")
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from shardcheck.contract.dtypes import Array
 from shardcheck.contract.fragments import Fragment, Part, Target
+from shardcheck.contract.positions import positions
 from shardcheck.kit.padding import check_size
 
 T = TypeVar("T")
@@ -54,12 +55,6 @@ def leaves_tensor(part: Part) -> bool:
 
 def leaves_box(part: Part) -> bool:
     return part.flat_range is not None and part.flat_range[1] > part.box.size
-
-
-def cut(whole: Array, part: Part) -> Array:
-    """A part's elements, without padding."""
-    box: Array = whole[part.box.selector]
-    return box.reshape(-1)[slice(*part.flat_range)] if part.flat_range else box
 
 
 def box_flaws(fragments: Sequence[Fragment]) -> Iterator[Flaw]:
@@ -119,22 +114,17 @@ def _coverage(distinct: Sequence[Fragment]) -> Iterator[Flaw]:
     if held != math.prod(shape):
         yield GAP if held < math.prod(shape) else BAD_BOXES
     elif held and len(distinct) > 1:
-        positions = _positions(distinct[0])
+        check_size(shape)
         covered = np.zeros(held, bool)
         for fragment in distinct:
-            covered[cut(positions, fragment)] = True
+            covered[positions(fragment)] = True
         if not covered.all():
             yield BAD_BOXES
 
 
 def _identity(siblings: Sequence[Fragment], contents: Mapping[str, Array]) -> Hashable:
-    positions = _positions(siblings[0])
-    whole = np.zeros(positions.size, contents[siblings[0].fragment_id].dtype)
+    check_size(shape := siblings[0].global_shape)
+    whole = np.zeros(math.prod(shape), contents[siblings[0].fragment_id].dtype)
     for fragment in siblings:
-        whole[cut(positions, fragment)] = contents[fragment.fragment_id]
-    return positions.shape, whole.dtype, whole.tobytes()
-
-
-def _positions(part: Part) -> Array:
-    check_size(part.global_shape)
-    return np.arange(math.prod(part.global_shape)).reshape(part.global_shape)
+        whole[positions(fragment)] = contents[fragment.fragment_id].reshape(-1)
+    return shape, whole.dtype, whole.tobytes()

@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import torch
 
 from shardcheck.contract.errors import Unsupported
-from shardcheck.kit.layouts import MeshLayout
+from shardcheck.contract.meshes import MeshLayout
 from shardcheck.kit.source import Source
 
 
@@ -24,6 +23,8 @@ def write_ranks(
     if len(set(paths.values())) < len(paths):
         raise ValueError("every rank would have the same file name: put {rank} in it")
     layout = source.layout if dtensors else None
+    if layout:
+        _check_expressible(layout)
     for rank, path in paths.items():
         state = source.state_dict(rank, padding)
         state = _as_dtensors(state, source, layout, rank) if layout else state
@@ -34,29 +35,14 @@ def write_ranks(
 
 def _as_dtensors(state: dict[str, Any], source: Source, layout: MeshLayout, rank: int) -> dict[str, Any]:
     """As under FSDP2, a tensor that is not cut stays plain."""
-    # Importing these takes a second, which plain files should not cost.
-    from torch.distributed.device_mesh import DeviceMesh
-    from torch.distributed.tensor import DTensor, Replicate, Shard
-    from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
+    # Importing it takes a second, which plain files should not cost.
+    from shardcheck.kit.dtensors import as_dtensor, mesh_of
 
-    _check_expressible(layout)
-    sizes, tensors = dict(layout.mesh), source.tensors
-    ranks = torch.arange(layout.world_size).reshape(*sizes.values() or [1])
-    # The public constructors need a process group, and this process may have none or another.
-    # A mesh with no backend still asks for its rank, and torch 2.9 has no argument to give it.
-    with mock.patch("torch.distributed.device_mesh.get_rank", return_value=rank):
-        mesh = DeviceMesh("cpu", ranks, mesh_dim_names=tuple(sizes) or None, _init_backend=False)
-
-    def distributed(name: str, local: torch.Tensor) -> torch.Tensor:
-        dims = dict(layout.placements[name].cuts)
-        placements = tuple(Shard(dims[axis]) if axis in dims else Replicate() for axis in sizes)
-        whole = torch.empty(tensors[name].shape, device="meta")
-        spec = DTensorSpec(mesh, placements, TensorMeta(whole.shape, whole.stride(), local.dtype))
-        return DTensor(local, spec, requires_grad=False)
-
+    mesh = mesh_of(layout, rank)
     return {
-        name: distributed(name, local) if layout.placements[name].cuts else local
+        name: as_dtensor(local, source.tensors[name].shape, mesh, dict(cuts)) if cuts else local
         for name, local in state.items()
+        for cuts in [layout.placements[name].cuts]
     }
 
 

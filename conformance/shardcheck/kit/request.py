@@ -12,10 +12,10 @@ from shardcheck.contract.arrays import to_torch
 from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import Refusal, Unsupported
 from shardcheck.contract.fragments import Fragment
+from shardcheck.contract.meshes import MeshLayout
 from shardcheck.kit import answers, hf
 from shardcheck.kit.fields import Fields
 from shardcheck.kit.flaws import Sight
-from shardcheck.kit.layouts import MeshLayout
 from shardcheck.kit.source import Source, read_source
 
 if TYPE_CHECKING:
@@ -92,7 +92,7 @@ class Request(Fields):
         from shardcheck.kit.zero import write_zero
 
         path = Path(folder or self.output / "source-zero")
-        write_zero(self, path)
+        write_zero(self.read_source({"files"}), path)
         return path
 
     def read_source(self, sees: Collection[Sight] = ()) -> Source:

@@ -1,11 +1,12 @@
 """A request's stored checkpoint, ready to be put into a library's format without losing its defect.
 
-An adapter never learns which defect a case has, and writing the input afresh would mend most of them.
+A wrapper never learns which defect a case has, and writing the input afresh would mend most of them.
 So `read_source` looks for the defect itself, and lets a case through only if the library will meet it.
 """
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -15,19 +16,19 @@ from shardcheck.contract import limits
 from shardcheck.contract.arrays import to_torch
 from shardcheck.contract.boxes import TensorInfo
 from shardcheck.contract.dtypes import Array
-from shardcheck.contract.errors import Refusal, Unsupported
+from shardcheck.contract.errors import InputError, Refusal, Unsupported
 from shardcheck.contract.fragments import Fragment, Part, ReshardDocument, parse
+from shardcheck.contract.meshes import MeshLayout
+from shardcheck.contract.operations import RawRequest
+from shardcheck.contract.placement import Piece, pieces_of
 from shardcheck.contract.records import fragments_of
 from shardcheck.kit import flaws
 from shardcheck.kit.damage import Damage
 from shardcheck.kit.flaws import Flaw, Sight, grouped
-from shardcheck.kit.layouts import MeshLayout, pieces_of
 from shardcheck.kit.payloads import Payloads, blank, read_payloads
 
 if TYPE_CHECKING:
     import torch
-
-    from shardcheck.kit.request import Request
 
 _MALFORMED = "the request is malformed, and the library is not given it"
 
@@ -48,17 +49,17 @@ class Source:
     _stored: Mapping[str, Array]
     _layout: MeshLayout | None
 
-    @property
+    @cached_property
     def tensors(self) -> dict[str, TensorInfo]:
         """Each logical tensor's shape and dtype."""
         return _infos(self.fragments)
 
-    @property
+    @cached_property
     def layout(self) -> MeshLayout:
         """The source layout, provided that every rank holds exactly what its rules say."""
         if self._layout is None:
             raise Unsupported("the source has no mesh layout")
-        ruled = {(p.rank, p.tensor, p.box, p.flat_range) for p in pieces_of(self._layout, self.tensors)}
+        ruled = {(p.rank, p.tensor, p.box, p.flat_range) for p in _pieces(self._layout, self.tensors)}
         if ruled != {(f.rank, f.logical_tensor_id, f.box, f.flat_range) for f in self.fragments}:
             raise Unsupported("the ranks do not hold what the source layout says")
         return self._layout
@@ -108,10 +109,10 @@ class Source:
         return np.concatenate([self.array(piece, padding) for piece in pieces], placement.dim)
 
 
-def read_source(request: "Request", sees: Collection[Sight] = ()) -> Source:
+def read_source(request: RawRequest, sees: Collection[Sight] = ()) -> Source:
     """Raises `Unsupported` if the request has a defect that a library which `sees` this much would not meet.
 
-    files: the adapter calls `spoil` on the library's files. A rank that is absent counts as a missing file.
+    files: the wrapper calls `spoil` on the library's files. A rank that is absent counts as a missing file.
     file_list: the library's format lists its files, so a stray one can be told from the rest.
     boxes: it is given each piece's box, global shape and dtype. A rank that is absent counts as a gap.
     replicas: it is given every copy of a replicated piece.
@@ -140,7 +141,7 @@ def read_source(request: "Request", sees: Collection[Sight] = ()) -> Source:
     return Source(tuple(in_order), world_size, tuple(damage), payloads.stored, layout)
 
 
-def _document(request: "Request") -> _Document:
+def _document(request: RawRequest) -> _Document:
     try:
         document = parse(request.document, _Document)
     except Refusal as refusal:
@@ -187,7 +188,7 @@ def _absent_ranks(document: _Document, layout: MeshLayout, found: Sequence[Flaw]
     roles = {fragment.logical_tensor_id: fragment.role for fragment in document.fragments}
     stand_ins = [
         replace(f, fragment_id=f"\0{f.fragment_id}", role=roles.get(f.logical_tensor_id, f.role))
-        for f in fragments_of(pieces_of(layout, tensors), tensors)
+        for f in fragments_of(_pieces(layout, tensors), tensors)
         if f.rank not in present
     ]
     return [] if any(flaws.box_flaws([*document.fragments, *stand_ins])) else stand_ins
@@ -203,6 +204,13 @@ def _guess(
     # A target may have been cast, but the tensors of one flat buffer are stored in one dtype.
     mates = (mate for buffer in layout.flat_buffers if name in buffer.tensors for mate in buffer.tensors)
     return TensorInfo(shape, next((stored[mate].dtype for mate in mates if mate in stored), dtype))
+
+
+def _pieces(layout: MeshLayout, tensors: Mapping[str, TensorInfo]) -> list[Piece]:
+    try:
+        return pieces_of(layout, tensors)
+    except (InputError, LookupError) as error:
+        raise Unsupported("the layout does not fit the tensors") from error
 
 
 def _infos(parts: Sequence[Part]) -> dict[str, TensorInfo]:

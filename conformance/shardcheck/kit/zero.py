@@ -5,17 +5,15 @@ It has the entries that hold or describe weights, but none that is an instance o
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
+from shardcheck.contract.boxes import chunk
 from shardcheck.contract.errors import Unsupported
 from shardcheck.contract.fragments import Fragment
-from shardcheck.kit.layouts import FlatBuffer, MeshLayout
+from shardcheck.contract.meshes import FlatBuffer, MeshLayout
 from shardcheck.kit.source import Source
-
-if TYPE_CHECKING:
-    from shardcheck.kit.request import Request
 
 _TAG = "global_step0"
 # By a flat buffer's `joined` and `align`.
@@ -38,8 +36,7 @@ class _Model:
     shared: dict[str, str]
 
 
-def write_zero(request: "Request", folder: Path) -> None:
-    source = request.read_source({"files"})
+def write_zero(source: Source, folder: Path) -> None:
     model = _classify(source)
     (folder / _TAG).mkdir(parents=True, exist_ok=True)
     (folder / "latest").write_text(_TAG)
@@ -143,5 +140,5 @@ def _whole(source: Source, name: str) -> torch.Tensor:
 def _partition(source: Source, name: str, rank: int) -> torch.Tensor:
     """A stage 3 parameter's share of its rank's buffer, with its own padding."""
     (piece,) = (fragment for fragment in source.of_rank(rank) if fragment.logical_tensor_id == name)
-    length = -(-piece.box.size // source.world_size)
+    _, length = chunk(0, piece.box.size, source.world_size, 0)
     return source.tensor(piece, padding=True).narrow(0, piece.padding.before[0], length).clone()

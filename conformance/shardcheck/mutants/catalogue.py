@@ -1,69 +1,24 @@
-"""The list of seeded bugs."""
+"""The list of seeded bugs. Importing a module of them enters each."""
 
-import importlib
-import inspect
-import pkgutil
-import re
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal, TypeVar
-
-from shardcheck.mutants import bugs
-
-C = TypeVar("C", bound=type)
-
-# The kinds of bug that people report, most frequent first, and then those of our other rules.
-Kind = Literal[
-    "fused-order",
-    "axis-order",
-    "adapter-keys",
-    "uneven-shards",
-    "incomplete-accepted",
-    "padding",
-    "ties",
-    "lora-scale",
-    "local-index",
-    "dtype",
-    "replicas",
-    "non-contiguous",
-    "block-quantised",
-    "validation",
-    "statements",
-    "manifest",
-    "token-blocks",
-]
-
-
-@dataclass(frozen=True)
-class Bug:
-    name: str
-    description: str
-    kind: Kind
-    # Each of these is a true account of what it does to values; see judge/diagnosis/causes.py.
-    causes: tuple[str, ...]
-    implementation: type
-
-    @property
-    def spec(self) -> str:
-        """Its value for `--impl`."""
-        return f"{self.implementation.__module__}:{self.implementation.__name__}"
-
-
-_FOUND: list[Bug] = []
-
-
-def bug(kind: Kind, *causes: str) -> Callable[[C], C]:
-    """Enter a class in the catalogue. Its name and docstring say what the mistake is."""
-
-    def register(implementation: C) -> C:
-        name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "-", implementation.__name__).lower()
-        _FOUND.append(Bug(name, inspect.cleandoc(implementation.__doc__ or ""), kind, causes, implementation))
-        return implementation
-
-    return register
+from shardcheck.mutants.bugs import (  # noqa: F401
+    adapter_artifacts,
+    adapter_loading,
+    adapter_merging,
+    copies,
+    fused_statements,
+    integrity,
+    manifests,
+    padding,
+    plans,
+    profiles,
+    shard_order,
+    statements,
+    structure,
+    tensor_identity,
+    token_blocks,
+)
+from shardcheck.mutants.seeding import SEEDED, Bug
 
 
 def catalogue() -> list[Bug]:
-    for module in pkgutil.iter_modules(bugs.__path__):
-        importlib.import_module(f"{bugs.__name__}.{module.name}")
-    return sorted(_FOUND, key=lambda found: (found.kind, found.name))
+    return sorted(SEEDED, key=lambda found: (found.kind, found.name))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from shardcheck.corpus.case import Case
 from shardcheck.corpus.discovery import Corpus
 from shardcheck.judge.outcome import Outcome
-from shardcheck.mutants.catalogue import Bug
+from shardcheck.mutants.seeding import Bug
 from shardcheck.runner.clients import InProcess
 from shardcheck.runner.running import Runner
 

@@ -14,9 +14,9 @@ import numpy as np
 from shardcheck.contract.boxes import Shape
 from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import Refusal
-from shardcheck.contract.fragments import Fragment, Part, Target, parse
+from shardcheck.contract.fragments import Fragment, Target, parse
+from shardcheck.contract.positions import box_positions, padded_positions
 from shardcheck.corpus.case import Case
-from shardcheck.kit.flaws import cut
 
 P = TypeVar("P", Fragment, Target)
 # A letter stands for a piece. page.js knows these four too.
@@ -86,7 +86,7 @@ class Pictures:
         marks: dict[str, set[int]] = defaultdict(set)
         for target in self._targets or ():
             if target.payload_key in wrong and _fits(target.global_shape):
-                places = _origins(target)[wrong[target.payload_key]]
+                places = padded_positions(target).ravel()[wrong[target.payload_key]]
                 marks[target.logical_tensor_id].update(places[places >= 0].tolist())
         return _side("Target", self._targets, marks)
 
@@ -134,7 +134,7 @@ def _layout(parts: Sequence[Fragment | Target], wrong: set[int]) -> Grid:
     cells = np.full(math.prod(first.global_shape), NOBODY)
     for letter, (part, *_) in lettered:
         if len(part.global_shape) == len(first.global_shape):
-            held = _held(part, first.global_shape)
+            held = box_positions(first.global_shape, part.box, part.flat_range)
             cells[held] = np.where(cells[held] == NOBODY, letter, OVERLAP)
     return _grid(title, cells.reshape(first.global_shape), wrong, tuple(_legend(lettered)))
 
@@ -165,18 +165,6 @@ def _grid(title: str, cells: Array, wrong: set[int], legend: tuple[tuple[str, st
     notes += [f"columns {left}:{left + columns} of {width}"] * (columns < width)
     marks = tuple((y, x) for y, x in shifted if 0 <= y < rows and 0 <= x < columns)
     return Grid(title, tuple(map("".join, window.tolist())), marks, legend, "; ".join(notes))
-
-
-def _held(part: Part, shape: Shape) -> Array:
-    """The C-order positions in the logical tensor of a part's elements."""
-    return cut(np.arange(math.prod(shape)).reshape(shape), part).ravel()
-
-
-def _origins(target: Target) -> Array:
-    """For each element of an answer, its position in the logical tensor; -1 for padding."""
-    origins = np.full(target.padded_shape, -1)
-    origins[target.content.selector] = _held(target, target.global_shape).reshape(target.content.extent)
-    return origins.ravel()
 
 
 def _fits(shape: Shape) -> bool:

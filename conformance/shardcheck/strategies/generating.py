@@ -10,6 +10,7 @@ from shardcheck.authoring.recipes import make_cases, parse_recipe
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.operations import GRADES, PROFILES
 from shardcheck.corpus.case import Case
+from shardcheck.strategies import profiles
 from shardcheck.strategies.chains import draw_chain
 from shardcheck.strategies.choices import Choices
 from shardcheck.strategies.damage import draw_defect
@@ -69,9 +70,7 @@ def _recipes(
 ) -> tuple[Document, list[Case]]:
     choose = Choices(draw, features)
     if profile:
-        from shardcheck.authoring import profile_strategies
-
-        recipe = draw(profile_strategies.recipes(profile))
+        recipe = draw(profiles.recipes(profile))
     else:
         weighted = [operation for operation in operations for _ in range(8 if operation == "reshard" else 1)]
         recipe = _valid(choose, choose.pick(weighted) if grade in (None, "values") else "reshard")

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from shardcheck.contract.boxes import chunk
 from shardcheck.strategies.choices import Choices
 
 Shapes = Mapping[str, Sequence[int]]
@@ -51,7 +52,7 @@ def _rule(
             if (dim == 0 or choose.allows("inner_cut"))
             and (set(dims.values()) <= {dim} or choose.allows("tiles"))
             and (size % count == 0 or choose.allows("uneven"))
-            and ((count - 1) * -(-size // count) < size or choose.allows("empty_shard"))
+            and (chunk(0, size, count, count - 1)[1] or choose.allows("empty_shard"))
         ]
         if options and not choose.sometimes(one_in=6):
             dims[axis] = choose.pick(options)

@@ -2,6 +2,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from shardcheck.authoring import defects
+from shardcheck.authoring.defects.statements import edit_statement
 from shardcheck.authoring.draft import Draft
 from shardcheck.authoring.kinds import Kinds
 from shardcheck.authoring.storing import shuffled, want
@@ -19,7 +20,7 @@ SCHEMA = "recipe-plan"
 
 _defect = Kinds()
 _defect("structure")(defects.edit_request)
-_defect("structure")(recipes.edit_statement)
+_defect("structure")(edit_statement)
 
 
 def draft(body: Mapping[str, Any], defect: Mapping[str, Any] | None) -> Draft:

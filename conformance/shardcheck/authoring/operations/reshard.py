@@ -3,6 +3,7 @@ from typing import Any
 
 from shardcheck.authoring import oracle
 from shardcheck.authoring.audit import audit, check_holds
+from shardcheck.authoring.defects import statements
 from shardcheck.authoring.draft import Draft
 from shardcheck.authoring.storing import store, want
 from shardcheck.authoring.tensors import Model, build_model
@@ -29,9 +30,9 @@ def draft_of(model: Model, body: Mapping[str, Any], defect: Mapping[str, Any] | 
         {"version": 1, "operation": "reshard", **source, **recipes.statement_fields(body), **target}, files
     )
     for edit in body.get("edit", ()):
-        recipes.defect.apply(made, edit)
+        statements.defect.apply(made, edit)
     if defect:
-        made.grade = recipes.defect.apply(made, defect)
+        made.grade = statements.defect.apply(made, defect)
     attach_steps(made.request)
     codes = audit(made)
     if defect:

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from shardcheck.authoring.tokens.sequences import Sequence, Shard
+from shardcheck.authoring.tokens.sequences import Sequence, ShardDraft
 from shardcheck.contract.dtypes import Array
 
 
-def answer(shards: Iterable[Shard]) -> dict[str, Array]:
+def answer(shards: Iterable[ShardDraft]) -> dict[str, Array]:
     blocks = (
         block
         for shard in shards

@@ -29,7 +29,7 @@ class Sequence:
 
 
 @dataclass(frozen=True)
-class Shard:
+class ShardDraft:
     # Its files' path, less the suffix.
     name: str
     split: str
@@ -38,14 +38,14 @@ class Shard:
     sequences: list[Sequence]
 
 
-def build_shards(body: Mapping[str, Any]) -> list[Shard]:
+def build_shards(body: Mapping[str, Any]) -> list[ShardDraft]:
     parameters = {key: body.get(key, default) for key, default in DEFAULTS.items()}
-    shards: list[Shard] = []
+    shards: list[ShardDraft] = []
     positions = 0
     counts: Counter[str] = Counter()
     for number, file in enumerate(body["file"]):
         split = file.get("split", "train")
-        shard = Shard(file.get("name", f"{split}-{counts[split]}"), split, parameters, [])
+        shard = ShardDraft(file.get("name", f"{split}-{counts[split]}"), split, parameters, [])
         counts[split] += 1
         if any(other.name == shard.name for other in shards):
             raise InputError(f"file[{number}].name: another file is named {shard.name!r}")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from shardcheck.authoring.tokens.sequences import Sequence, Shard
+from shardcheck.authoring.tokens.sequences import Sequence, ShardDraft
 from shardcheck.contract import tensorfile
 from shardcheck.contract.dtypes import Array
 from shardcheck.corpus.case import format_json
@@ -20,7 +20,7 @@ def sha256(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def store(shards: Iterable[Shard]) -> dict[str, bytes]:
+def store(shards: Iterable[ShardDraft]) -> dict[str, bytes]:
     files: dict[str, bytes] = {}
     splits: dict[str, Any] = {}
     for shard in shards:
@@ -47,7 +47,7 @@ def index_table(lengths: Iterable[int], gen_starts: Iterable[int], window: int) 
     return np.stack([tok_off, length, gen_start, r0, row_off, n_rows, span_off, n_span], axis=1)
 
 
-def _tensors(shard: Shard) -> dict[str, Array]:
+def _tensors(shard: ShardDraft) -> dict[str, Array]:
     sequences, window = shard.sequences, shard.parameters["W"]
     parts = [_stored_rows(sequence, window) for sequence in sequences]
     return {
@@ -74,7 +74,7 @@ def _stored_rows(sequence: Sequence, window: int) -> dict[str, Array]:
     }
 
 
-def _sidecar(shard: Shard, digest: str) -> dict[str, Any]:
+def _sidecar(shard: ShardDraft, digest: str) -> dict[str, Any]:
     sequences = [
         {
             "seq_id": sequence.seq_id,

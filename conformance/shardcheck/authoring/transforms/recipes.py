@@ -3,9 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from shardcheck.authoring import defects
-from shardcheck.authoring.draft import Draft
-from shardcheck.authoring.kinds import Kinds
 from shardcheck.authoring.tensors import build_model, expand, infos
 from shardcheck.authoring.transforms.evaluation import output_infos
 from shardcheck.authoring.transforms.requests import evaluate_request
@@ -14,17 +11,6 @@ from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import InputError, Refusal
 from shardcheck.contract.layout import Layout
 from shardcheck.contract.statements import Sharded
-
-defect = Kinds(defects.defect)
-
-
-@defect("structure")
-def edit_statement(draft: Draft, line: int, to: str | tuple[str, ...]) -> None:
-    """Replace a statement, counted from 1, with another, with several or with none."""
-    statements = draft.request["statements"]
-    if not 1 <= line <= len(statements):
-        raise InputError(f"line: there are {len(statements)} statements")
-    statements[line - 1 : line] = [to] if isinstance(to, str) else to
 
 
 def statement_fields(body: Mapping[str, Any]) -> dict[str, Any]:

@@ -15,7 +15,7 @@ DATA_FILE = "data.safetensors"
 
 
 @dataclass(frozen=True, slots=True)
-class Shard:
+class ShardBox:
     offset: tuple[Size, ...]
     extent: tuple[Size, ...]
 
@@ -24,7 +24,7 @@ class Shard:
 class TableRow:
     shape: tuple[Size, ...]
     dtype: DType
-    shards: tuple[Shard, ...]
+    shards: tuple[ShardBox, ...]
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,10 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from shardcheck.contract.boxes import Box
 from shardcheck.contract.dtypes import NUMPY
+from shardcheck.contract.positions import box_positions
 
 Record = Mapping[str, Any]
 
@@ -101,12 +100,11 @@ def _is_grid(parts: Sequence[Record]) -> bool:
 
 def _tiles_its_tensor(parts: Sequence[Record]) -> bool:
     shape = parts[0]["global_shape"]
-    positions = np.arange(math.prod(shape)).reshape(shape)
     distinct = set()
     for part in parts:
         box = Box(part["element_offset"], part["element_extent"])
-        distinct.add(tuple(positions[box.selector].ravel()[slice(*(part.get("flat_range") or [None]))]))
-    return sorted(position for held in distinct for position in held) == list(range(positions.size))
+        distinct.add(tuple(box_positions(shape, box, part.get("flat_range"))))
+    return sorted(position for held in distinct for position in held) == list(range(math.prod(shape)))
 
 
 def _by_tensor(parts: Sequence[Record]) -> Iterator[list[Record]]:

@@ -12,8 +12,9 @@ from shardcheck.contract import tensorfile
 from shardcheck.contract.dtypes import Array
 from shardcheck.contract.fragments import Fragment, Target, parse
 from shardcheck.contract.operations import TRAITS
+from shardcheck.contract.positions import padded_positions, positions
 from shardcheck.corpus.case import Case
-from shardcheck.corpus.sources import positions, stored_fragments, stored_tensors
+from shardcheck.corpus.sources import stored_fragments, stored_tensors
 
 
 class Finding(NamedTuple):
@@ -119,6 +120,4 @@ class Evidence:
         """For each element, its position in the logical tensor; -1 in the padding."""
         if not self.target:
             return np.arange(self.expected.size).reshape(self.expected.shape)
-        places = np.full(self.expected.shape, -1)
-        places[self.target.content.selector] = positions(self.target).reshape(self.target.content.extent)
-        return places
+        return padded_positions(self.target)

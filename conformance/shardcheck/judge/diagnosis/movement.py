@@ -7,7 +7,7 @@ import numpy as np
 from shardcheck.contract.boxes import Box
 from shardcheck.contract.dtypes import Array
 from shardcheck.contract.fragments import Part, Target
-from shardcheck.corpus.sources import positions
+from shardcheck.contract.positions import positions
 from shardcheck.judge.diagnosis.evidence import Evidence, Finding, bits, locate, same
 from shardcheck.judge.diagnosis.forms import transpositions
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from shardcheck.mutants.bugs.adapter_base import Loader
-from shardcheck.mutants.catalogue import bug
+from shardcheck.mutants.seeding import bug
 from shardcheck.reference.adapters import Fingerprints, load_artifact
 from shardcheck.reference.adapters.artifacts import layer_keys
 
@@ -19,28 +19,28 @@ Tensors = Mapping[str, torch.Tensor]
 class ArtifactHeaderUnchecked(Loader):
     """Takes any schema and version on which metadata and manifest agree."""
 
-    place = "artifact_manifest.check_header"
+    place = "check_header"
 
 
 @bug("validation")
 class ArtifactManifestHashUnchecked(Loader):
     """Does not hash the manifest."""
 
-    place = "artifact_manifest.check_manifest_hash"
+    place = "check_manifest_hash"
 
 
 @bug("validation")
 class ArtifactManifestAnySpelling(Loader):
     """Takes any JSON for canonical."""
 
-    place = "artifact_manifest.check_canonical"
+    place = "check_canonical"
 
 
 @bug("validation")
 class ArtifactUnknownKeysIgnored(Loader):
     """Looks for missing keys, but not for unknown ones."""
 
-    place = "artifact_manifest.check_keys"
+    place = "check_keys"
 
     @staticmethod
     def mistake(right: Any, document: Any, required: Any, optional: Any = ()) -> Any:
@@ -51,63 +51,63 @@ class ArtifactUnknownKeysIgnored(Loader):
 class ArtifactDisagreementUnchecked(Loader):
     """Does not compare the manifest's schema, version and type with the metadata's."""
 
-    place = "artifact_manifest.check_agreement"
+    place = "check_agreement"
 
 
 @bug("validation")
 class ArtifactAnyDigest(Loader):
     """Takes any text for a digest."""
 
-    place = "artifact_manifest.check_digest"
+    place = "check_digest"
 
 
 @bug("incomplete-accepted")
 class ArtifactListingUnchecked(Loader):
     """Checks only the tensors that are both stored and listed."""
 
-    place = "artifacts.check_listed"
+    place = "check_listed"
 
 
 @bug("validation")
 class ArtifactShapesUnchecked(Loader):
     """Does not compare shapes with the manifest."""
 
-    place = "artifacts.check_entry_shape"
+    place = "check_entry_shape"
 
 
 @bug("validation")
 class ArtifactDtypesUnchecked(Loader):
     """Does not compare dtypes with the manifest."""
 
-    place = "artifacts.check_entry_dtype"
+    place = "check_entry_dtype"
 
 
 @bug("validation")
 class ArtifactTensorsUnhashed(Loader):
     """Does not hash the tensors."""
 
-    place = "artifacts.check_entry_hash"
+    place = "check_entry_hash"
 
 
 @bug("dtype")
 class ArtifactAnyDtype(Loader):
     """Takes any dtype that the manifest lists."""
 
-    place = "artifacts.check_bfloat16"
+    place = "check_bfloat16"
 
 
 @bug("validation")
 class ArtifactEmbeddingUnchecked(Loader):
     """Takes whatever tensors an embedding's manifest lists."""
 
-    place = "artifacts.check_embedding"
+    place = "check_embedding"
 
 
 @bug("adapter-keys")
 class ArtifactExtraLayersIgnored(Loader):
     """Reads the layers that it expects, and passes over any others."""
 
-    place = "artifacts.check_layers"
+    place = "check_layers"
 
     @staticmethod
     def mistake(right: Any, tensors: Tensors, sizes: Any) -> Any:
@@ -119,7 +119,7 @@ class ArtifactExtraLayersIgnored(Loader):
 class ArtifactTypeUnchecked(Loader):
     """Takes each file for what it says it is, not for what was asked for."""
 
-    place = "answers.load_pair"
+    place = "load_pair"
 
     @staticmethod
     def mistake(right: Any, first: Path, second: Path, sizes: Any, **strengths: float) -> Any:
@@ -131,14 +131,14 @@ class ArtifactTypeUnchecked(Loader):
 class PairFingerprintsUnchecked(Loader):
     """Pairs any embedding with any adapter."""
 
-    place = "pairs.check_compatible"
+    place = "check_compatible"
 
 
 @bug("validation")
 class PairIgnoresPhaseFingerprint(Loader):
     """Compares every fingerprint but the phase's."""
 
-    place = "pairs.check_compatible"
+    place = "check_compatible"
 
     @staticmethod
     def mistake(right: Any, first: Fingerprints, second: Fingerprints, between: str) -> Any:
@@ -149,7 +149,7 @@ class PairIgnoresPhaseFingerprint(Loader):
 class PairIgnoresSourceFingerprint(Loader):
     """Compares every fingerprint but the source's."""
 
-    place = "pairs.check_compatible"
+    place = "check_compatible"
 
     @staticmethod
     def mistake(right: Any, first: Fingerprints, second: Fingerprints, between: str) -> Any:
@@ -160,7 +160,7 @@ class PairIgnoresSourceFingerprint(Loader):
 class PairIgnoresConfigFingerprint(Loader):
     """Compares every fingerprint but the config's."""
 
-    place = "pairs.check_compatible"
+    place = "check_compatible"
 
     @staticmethod
     def mistake(right: Any, first: Fingerprints, second: Fingerprints, between: str) -> Any:
@@ -171,7 +171,7 @@ class PairIgnoresConfigFingerprint(Loader):
 class PairZeroStrengthIsDefault(Loader):
     """Takes a strength of 0 for one that was not given."""
 
-    place = "answers.load_pair"
+    place = "load_pair"
 
     @staticmethod
     def mistake(right: Any, *files: Any, **strengths: float) -> Any:
@@ -182,42 +182,42 @@ class PairZeroStrengthIsDefault(Loader):
 class ConditioningVersionUnchecked(Loader):
     """Reads states of any schema and version."""
 
-    place = "conditioning.check_version"
+    place = "check_version"
 
 
 @bug("validation")
 class ConditioningFilesUnchecked(Loader):
     """Compares the fingerprints, but not the hashes of the pair's files."""
 
-    place = "conditioning.check_files"
+    place = "check_files"
 
 
 @bug("validation")
 class ConditioningFingerprintsUnchecked(Loader):
     """Compares the hashes of the pair's files, but not the fingerprints."""
 
-    place = "conditioning.check_fingerprints"
+    place = "check_fingerprints"
 
 
 @bug("validation")
 class ConditioningShapeUnchecked(Loader):
     """Takes states of any shape."""
 
-    place = "conditioning.check_shape"
+    place = "check_shape"
 
 
 @bug("dtype")
 class ConditioningAnyDtype(Loader):
     """Takes states of any dtype."""
 
-    place = "conditioning.check_float32"
+    place = "check_float32"
 
 
 @bug("validation")
 class ConditioningInfinityPasses(Loader):
     """Looks for NaN, but not for infinities."""
 
-    place = "conditioning.check_finite"
+    place = "check_finite"
 
     @staticmethod
     def mistake(right: Any, states: torch.Tensor) -> Any:
@@ -228,7 +228,7 @@ class ConditioningInfinityPasses(Loader):
 class ConditioningNanPasses(Loader):
     """Looks for infinities, but not for NaN."""
 
-    place = "conditioning.check_finite"
+    place = "check_finite"
 
     @staticmethod
     def mistake(right: Any, states: torch.Tensor) -> Any:

@@ -1,8 +1,8 @@
 """The reference's adapter code with one function replaced, for the length of one call."""
 
-import pkgutil
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, ClassVar
 from unittest import mock
 
@@ -14,8 +14,20 @@ def _left_out(*arguments: object) -> None:
     return None
 
 
+def holders(place: str) -> list[Any]:
+    """The modules, or the class, that have a function of this name. It may be defined in any module."""
+    owner, _, name = place.rpartition(".")
+    found = [module for path, module in list(sys.modules.items()) if path.startswith(f"{adapters.__name__}.")]
+    if owner:
+        found = list({getattr(module, owner) for module in found if hasattr(module, owner)})
+    found = [holder for holder in found if hasattr(holder, name)]
+    if (count := len({getattr(holder, name) for holder in found})) != 1:
+        raise LookupError(f"{adapters.__name__} has {count} functions named {place}")
+    return found
+
+
 class Mistaken:
-    # A function in shardcheck.reference.adapters, such as "lora.check_rank". Without one, nothing is wrong.
+    # A function or method anywhere in shardcheck.reference.adapters. Without one, nothing is wrong.
     place: ClassVar[str | None] = None
     # Called instead, with the right function and then its arguments. By default, a check is left out.
     mistake: ClassVar[Callable[..., Any]] = staticmethod(_left_out)
@@ -25,9 +37,11 @@ class Mistaken:
         if self.place is None:
             yield
             return
-        target, mistake = f"{adapters.__name__}.{self.place}", type(self).mistake
-        right = pkgutil.resolve_name(target)
-        with mock.patch(target, lambda *arguments, **options: mistake(right, *arguments, **options)):
+        name, found, mistake = self.place.rpartition(".")[2], holders(self.place), type(self).mistake
+        right = getattr(found[0], name)
+        with ExitStack() as stack:
+            for holder in found:
+                stack.enter_context(mock.patch.object(holder, name, lambda *a, **k: mistake(right, *a, **k)))
             yield
 
 

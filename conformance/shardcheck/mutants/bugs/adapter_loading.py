@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from shardcheck.mutants.bugs.adapter_base import Loader
-from shardcheck.mutants.catalogue import bug
+from shardcheck.mutants.seeding import bug
 from shardcheck.reference.adapters.peft_config import PeftConfig, look_up
 
 Tensors = Mapping[str, torch.Tensor]
@@ -19,7 +19,7 @@ Tensors = Mapping[str, torch.Tensor]
 class RsloraIgnored(Loader):
     """Divides alpha by the rank even under rsLoRA."""
 
-    place = "peft_config.PeftConfig.scale_of"
+    place = "PeftConfig.scale_of"
 
     @staticmethod
     def mistake(right: Any, config: PeftConfig, module: str) -> Any:
@@ -30,7 +30,7 @@ class RsloraIgnored(Loader):
 class ScaleRoundedDown(Loader):
     """Divides alpha by the rank as integers."""
 
-    place = "peft_config.PeftConfig.scale_of"
+    place = "PeftConfig.scale_of"
 
     @staticmethod
     def mistake(right: Any, config: PeftConfig, module: str) -> Any:
@@ -41,7 +41,7 @@ class ScaleRoundedDown(Loader):
 class ScaleFromDefaultRank(Loader):
     """Scales a module that has a rank of its own by the default rank."""
 
-    place = "peft_config.PeftConfig.scale_of"
+    place = "PeftConfig.scale_of"
 
     @staticmethod
     def mistake(right: Any, config: PeftConfig, module: str) -> Any:
@@ -52,7 +52,7 @@ class ScaleFromDefaultRank(Loader):
 class AlphaKeyFromRankPattern(Loader):
     """Finds one key in both patterns together, and looks that up in each."""
 
-    place = "peft_config.PeftConfig.alpha_of"
+    place = "PeftConfig.alpha_of"
 
     @staticmethod
     def mistake(right: Any, config: PeftConfig, module: str) -> Any:
@@ -65,7 +65,7 @@ class AlphaKeyFromRankPattern(Loader):
 class LastPatternWins(Loader):
     """Lets a later matching key overrule an earlier one."""
 
-    place = "peft_config.look_up"
+    place = "look_up"
 
     @staticmethod
     def mistake(right: Any, patterns: Mapping[str, Any], module: str, default: Any) -> Any:
@@ -76,7 +76,7 @@ class LastPatternWins(Loader):
 class LongestPatternWins(Loader):
     """Prefers the longest matching key to the first."""
 
-    place = "peft_config.look_up"
+    place = "look_up"
 
     @staticmethod
     def mistake(right: Any, patterns: Mapping[str, Any], module: str, default: Any) -> Any:
@@ -87,7 +87,7 @@ class LongestPatternWins(Loader):
 class PatternMatchesInsideAPart(Loader):
     """Needs no dot before a key, so that layer 1's also matches layer 11."""
 
-    place = "peft_config.look_up"
+    place = "look_up"
 
     @staticmethod
     def mistake(right: Any, patterns: Mapping[str, Any], module: str, default: Any) -> Any:
@@ -98,7 +98,7 @@ class PatternMatchesInsideAPart(Loader):
 class PatternMatchesAPrefix(Loader):
     """Does not make a key match to the end of the name."""
 
-    place = "peft_config.look_up"
+    place = "look_up"
 
     @staticmethod
     def mistake(right: Any, patterns: Mapping[str, Any], module: str, default: Any) -> Any:
@@ -109,7 +109,7 @@ class PatternMatchesAPrefix(Loader):
 class PatternTakenLiterally(Loader):
     """Compares keys as text, not as regular expressions."""
 
-    place = "peft_config.look_up"
+    place = "look_up"
 
     @staticmethod
     def mistake(right: Any, patterns: Mapping[str, Any], module: str, default: Any) -> Any:
@@ -120,7 +120,7 @@ class PatternTakenLiterally(Loader):
 class PrefixRemovedEverywhere(Loader):
     """Removes `base_model.model.` wherever it occurs in a key."""
 
-    place = "peft_lora.without_prefix"
+    place = "without_prefix"
 
     @staticmethod
     def mistake(right: Any, stored: Tensors) -> Any:
@@ -131,7 +131,7 @@ class PrefixRemovedEverywhere(Loader):
 class WeightCutFromNames(Loader):
     """Removes `.weight` wherever it occurs, which mangles `weighted_avg`."""
 
-    place = "peft_lora.module_of"
+    place = "module_of"
 
     @staticmethod
     def mistake(right: Any, key: str) -> Any:
@@ -143,7 +143,7 @@ class WeightCutFromNames(Loader):
 class SavedTensorsNotLoaded(Loader):
     """Keeps only the keys that have `lora_` in them."""
 
-    place = "peft_lora.saved_tensors"
+    place = "saved_tensors"
 
     @staticmethod
     def mistake(right: Any, tensors: Tensors) -> Any:
@@ -154,49 +154,49 @@ class SavedTensorsNotLoaded(Loader):
 class UnselectedPairsLoaded(Loader):
     """Does not hold the keys against `target_modules`."""
 
-    place = "peft_lora.check_targeted"
+    place = "check_targeted"
 
 
 @bug("incomplete-accepted")
 class MissingModulesUnnoticed(Loader):
     """Loads what is there, without asking what the config promises."""
 
-    place = "peft_lora.check_complete"
+    place = "check_complete"
 
 
 @bug("adapter-keys")
 class SavedTensorsUnchecked(Loader):
     """Takes any whole tensor for one of the base's."""
 
-    place = "peft_lora.check_saved"
+    place = "check_saved"
 
 
 @bug("validation")
 class RankUnchecked(Loader):
     """Does not compare the ranks of A, B and the config."""
 
-    place = "lora.check_rank"
+    place = "check_rank"
 
 
 @bug("validation")
 class BaseSizesUnchecked(Loader):
     """Does not compare A and B with the weight that they adapt."""
 
-    place = "lora.check_fit"
+    place = "check_fit"
 
 
 @bug("dtype")
 class IntegerWeightsLoaded(Loader):
     """Takes a tensor of any dtype for A or B."""
 
-    place = "lora.check_float"
+    place = "check_float"
 
 
 @bug("incomplete-accepted")
 class MagnitudesOptional(Loader):
     """Takes DoRA's magnitudes if they are there, whatever the config says."""
 
-    place = "peft_lora.magnitude_of"
+    place = "magnitude_of"
 
     @staticmethod
     def mistake(right: Any, config: PeftConfig, name: str, found: Any, rows: int) -> Any:
@@ -207,7 +207,7 @@ class MagnitudesOptional(Loader):
 class GgufZeroAlphaIsZeroScale(Loader):
     """Divides an alpha of 0 by the rank like any other."""
 
-    place = "gguf_lora.scale_of"
+    place = "scale_of"
 
     @staticmethod
     def mistake(right: Any, alpha: float, rank: int) -> Any:
@@ -218,7 +218,7 @@ class GgufZeroAlphaIsZeroScale(Loader):
 class GgufAlphaIsScale(Loader):
     """Does not divide GGUF's alpha by the rank."""
 
-    place = "gguf_lora.scale_of"
+    place = "scale_of"
 
     @staticmethod
     def mistake(right: Any, alpha: float, rank: int) -> Any:
@@ -229,14 +229,14 @@ class GgufAlphaIsScale(Loader):
 class GgufMetadataUnchecked(Loader):
     """Takes any GGUF file with pairs in it for a LoRA of this architecture."""
 
-    place = "gguf_lora.check_metadata"
+    place = "check_metadata"
 
 
 @bug("adapter-keys")
 class GgufHalfPairsSkipped(Loader):
     """Loads the whole pairs of a GGUF file, and passes over its other tensors."""
 
-    place = "gguf_lora.module_names"
+    place = "module_names"
 
     @staticmethod
     def mistake(right: Any, tensors: Tensors) -> Any:

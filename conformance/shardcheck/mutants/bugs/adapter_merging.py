@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from shardcheck.mutants.bugs.adapter_base import Converter, Merger
-from shardcheck.mutants.catalogue import bug
+from shardcheck.mutants.seeding import bug
 from shardcheck.reference.adapters import LoraModule, PeftAdapter
 from shardcheck.reference.adapters.peft_config import PeftConfig
 
@@ -18,7 +18,7 @@ Tensors = Mapping[str, torch.Tensor]
 class MergedEqualsBase(Merger):
     """Merges into a copy that it then throws away."""
 
-    place = "merging.merge_weight"
+    place = "merge_weight"
 
     @staticmethod
     def mistake(right: Any, weight: torch.Tensor, module: LoraModule, transposed: bool) -> Any:
@@ -29,7 +29,7 @@ class MergedEqualsBase(Merger):
 class MergeWithoutScale(Merger):
     """Adds B A as it is."""
 
-    place = "merging.merge_weight"
+    place = "merge_weight"
 
     @staticmethod
     def mistake(right: Any, weight: torch.Tensor, module: LoraModule, transposed: bool) -> Any:
@@ -40,7 +40,7 @@ class MergeWithoutScale(Merger):
 class MergeIgnoresRslora(Merger):
     """Merges an rsLoRA adapter with alpha / r."""
 
-    place = "peft_config.PeftConfig.scale_of"
+    place = "PeftConfig.scale_of"
 
     @staticmethod
     def mistake(right: Any, config: PeftConfig, module: str) -> Any:
@@ -51,7 +51,7 @@ class MergeIgnoresRslora(Merger):
 class MergeIgnoresAlphaPattern(Merger):
     """Merges every module with the default alpha."""
 
-    place = "peft_config.PeftConfig.scale_of"
+    place = "PeftConfig.scale_of"
 
     @staticmethod
     def mistake(right: Any, config: PeftConfig, module: str) -> Any:
@@ -62,7 +62,7 @@ class MergeIgnoresAlphaPattern(Merger):
 class MergeTransposesByShape(Merger):
     """Transposes the delta only if it does not fit as it is."""
 
-    place = "merging.merge_weight"
+    place = "merge_weight"
 
     @staticmethod
     def mistake(right: Any, weight: torch.Tensor, module: LoraModule, transposed: bool) -> Any:
@@ -73,7 +73,7 @@ class MergeTransposesByShape(Merger):
 class MergeTrustsFanInFanOut(Merger):
     """Lets the config's one flag decide for linear and Conv1D modules alike."""
 
-    place = "merging.is_transposed"
+    place = "is_transposed"
 
     @staticmethod
     def mistake(right: Any, adapter: PeftAdapter, kind: str) -> Any:
@@ -84,7 +84,7 @@ class MergeTrustsFanInFanOut(Merger):
 class MergeInAdapterPrecision(Merger):
     """Adds the delta in the adapter's dtype, and converts back."""
 
-    place = "merging.merge_weight"
+    place = "merge_weight"
 
     @staticmethod
     def mistake(right: Any, weight: torch.Tensor, module: LoraModule, transposed: bool) -> Any:
@@ -95,7 +95,7 @@ class MergeInAdapterPrecision(Merger):
 class MergeLeavesFloat32(Merger):
     """Does not convert a merged weight back to the base's dtype."""
 
-    place = "merging.merge_weight"
+    place = "merge_weight"
 
     @staticmethod
     def mistake(right: Any, weight: torch.Tensor, module: LoraModule, transposed: bool) -> Any:
@@ -106,7 +106,7 @@ class MergeLeavesFloat32(Merger):
 class DoraMergedAsLora(Merger):
     """Leaves the magnitudes out."""
 
-    place = "merging.rescale"
+    place = "rescale"
 
     @staticmethod
     def mistake(right: Any, rows: torch.Tensor, magnitude: torch.Tensor) -> Any:
@@ -117,7 +117,7 @@ class DoraMergedAsLora(Merger):
 class DoraNormsOverColumns(Merger):
     """Normalises each input's column, not each output's row."""
 
-    place = "merging.rescale"
+    place = "rescale"
 
     @staticmethod
     def mistake(right: Any, rows: torch.Tensor, magnitude: torch.Tensor) -> Any:
@@ -128,7 +128,7 @@ class DoraNormsOverColumns(Merger):
 class SavedModulesNotMerged(Merger):
     """Keeps the base's tensors where the adapter has its own."""
 
-    place = "merging.replaced"
+    place = "replaced"
 
     @staticmethod
     def mistake(right: Any, base: Tensors, adapter: PeftAdapter, ties: Any) -> Any:
@@ -139,7 +139,7 @@ class SavedModulesNotMerged(Merger):
 class SavedHeadOverwritesEmbedding(Merger):
     """Copies a saved head into the weight that the embedding shares."""
 
-    place = "merging.replaced"
+    place = "replaced"
 
     @staticmethod
     def mistake(right: Any, base: Tensors, adapter: PeftAdapter, ties: Any) -> Any:
@@ -150,7 +150,7 @@ class SavedHeadOverwritesEmbedding(Merger):
 class TiedWeightMergedInPlace(Merger):
     """Adds a head's delta to the weight that the embedding shares."""
 
-    place = "merging.merge_peft"
+    place = "merge_peft"
 
     @staticmethod
     def mistake(right: Any, base: Tensors, adapter: PeftAdapter, kinds: Any, ties: Any) -> Any:
@@ -166,7 +166,7 @@ class TiedWeightMergedInPlace(Merger):
 class RotaryRowsKept(Converter):
     """Writes the rows of q and k in Hugging Face's order."""
 
-    place = "converting.interleave"
+    place = "interleave"
 
     @staticmethod
     def mistake(right: Any, b: torch.Tensor, heads: int) -> Any:
@@ -177,7 +177,7 @@ class RotaryRowsKept(Converter):
 class RotaryRowsInverted(Converter):
     """Applies the permutation that leads from GGUF to Hugging Face."""
 
-    place = "converting.interleave"
+    place = "interleave"
 
     @staticmethod
     def mistake(right: Any, b: torch.Tensor, heads: int) -> Any:
@@ -188,7 +188,7 @@ class RotaryRowsInverted(Converter):
 class KeyRowsByQueryHeads(Converter):
     """Permutes k as if it had as many heads as q."""
 
-    place = "llama.find_module"
+    place = "find_module"
 
     @staticmethod
     def mistake(right: Any, base: Any, name: str) -> Any:
@@ -200,7 +200,7 @@ class KeyRowsByQueryHeads(Converter):
 class ConvertIgnoresRslora(Converter):
     """Copies alpha from an rsLoRA config."""
 
-    place = "peft_config.PeftConfig.scale_of"
+    place = "PeftConfig.scale_of"
 
     @staticmethod
     def mistake(right: Any, config: PeftConfig, module: str) -> Any:
@@ -211,7 +211,7 @@ class ConvertIgnoresRslora(Converter):
 class OneAlphaForAllModules(Converter):
     """Writes one alpha, and never folds a scale into B."""
 
-    place = "converting.fold_scale"
+    place = "fold_scale"
 
     @staticmethod
     def mistake(right: Any, module: LoraModule, alpha: float) -> Any:
@@ -222,7 +222,7 @@ class OneAlphaForAllModules(Converter):
 class ZeroAlphaCopied(Converter):
     """Does not know that GGUF reads an alpha of 0 as a scale of 1."""
 
-    place = "converting.fold_scale"
+    place = "fold_scale"
 
     @staticmethod
     def mistake(right: Any, module: LoraModule, alpha: float) -> Any:
@@ -233,21 +233,21 @@ class ZeroAlphaCopied(Converter):
 class ConvertDropsMagnitudes(Converter):
     """Converts a DoRA adapter as if it were plain."""
 
-    place = "converting.check_no_dora"
+    place = "check_no_dora"
 
 
 @bug("adapter-keys")
 class ConvertDropsSavedTensors(Converter):
     """Leaves out the saved norms and heads that GGUF cannot hold."""
 
-    place = "converting.check_nothing_saved"
+    place = "check_nothing_saved"
 
 
 @bug("ties")
 class ConvertAdaptsATiedHead(Converter):
     """Writes a pair for a head that the base's GGUF does not have."""
 
-    place = "llama.outer_modules"
+    place = "outer_modules"
 
     @staticmethod
     def mistake(right: Any, base: Any) -> Any:

@@ -8,7 +8,7 @@ from shardcheck.contract.dtypes import Array
 from shardcheck.contract.fragments import Fragment, Target
 from shardcheck.mutants.bugs.plain_checks import Shard, Shards, grouped, require
 from shardcheck.mutants.bugs.plain_reshard import PlainReshard
-from shardcheck.mutants.catalogue import bug
+from shardcheck.mutants.seeding import bug
 
 
 def close(a: Array, b: Array) -> bool:

@@ -12,7 +12,7 @@ from shardcheck.contract.dtypes import Array
 from shardcheck.contract.fragments import ReshardDocument
 from shardcheck.contract.statements import Step
 from shardcheck.mutants.bugs.converter import Converter
-from shardcheck.mutants.catalogue import bug
+from shardcheck.mutants.seeding import bug
 
 # Seen from one target, parts in the wrong order may be any of these.
 _MISPLACED = ("reordered", "shifted", "other_tensor", "shard_order")

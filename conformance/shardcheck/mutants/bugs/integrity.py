@@ -10,7 +10,7 @@ from shardcheck.contract.dtypes import Array
 from shardcheck.contract.fragments import FileEntry, Fragment, ReshardDocument
 from shardcheck.mutants.bugs.plain_checks import Files, Shards, require
 from shardcheck.mutants.bugs.plain_reshard import PlainReshard
-from shardcheck.mutants.catalogue import bug
+from shardcheck.mutants.seeding import bug
 
 
 @bug("incomplete-accepted")

@@ -8,7 +8,7 @@ from shardcheck.contract.digests import digest_bytes
 from shardcheck.contract.fragments import Fragment, Manifest, parse
 from shardcheck.kit.request import Request
 from shardcheck.mutants.bugs.plain_checks import require
-from shardcheck.mutants.catalogue import bug
+from shardcheck.mutants.seeding import bug
 
 Record = dict[str, Any]
 FIELDS = Fragment.__dataclass_fields__.keys() - {"payload_file", "payload_key"}

@@ -12,7 +12,7 @@ from shardcheck.contract.dtypes import Array
 from shardcheck.contract.fragments import Fragment, Part, ReshardDocument, Target
 from shardcheck.mutants.bugs.plain_checks import Shard, Shards, positions, require
 from shardcheck.mutants.bugs.plain_reshard import PlainReshard
-from shardcheck.mutants.catalogue import bug
+from shardcheck.mutants.seeding import bug
 
 
 def read_at(shard: Shard, before: tuple[int, ...]) -> Array:

@@ -19,7 +19,7 @@ from shardcheck.contract.statements.plans import (
 )
 from shardcheck.contract.statements.tables import split_key
 from shardcheck.kit.request import Request
-from shardcheck.mutants.catalogue import bug
+from shardcheck.mutants.seeding import bug
 from shardcheck.reference.transforms import Entry, Planner
 
 

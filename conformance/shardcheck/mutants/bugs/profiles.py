@@ -8,10 +8,10 @@ import numpy as np
 
 from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import Unsupported
-from shardcheck.kit.layouts import FlatBuffer
+from shardcheck.contract.meshes import FlatBuffer
 from shardcheck.kit.request import Request
 from shardcheck.kit.source import Source
-from shardcheck.mutants.catalogue import bug
+from shardcheck.mutants.seeding import bug
 
 
 def _source(request: Request, *meshes: tuple[str, ...]) -> Source:

@@ -10,7 +10,7 @@ from shardcheck.contract.dtypes import Array
 from shardcheck.contract.fragments import Part, Target
 from shardcheck.mutants.bugs.plain_checks import Shard, Shards, grouped, positions, require
 from shardcheck.mutants.bugs.plain_reshard import PlainReshard
-from shardcheck.mutants.catalogue import bug
+from shardcheck.mutants.seeding import bug
 
 
 def laid_out(shards: Shards, order: Shards) -> Shards:

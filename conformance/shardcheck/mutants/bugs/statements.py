@@ -15,7 +15,7 @@ from shardcheck.contract.statements import Step
 from shardcheck.contract.statements.syntax import parse_statement
 from shardcheck.contract.statements.tables import split_key
 from shardcheck.mutants.bugs.converter import Converter, Values
-from shardcheck.mutants.catalogue import bug
+from shardcheck.mutants.seeding import bug
 
 
 @bug("axis-order", "permuted", "reordered")

@@ -11,7 +11,7 @@ from shardcheck.contract.dtypes import NUMPY, Array, itemsize
 from shardcheck.contract.fragments import Fragment, Part, ReshardDocument, Target
 from shardcheck.mutants.bugs.plain_checks import Files, Shard, Shards, positions, require
 from shardcheck.mutants.bugs.plain_reshard import PlainReshard
-from shardcheck.mutants.catalogue import bug
+from shardcheck.mutants.seeding import bug
 
 
 @bug("incomplete-accepted")

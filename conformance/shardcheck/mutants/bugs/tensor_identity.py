@@ -10,7 +10,7 @@ from shardcheck.contract.dtypes import NUMPY, Array
 from shardcheck.contract.fragments import Fragment, Target
 from shardcheck.mutants.bugs.plain_checks import Files, Shard, Shards, grouped
 from shardcheck.mutants.bugs.plain_reshard import PlainReshard
-from shardcheck.mutants.catalogue import bug
+from shardcheck.mutants.seeding import bug
 
 
 def first_alike(stored: Mapping[str, Shards], name: str, *fields: str) -> Shards:

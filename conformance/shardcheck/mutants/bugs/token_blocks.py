@@ -6,15 +6,15 @@ from dataclasses import replace
 import numpy as np
 
 from shardcheck.contract.dtypes import Array
-from shardcheck.mutants.bugs.token_reader import Record, Row, Shard, TokenReader, require
-from shardcheck.mutants.catalogue import bug
+from shardcheck.mutants.bugs.token_reader import LoadedShard, Record, Row, TokenReader, require
+from shardcheck.mutants.seeding import bug
 
 
 @bug("token-blocks")
 class PartialBlocksDropped(TokenReader):
     """Stops at the last block whose K slots are all valid."""
 
-    def positions(self, shard: Shard, row: Row) -> range:
+    def positions(self, shard: LoadedShard, row: Row) -> range:
         return range(row.gen_start - 1, row.length - 1 - shard.sidecar["K"])
 
 
@@ -22,7 +22,7 @@ class PartialBlocksDropped(TokenReader):
 class EmptyLastBlock(TokenReader):
     """Goes on to a block whose slots are all masked."""
 
-    def positions(self, shard: Shard, row: Row) -> range:
+    def positions(self, shard: LoadedShard, row: Row) -> range:
         return range(row.gen_start - 1, row.length - 1)
 
 
@@ -30,7 +30,7 @@ class EmptyLastBlock(TokenReader):
 class TailRunsIntoNextSequence(TokenReader):
     """Masks at the end of the file's tokens, not of the sequence's."""
 
-    def mask(self, shard: Shard, row: Row, targets: Array) -> Array:
+    def mask(self, shard: LoadedShard, row: Row, targets: Array) -> Array:
         return row.tok_off + targets < len(shard.tensors["tokens"])
 
 
@@ -38,7 +38,7 @@ class TailRunsIntoNextSequence(TokenReader):
 class TailMaskedOneLate(TokenReader):
     """Takes position L for a valid target."""
 
-    def mask(self, shard: Shard, row: Row, targets: Array) -> Array:
+    def mask(self, shard: LoadedShard, row: Row, targets: Array) -> Array:
         return targets <= row.length
 
 
@@ -46,7 +46,7 @@ class TailMaskedOneLate(TokenReader):
 class TokenZeroMasked(TokenReader):
     """Takes token 0 for padding."""
 
-    def mask(self, shard: Shard, row: Row, targets: Array) -> Array:
+    def mask(self, shard: LoadedShard, row: Row, targets: Array) -> Array:
         return np.where(self.tokens(shard, row, targets) == 0, False, super().mask(shard, row, targets))
 
 
@@ -70,7 +70,7 @@ class MaskedTailMassIsZero(TokenReader):
 class WindowNotClamped(TokenReader):
     """Lets a window start before position 0."""
 
-    def window(self, shard: Shard, position: int) -> Array:
+    def window(self, shard: LoadedShard, position: int) -> Array:
         return np.arange(position - shard.sidecar["W"] + 1, position + 1)
 
 
@@ -78,7 +78,7 @@ class WindowNotClamped(TokenReader):
 class WindowNeverSlides(TokenReader):
     """Starts every window at position 0."""
 
-    def window(self, shard: Shard, position: int) -> Array:
+    def window(self, shard: LoadedShard, position: int) -> Array:
         return np.arange(position + 1)
 
 
@@ -86,7 +86,7 @@ class WindowNeverSlides(TokenReader):
 class TapsIndexedByPosition(TokenReader):
     """Forgets that a sequence's taps start at r0."""
 
-    def taps(self, shard: Shard, row: Row, window: Array) -> Array:
+    def taps(self, shard: LoadedShard, row: Row, window: Array) -> Array:
         return super().taps(shard, replace(row, r0=0), window)
 
 
@@ -94,7 +94,7 @@ class TapsIndexedByPosition(TokenReader):
 class TapsAtTokenOffset(TokenReader):
     """Finds a sequence's taps by tok_off, not row_off."""
 
-    def taps(self, shard: Shard, row: Row, window: Array) -> Array:
+    def taps(self, shard: LoadedShard, row: Row, window: Array) -> Array:
         return super().taps(shard, replace(row, row_off=row.tok_off), window)
 
 
@@ -102,7 +102,7 @@ class TapsAtTokenOffset(TokenReader):
 class TapsThroughFloat16(TokenReader):
     """Holds taps as float16 on the way."""
 
-    def taps(self, shard: Shard, row: Row, window: Array) -> Array:
+    def taps(self, shard: LoadedShard, row: Row, window: Array) -> Array:
         taps = super().taps(shard, row, window)
         with np.errstate(all="ignore"):
             return taps.astype(np.float16).astype(taps.dtype)
@@ -112,7 +112,7 @@ class TapsThroughFloat16(TokenReader):
 class TokensInSixteenBits(TokenReader):
     """Holds tokens as uint16 on the way."""
 
-    def tokens(self, shard: Shard, row: Row, positions: Array) -> Array:
+    def tokens(self, shard: LoadedShard, row: Row, positions: Array) -> Array:
         return super().tokens(shard, row, positions).astype(np.uint16).astype(np.int64)
 
 
@@ -144,7 +144,7 @@ class TokenFilesSortedByName(TokenReader):
 class EverySplitServed(TokenReader):
     """Gives the blocks of all splits."""
 
-    def wanted(self, shards: list[Shard], asked: str) -> list[Shard]:
+    def wanted(self, shards: list[LoadedShard], asked: str) -> list[LoadedShard]:
         return shards
 
 
@@ -184,7 +184,7 @@ class SidecarNotHashed(TokenReader):
 class TokenShardNotHashed(TokenReader):
     """Compares the two listed hashes of a shard with each other, and not with its bytes."""
 
-    def check_shard_hash(self, payload: bytes, shard: Shard) -> None:
+    def check_shard_hash(self, payload: bytes, shard: LoadedShard) -> None:
         require(shard.entry["sha256"] == shard.sidecar["sha256"], "the shard's hash")
 
 
@@ -192,7 +192,7 @@ class TokenShardNotHashed(TokenReader):
 class TokenShardMetadataIgnored(TokenReader):
     """Checks the schema and split in the sidecar alone."""
 
-    def check_labels(self, shard: Shard) -> None:
+    def check_labels(self, shard: LoadedShard) -> None:
         super().check_labels(replace(shard, metadata=shard.sidecar))
 
 
@@ -200,7 +200,7 @@ class TokenShardMetadataIgnored(TokenReader):
 class SeqIndexTrusted(TokenReader):
     """Does not check the arithmetic of seq_index."""
 
-    def check_index(self, shard: Shard) -> None:
+    def check_index(self, shard: LoadedShard) -> None:
         pass
 
 
@@ -208,7 +208,7 @@ class SeqIndexTrusted(TokenReader):
 class TokensNotHashed(TokenReader):
     """Ignores tokens_sha256."""
 
-    def check_tokens(self, shard: Shard) -> None:
+    def check_tokens(self, shard: LoadedShard) -> None:
         pass
 
 
@@ -216,7 +216,7 @@ class TokensNotHashed(TokenReader):
 class RowPosTrusted(TokenReader):
     """Does not look at row_pos."""
 
-    def check_row_pos(self, shard: Shard) -> None:
+    def check_row_pos(self, shard: LoadedShard) -> None:
         pass
 
 
@@ -224,7 +224,7 @@ class RowPosTrusted(TokenReader):
 class SeqIdsUniquePerFile(TokenReader):
     """Looks for a repeated seq_id within each file only."""
 
-    def check_ids(self, shards: list[Shard]) -> None:
+    def check_ids(self, shards: list[LoadedShard]) -> None:
         for shard in shards:
             super().check_ids([shard])
 
@@ -233,7 +233,7 @@ class SeqIdsUniquePerFile(TokenReader):
 class DocumentLeakAccepted(TokenReader):
     """Lets a source document be in two splits."""
 
-    def check_documents(self, shards: list[Shard]) -> None:
+    def check_documents(self, shards: list[LoadedShard]) -> None:
         pass
 
 
@@ -241,7 +241,7 @@ class DocumentLeakAccepted(TokenReader):
 class DocumentReuseRefused(TokenReader):
     """Refuses a source document that two files of one split use."""
 
-    def check_documents(self, shards: list[Shard]) -> None:
+    def check_documents(self, shards: list[LoadedShard]) -> None:
         super().check_documents([replace(shard, split=shard.entry["file"]) for shard in shards])
 
 

@@ -18,7 +18,7 @@ Record = dict[str, Any]
 
 
 @dataclass
-class Shard:
+class LoadedShard:
     split: str
     entry: Record
     sidecar: Record
@@ -45,7 +45,7 @@ def require(condition: object, rule: str) -> None:
         raise Refusal(f"breaks the rule on {rule}")
 
 
-def rows_of(shard: Shard) -> list[Row]:
+def rows_of(shard: LoadedShard) -> list[Row]:
     return [Row(*row) for row in shard.tensors["seq_index"].tolist()]
 
 
@@ -77,14 +77,14 @@ class TokenReader:
     def entries(self, split: Record) -> list[Record]:
         return list(split["files"])
 
-    def wanted(self, shards: list[Shard], asked: str) -> list[Shard]:
+    def wanted(self, shards: list[LoadedShard], asked: str) -> list[LoadedShard]:
         return [shard for shard in shards if shard.split == asked]
 
-    def load(self, root: Path, split: str, entry: Record) -> Shard:
+    def load(self, root: Path, split: str, entry: Record) -> LoadedShard:
         self.check_paths(entry)
         payload, text = (root / entry["file"]).read_bytes(), (root / entry["sidecar"]).read_bytes()
         self.check_sidecar_hash(text, entry)
-        shard = Shard(split, entry, json.loads(text), {}, tensorfile.decode(payload))
+        shard = LoadedShard(split, entry, json.loads(text), {}, tensorfile.decode(payload))
         shard.metadata = tensorfile.metadata(payload)
         self.check_shard_hash(payload, shard)
         self.check_labels(shard)
@@ -107,15 +107,15 @@ class TokenReader:
     def check_sidecar_hash(self, text: bytes, entry: Record) -> None:
         require(hashlib.sha256(text).hexdigest() == entry["sidecar_sha256"], "the sidecar's hash")
 
-    def check_shard_hash(self, payload: bytes, shard: Shard) -> None:
+    def check_shard_hash(self, payload: bytes, shard: LoadedShard) -> None:
         digest = hashlib.sha256(payload).hexdigest()
         require(digest == shard.entry["sha256"] == shard.sidecar["sha256"], "the shard's hash")
 
-    def check_labels(self, shard: Shard) -> None:
+    def check_labels(self, shard: LoadedShard) -> None:
         for labels in (shard.sidecar, shard.metadata):
             require((labels["schema"], labels["split"]) == ("d2.shard.v1", shard.split), "schema and split")
 
-    def check_tensors(self, shard: Shard) -> None:
+    def check_tensors(self, shard: LoadedShard) -> None:
         rows, sidecar = list(self.implied_rows(shard)), shard.sidecar
         n_rows, n_span = sum(row.n_rows for row in rows), sum(row.n_span for row in rows)
         wanted = {
@@ -132,7 +132,7 @@ class TokenReader:
         for name, kind in wanted.items():
             require((shard.tensors[name].dtype.name, *shard.tensors[name].shape) == kind, name)
 
-    def implied_rows(self, shard: Shard) -> Iterator[Row]:
+    def implied_rows(self, shard: LoadedShard) -> Iterator[Row]:
         row = Row(0, 0, 0, 0, 0, 0, 0, 0)
         for sequence in shard.sidecar["sequences"]:
             length, start = sequence["L"], sequence["gen_start"]
@@ -144,23 +144,23 @@ class TokenReader:
             )
             yield row
 
-    def check_index(self, shard: Shard) -> None:
+    def check_index(self, shard: LoadedShard) -> None:
         require(rows_of(shard) == list(self.implied_rows(shard)), "seq_index")
 
-    def check_tokens(self, shard: Shard) -> None:
+    def check_tokens(self, shard: LoadedShard) -> None:
         for row, sequence in zip(self.implied_rows(shard), shard.sidecar["sequences"], strict=True):
             tokens = shard.tensors["tokens"][row.tok_off :][: row.length]
             require(hashlib.sha256(tokens.tobytes()).hexdigest() == sequence["tokens_sha256"], "tokens")
 
-    def check_row_pos(self, shard: Shard) -> None:
+    def check_row_pos(self, shard: LoadedShard) -> None:
         wanted = [position for row in self.implied_rows(shard) for position in range(row.r0, row.length)]
         require(shard.tensors["row_pos"].tolist() == wanted, "row_pos")
 
-    def check_ids(self, shards: list[Shard]) -> None:
+    def check_ids(self, shards: list[LoadedShard]) -> None:
         ids = [sequence["seq_id"] for shard in shards for sequence in shard.sidecar["sequences"]]
         require(len(ids) == len(set(ids)), "seq_id")
 
-    def check_documents(self, shards: list[Shard]) -> None:
+    def check_documents(self, shards: list[LoadedShard]) -> None:
         homes: dict[str, str] = {}
         for shard in shards:
             for document in (name for entry in shard.sidecar["sequences"] for name in entry["source_docs"]):
@@ -169,10 +169,10 @@ class TokenReader:
     def check_not_empty(self, blocks: list[dict[str, Array]]) -> None:
         require(blocks, "empty splits")
 
-    def positions(self, shard: Shard, row: Row) -> range:
+    def positions(self, shard: LoadedShard, row: Row) -> range:
         return range(row.gen_start - 1, row.length - 2)
 
-    def block(self, shard: Shard, row: Row, position: int) -> dict[str, Array]:
+    def block(self, shard: LoadedShard, row: Row, position: int) -> dict[str, Array]:
         window, targets = self.window(shard, position), position + 2 + np.arange(shard.sidecar["K"])
         mask = self.mask(shard, row, targets)
         stored = {
@@ -195,19 +195,19 @@ class TokenReader:
             **{f"targets/{name}": array[None] for name, array in stored.items()},
         }
 
-    def window(self, shard: Shard, position: int) -> Array:
+    def window(self, shard: LoadedShard, position: int) -> Array:
         return np.arange(max(0, position - shard.sidecar["W"] + 1), position + 1)
 
-    def taps(self, shard: Shard, row: Row, window: Array) -> Array:
+    def taps(self, shard: LoadedShard, row: Row, window: Array) -> Array:
         return np.asarray(shard.tensors["taps"].take(row.row_off + window - row.r0, 0, mode="clip"))
 
-    def tokens(self, shard: Shard, row: Row, positions: Array) -> Array:
+    def tokens(self, shard: LoadedShard, row: Row, positions: Array) -> Array:
         return np.array(shard.tensors["tokens"].take(row.tok_off + positions, mode="clip"), np.int64)
 
     def span_rows(self, row: Row, targets: Array) -> Array:
         return np.asarray(targets + row.span_off - row.gen_start)
 
-    def mask(self, shard: Shard, row: Row, targets: Array) -> Array:
+    def mask(self, shard: LoadedShard, row: Row, targets: Array) -> Array:
         return targets < row.length
 
     def fillers(self) -> dict[str, float]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from shardcheck.checkpoints.formats.shared.pickles import AllowList, Record, inert, is_a
 from shardcheck.checkpoints.tensors.inventory import Payload
-from shardcheck.contract.boxes import Box, Shape
+from shardcheck.contract.boxes import Box, Shape, chunk
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.files import sizes
 
@@ -54,9 +54,9 @@ class SavedDTensor:
         offset, extent = [0] * len(self.shape), list(self.shape)
         for dim in range(len(self.shape)):
             for axis in self._cutting_order(dim, where):
-                step = -(-extent[dim] // self.mesh_shape[axis])
-                start = min(self.coordinate[axis] * step, extent[dim])
-                offset[dim], extent[dim] = offset[dim] + start, min(step, extent[dim] - start)
+                offset[dim], extent[dim] = chunk(
+                    offset[dim], extent[dim], self.mesh_shape[axis], self.coordinate[axis]
+                )
         return Box(tuple(offset), tuple(extent))
 
     def describe(self) -> str:

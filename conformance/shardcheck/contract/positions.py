@@ -1,0 +1,32 @@
+"""Which elements of a logical tensor a piece holds."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from shardcheck.contract.boxes import Box, Shape
+from shardcheck.contract.dtypes import Array
+from shardcheck.contract.fragments import Part
+
+
+def cut(whole: Array, box: Box, flat_range: Sequence[int] | None = None) -> Array:
+    """A piece's elements, without padding."""
+    held: Array = whole[box.selector]
+    return held.reshape(-1)[slice(*flat_range)] if flat_range else held
+
+
+def box_positions(shape: Shape, box: Box, flat_range: Sequence[int] | None = None) -> Array:
+    """Where a piece's elements lie in a tensor of this shape, counted in C order."""
+    return cut(np.arange(math.prod(shape)).reshape(shape), box, flat_range).reshape(-1)
+
+
+def positions(part: Part) -> Array:
+    return box_positions(part.global_shape, part.box, part.flat_range)
+
+
+def padded_positions(part: Part) -> Array:
+    """For each element of the stored tensor, its position in the logical tensor; -1 in the padding."""
+    places = np.full(part.padded_shape, -1)
+    places[part.content.selector] = positions(part).reshape(part.content.extent)
+    return places
