@@ -3,10 +3,8 @@
 import itertools
 import math
 import operator
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
@@ -18,6 +16,7 @@ from shardcheck.contract import schemas, tensorfile
 from shardcheck.contract.digests import digest_array, digest_bytes
 from shardcheck.contract.dtypes import NUMPY, Array
 from shardcheck.contract.errors import InputError, Refusal
+from shardcheck.contract.grouping import grouped
 
 Check = Callable[[Draft], Iterator[str]]
 
@@ -137,7 +136,7 @@ def _payloads(draft: Draft) -> Iterator[str]:
 
 
 def _tensors(draft: Draft) -> Iterator[str]:
-    for fragments in _grouped(draft.request["fragments"], lambda f: f["logical_tensor_id"]):
+    for fragments in grouped(draft.request["fragments"], lambda f: f["logical_tensor_id"]):
         shapes = {tuple(fragment["global_shape"]) for fragment in fragments}
         if len(shapes) > 1:
             yield "shape_mismatch"
@@ -150,7 +149,7 @@ def _tensors(draft: Draft) -> Iterator[str]:
             same_rank = [fragment for fragment in fragments if len(fragment["element_offset"]) == len(shape)]
             if any(_leaves(fragment, shape) for fragment in same_rank):
                 yield "out_of_bounds"
-            yield from _coverage(shape, [group[0] for group in _grouped(same_rank, _replica_key)])
+            yield from _coverage(shape, [group[0] for group in grouped(same_rank, _replica_key)])
 
 
 def _coverage(shape: tuple[int, ...], fragments: Sequence[Record]) -> Iterator[str]:
@@ -167,7 +166,7 @@ def _coverage(shape: tuple[int, ...], fragments: Sequence[Record]) -> Iterator[s
 
 
 def _replicas(draft: Draft) -> Iterator[str]:
-    for group in _grouped(_with_files(draft), lambda pair: _replica_key(pair[0])):
+    for group in grouped(_with_files(draft), lambda pair: _replica_key(pair[0])):
         members = sorted((f["replica"]["member_index"], f["replica"]["member_count"]) for f, _ in group)
         contents = {held.tobytes() for f, file in group if (held := _held(f, file)) is not None}
         if members != [(index, len(group)) for index in range(len(group))] or len(contents) > 1:
@@ -176,7 +175,7 @@ def _replicas(draft: Draft) -> Iterator[str]:
 
 def _ties(draft: Draft) -> Iterator[str]:
     tied = [pair for pair in _with_files(draft) if pair[0]["tie_group_id"] is not None]
-    for group in _grouped(tied, lambda pair: pair[0]["tie_group_id"]):
+    for group in grouped(tied, lambda pair: pair[0]["tie_group_id"]):
         if len({f["logical_tensor_id"] for f, _ in group}) < 2:
             yield "tie_mismatch"
         if len({(f["dtype"], *f["global_shape"]) for f, _ in group}) > 1:
@@ -264,10 +263,3 @@ def _decode(data: bytes) -> dict[str, Array] | None:
     with suppress(Refusal):
         return tensorfile.decode(data)
     return None
-
-
-def _grouped(items: Sequence[Any], key: Callable[[Any], object]) -> list[list[Any]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return list(groups.values())

@@ -11,6 +11,7 @@ import numpy as np
 
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.fragments import Fragment, Part, Target, parse
+from shardcheck.contract.grouping import copies
 from shardcheck.contract.positions import box_positions
 from shardcheck.corpus.case import Case
 
@@ -49,12 +50,9 @@ def _side(title: str, records: Any, kind: type[Fragment] | type[Target]) -> Iter
 
 def _tensor(parts: Sequence[Any]) -> Iterator[str]:
     """A letter for each distinct piece, '.' where there is none and '#' where two meet."""
-    pieces = defaultdict(list)
-    for part in sorted(parts, key=lambda part: (part.box, part.flat_range or (), part.rank)):
-        pieces[part.box, part.flat_range].append(part)
-    letters = dict(zip(pieces, itertools.cycle(string.ascii_letters), strict=False))
-    legend = [f"{letters[key]} = {_label(holders)}" for key, holders in pieces.items()]
-    picture = _picture(parts[0].global_shape, [(letters[key], holders[0]) for key, holders in pieces.items()])
+    lettered = list(zip(itertools.cycle(string.ascii_letters), copies(parts), strict=False))
+    legend = [f"{letter} = {_label(holders)}" for letter, holders in lettered]
+    picture = _picture(parts[0].global_shape, [(letter, holders[0]) for letter, holders in lettered])
     width = max(map(len, picture), default=0)
     for left, right in itertools.zip_longest(picture, legend, fillvalue=""):
         yield f"  {left:{width}}   {right}".rstrip()

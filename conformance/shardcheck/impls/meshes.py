@@ -10,8 +10,8 @@ from shardcheck.contract.boxes import Box, Shape
 from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import Unsupported
 from shardcheck.contract.fragments import Fragment, Target
+from shardcheck.contract.grouping import grouped
 from shardcheck.contract.meshes import MeshLayout, Placement
-from shardcheck.kit.flaws import grouped
 from shardcheck.kit.padding import check_size
 from shardcheck.kit.request import Request
 

@@ -10,8 +10,8 @@ from torch.distributed.checkpoint.state_dict_loader import load
 
 from shardcheck.contract.arrays import to_torch
 from shardcheck.contract.errors import Unsupported, refusing
+from shardcheck.contract.grouping import grouped
 from shardcheck.kit import dcp
-from shardcheck.kit.flaws import grouped
 from shardcheck.kit.padding import destination, padded
 from shardcheck.kit.request import Request
 

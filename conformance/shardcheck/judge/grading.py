@@ -8,6 +8,7 @@ from shardcheck.contract.protocol import Reply
 from shardcheck.corpus.case import Case
 from shardcheck.corpus.staging import Stage
 from shardcheck.judge.answers import read_answer
+from shardcheck.judge.diagnosis.evidence import same
 from shardcheck.judge.explaining import explain
 from shardcheck.judge.outcome import NoAnswer, Outcome, WrongAnswer
 
@@ -37,7 +38,7 @@ def compare(case: Case, tensors: Mapping[str, Array], facts: Mapping[str, Any]) 
     wrong = [
         name
         for name in sorted({*case.tensors, *tensors})
-        if not _same(case.tensors.get(name), tensors.get(name))
+        if name not in case.tensors or name not in tensors or not same(case.tensors[name], tensors[name])
     ]
     if wrong:
         return explain(case, tensors, wrong)
@@ -56,16 +57,6 @@ def _judge_refusal(case: Case, reply: Reply, exact_codes: bool) -> Outcome:
             "refused", f"expected the code {' or '.join(case.codes)}, not {reply.code}: {reply.message}"
         )
     return Outcome("pass", said)
-
-
-def _same(expected: Array | None, actual: Array | None) -> bool:
-    if expected is None or actual is None:
-        return False
-    return (expected.dtype, expected.shape, expected.tobytes()) == (
-        actual.dtype,
-        actual.shape,
-        actual.tobytes(),
-    )
 
 
 def _fact_difference(name: str, expected: Any, actual: Any) -> str | None:

@@ -12,6 +12,7 @@ from shardcheck.contract.arrays import to_numpy
 from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import Unsupported
 from shardcheck.contract.fragments import Target
+from shardcheck.contract.grouping import grouped
 from shardcheck.contract.meshes import MeshLayout
 from shardcheck.contract.positions import cut
 from shardcheck.kit import flaws
@@ -47,7 +48,7 @@ def from_ranks(
     left = {(rank, name): tensor for rank, state in states.items() for name, tensor in state.items()}
     answer: dict[str, Array] = {}
     in_order = sorted(targets, key=lambda target: target.box)
-    for pieces in flaws.grouped(in_order, lambda target: (target.rank, target.logical_tensor_id)):
+    for pieces in grouped(in_order, lambda target: (target.rank, target.logical_tensor_id)):
         dim = _section_dim(pieces, layout) if len(pieces) > 1 else None
         if (tensor := left.pop((pieces[0].rank, pieces[0].logical_tensor_id), None)) is not None:
             answer |= _split(pieces, _array(pieces[0].logical_tensor_id, tensor), dim, padding)

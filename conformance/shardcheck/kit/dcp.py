@@ -12,7 +12,7 @@ from torch.distributed.checkpoint.planner import TensorWriteData, WriteItem, Wri
 
 from shardcheck.contract.errors import Unsupported
 from shardcheck.contract.fragments import Fragment, Part
-from shardcheck.kit.flaws import grouped
+from shardcheck.contract.grouping import grouped
 from shardcheck.kit.padding import check_size
 from shardcheck.kit.source import Source
 

@@ -5,17 +5,17 @@ Nothing here is a verdict. It only decides whether a case can fairly be put to a
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Literal, NamedTuple, TypeVar
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from shardcheck.contract.dtypes import Array
 from shardcheck.contract.fragments import Fragment, Part, Target
+from shardcheck.contract.grouping import grouped
 from shardcheck.contract.positions import positions
 from shardcheck.kit.padding import check_size
 
-T = TypeVar("T")
 Sight = Literal["files", "file_list", "boxes", "replicas", "targets"]
 
 
@@ -36,13 +36,6 @@ UNEQUAL_REPLICAS = Flaw("replicas", "the library is given only one of the replic
 BROKEN_TIE = Flaw(None, "the library is not told of ties")
 UNKNOWN_TARGET = Flaw("targets", "the library is not told which tensors are wanted")
 BAD_TARGET = Flaw("targets", "the library is not told the shapes, dtypes and boxes that are wanted")
-
-
-def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return list(groups.values())
 
 
 def place_of(part: Part) -> Hashable:

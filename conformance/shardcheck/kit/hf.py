@@ -6,7 +6,7 @@ from pathlib import Path
 from shardcheck.contract import tensorfile
 from shardcheck.contract.boxes import Box
 from shardcheck.contract.errors import Unsupported
-from shardcheck.kit.flaws import grouped
+from shardcheck.contract.grouping import grouped
 from shardcheck.kit.source import Source
 
 INDEX_FILE = "model.safetensors.index.json"

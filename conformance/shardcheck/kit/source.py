@@ -18,13 +18,14 @@ from shardcheck.contract.boxes import TensorInfo
 from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import InputError, Refusal, Unsupported
 from shardcheck.contract.fragments import Fragment, Part, ReshardDocument, parse
+from shardcheck.contract.grouping import grouped
 from shardcheck.contract.meshes import MeshLayout
 from shardcheck.contract.operations import RawRequest
 from shardcheck.contract.placement import Piece, pieces_of
 from shardcheck.contract.records import fragments_of
 from shardcheck.kit import flaws
 from shardcheck.kit.damage import Damage
-from shardcheck.kit.flaws import Flaw, Sight, grouped
+from shardcheck.kit.flaws import Flaw, Sight
 from shardcheck.kit.payloads import Payloads, blank, read_payloads
 
 if TYPE_CHECKING:

@@ -15,6 +15,7 @@ from shardcheck.contract.boxes import Shape
 from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.fragments import Fragment, Target, parse
+from shardcheck.contract.grouping import copies, grouped
 from shardcheck.contract.positions import box_positions, padded_positions
 from shardcheck.corpus.case import Case
 
@@ -115,20 +116,18 @@ def _side(
 ) -> Panel | None:
     if parts is None:
         return Panel(heading, note="Its records are malformed, so it cannot be drawn.")
-    tensors = defaultdict(list)
-    for part in parts:
-        tensors[part.logical_tensor_id].append(part)
+    tensors = {
+        same[0].logical_tensor_id: same for same in grouped(parts, lambda part: part.logical_tensor_id)
+    }
     names = sorted(tensors, key=lambda name: (not marks.get(name), name))[:_MOST_TENSORS]
     grids = tuple(_layout(tensors[name], marks.get(name, set())) for name in names)
     return Panel(heading, grids, _more(len(tensors))) if grids else None
 
 
 def _layout(parts: Sequence[Fragment | Target], wrong: set[int]) -> Grid:
-    first, pieces = parts[0], defaultdict(list)
+    first = parts[0]
     title = f"{first.logical_tensor_id} {first.dtype} {list(first.global_shape)}"
-    for part in sorted(parts, key=lambda part: (part.box, part.flat_range or (), part.rank)):
-        pieces[part.box, part.flat_range].append(part)
-    lettered = list(zip(itertools.cycle(string.ascii_letters), pieces.values(), strict=False))
+    lettered = list(zip(itertools.cycle(string.ascii_letters), copies(parts), strict=False))
     if not _fits(first.global_shape):
         return Grid(title, legend=tuple(_legend(lettered)), note="too large to draw")
     cells = np.full(math.prod(first.global_shape), NOBODY)

@@ -1,12 +1,13 @@
 """Features of fragments and targets. A case with none has float32 matrices cut evenly by rows."""
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from shardcheck.contract.boxes import Box
 from shardcheck.contract.dtypes import NUMPY
+from shardcheck.contract.grouping import grouped
 from shardcheck.contract.positions import box_positions
 
 Record = Mapping[str, Any]
@@ -107,11 +108,8 @@ def _tiles_its_tensor(parts: Sequence[Record]) -> bool:
     return sorted(position for held in distinct for position in held) == list(range(math.prod(shape)))
 
 
-def _by_tensor(parts: Sequence[Record]) -> Iterator[list[Record]]:
-    tensors = defaultdict(list)
-    for part in parts:
-        tensors[part["logical_tensor_id"]].append(part)
-    return iter(tensors.values())
+def _by_tensor(parts: Sequence[Record]) -> list[list[Record]]:
+    return grouped(parts, lambda part: part["logical_tensor_id"])
 
 
 def _size(part: Record) -> int:

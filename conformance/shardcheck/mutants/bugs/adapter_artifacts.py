@@ -16,220 +16,159 @@ Tensors = Mapping[str, torch.Tensor]
 
 
 @bug("validation")
-class ArtifactHeaderUnchecked(Loader):
+class ArtifactHeaderUnchecked(Loader, place="check_header"):
     """Takes any schema and version on which metadata and manifest agree."""
 
-    place = "check_header"
-
 
 @bug("validation")
-class ArtifactManifestHashUnchecked(Loader):
+class ArtifactManifestHashUnchecked(Loader, place="check_manifest_hash"):
     """Does not hash the manifest."""
 
-    place = "check_manifest_hash"
-
 
 @bug("validation")
-class ArtifactManifestAnySpelling(Loader):
+class ArtifactManifestAnySpelling(Loader, place="check_canonical"):
     """Takes any JSON for canonical."""
 
-    place = "check_canonical"
-
 
 @bug("validation")
-class ArtifactUnknownKeysIgnored(Loader):
+class ArtifactUnknownKeysIgnored(Loader, place="check_keys"):
     """Looks for missing keys, but not for unknown ones."""
 
-    place = "check_keys"
-
-    @staticmethod
-    def mistake(right: Any, document: Any, required: Any, optional: Any = ()) -> Any:
+    def mistake(self, right: Any, document: Any, required: Any, optional: Any = ()) -> Any:
         return right(document, required, tuple(document))
 
 
 @bug("validation")
-class ArtifactDisagreementUnchecked(Loader):
+class ArtifactDisagreementUnchecked(Loader, place="check_agreement"):
     """Does not compare the manifest's schema, version and type with the metadata's."""
-
-    place = "check_agreement"
 
 
 @bug("validation")
-class ArtifactAnyDigest(Loader):
+class ArtifactAnyDigest(Loader, place="check_digest"):
     """Takes any text for a digest."""
-
-    place = "check_digest"
 
 
 @bug("incomplete-accepted")
-class ArtifactListingUnchecked(Loader):
+class ArtifactListingUnchecked(Loader, place="check_listed"):
     """Checks only the tensors that are both stored and listed."""
 
-    place = "check_listed"
-
 
 @bug("validation")
-class ArtifactShapesUnchecked(Loader):
+class ArtifactShapesUnchecked(Loader, place="check_entry_shape"):
     """Does not compare shapes with the manifest."""
 
-    place = "check_entry_shape"
-
 
 @bug("validation")
-class ArtifactDtypesUnchecked(Loader):
+class ArtifactDtypesUnchecked(Loader, place="check_entry_dtype"):
     """Does not compare dtypes with the manifest."""
 
-    place = "check_entry_dtype"
-
 
 @bug("validation")
-class ArtifactTensorsUnhashed(Loader):
+class ArtifactTensorsUnhashed(Loader, place="check_entry_hash"):
     """Does not hash the tensors."""
-
-    place = "check_entry_hash"
 
 
 @bug("dtype")
-class ArtifactAnyDtype(Loader):
+class ArtifactAnyDtype(Loader, place="check_bfloat16"):
     """Takes any dtype that the manifest lists."""
-
-    place = "check_bfloat16"
 
 
 @bug("validation")
-class ArtifactEmbeddingUnchecked(Loader):
+class ArtifactEmbeddingUnchecked(Loader, place="check_embedding"):
     """Takes whatever tensors an embedding's manifest lists."""
-
-    place = "check_embedding"
 
 
 @bug("adapter-keys")
-class ArtifactExtraLayersIgnored(Loader):
+class ArtifactExtraLayersIgnored(Loader, place="check_layers"):
     """Reads the layers that it expects, and passes over any others."""
 
-    place = "check_layers"
-
-    @staticmethod
-    def mistake(right: Any, tensors: Tensors, sizes: Any) -> Any:
+    def mistake(self, right: Any, tensors: Tensors, sizes: Any) -> Any:
         expected = {key for keys in layer_keys(sizes).values() for key in keys}
         return right({key: tensors[key] for key in expected & tensors.keys()}, sizes)
 
 
 @bug("validation")
-class ArtifactTypeUnchecked(Loader):
+class ArtifactTypeUnchecked(Loader, place="load_pair"):
     """Takes each file for what it says it is, not for what was asked for."""
 
-    place = "load_pair"
-
-    @staticmethod
-    def mistake(right: Any, first: Path, second: Path, sizes: Any, **strengths: float) -> Any:
+    def mistake(self, right: Any, first: Path, second: Path, sizes: Any, **strengths: float) -> Any:
         files = sorted([first, second], key=lambda file: load_artifact(file, sizes).manifest.artifact_type)
         return right(*files, sizes, **strengths)
 
 
 @bug("validation")
-class PairFingerprintsUnchecked(Loader):
+class PairFingerprintsUnchecked(Loader, place="check_compatible"):
     """Pairs any embedding with any adapter."""
-
-    place = "check_compatible"
 
 
 @bug("validation")
-class PairIgnoresPhaseFingerprint(Loader):
+class PairIgnoresPhaseFingerprint(Loader, place="check_compatible"):
     """Compares every fingerprint but the phase's."""
 
-    place = "check_compatible"
-
-    @staticmethod
-    def mistake(right: Any, first: Fingerprints, second: Fingerprints, between: str) -> Any:
+    def mistake(self, right: Any, first: Fingerprints, second: Fingerprints, between: str) -> Any:
         return right(first, replace(second, phase=first.phase), between)
 
 
 @bug("validation")
-class PairIgnoresSourceFingerprint(Loader):
+class PairIgnoresSourceFingerprint(Loader, place="check_compatible"):
     """Compares every fingerprint but the source's."""
 
-    place = "check_compatible"
-
-    @staticmethod
-    def mistake(right: Any, first: Fingerprints, second: Fingerprints, between: str) -> Any:
+    def mistake(self, right: Any, first: Fingerprints, second: Fingerprints, between: str) -> Any:
         return right(first, replace(second, source=first.source), between)
 
 
 @bug("validation")
-class PairIgnoresConfigFingerprint(Loader):
+class PairIgnoresConfigFingerprint(Loader, place="check_compatible"):
     """Compares every fingerprint but the config's."""
 
-    place = "check_compatible"
-
-    @staticmethod
-    def mistake(right: Any, first: Fingerprints, second: Fingerprints, between: str) -> Any:
+    def mistake(self, right: Any, first: Fingerprints, second: Fingerprints, between: str) -> Any:
         return right(first, replace(second, config=first.config), between)
 
 
 @bug("lora-scale", "scale")
-class PairZeroStrengthIsDefault(Loader):
+class PairZeroStrengthIsDefault(Loader, place="load_pair"):
     """Takes a strength of 0 for one that was not given."""
 
-    place = "load_pair"
-
-    @staticmethod
-    def mistake(right: Any, *files: Any, **strengths: float) -> Any:
+    def mistake(self, right: Any, *files: Any, **strengths: float) -> Any:
         return right(*files, **{key: value or 1.0 for key, value in strengths.items()})
 
 
 @bug("validation")
-class ConditioningVersionUnchecked(Loader):
+class ConditioningVersionUnchecked(Loader, place="check_version"):
     """Reads states of any schema and version."""
 
-    place = "check_version"
-
 
 @bug("validation")
-class ConditioningFilesUnchecked(Loader):
+class ConditioningFilesUnchecked(Loader, place="check_files"):
     """Compares the fingerprints, but not the hashes of the pair's files."""
 
-    place = "check_files"
-
 
 @bug("validation")
-class ConditioningFingerprintsUnchecked(Loader):
+class ConditioningFingerprintsUnchecked(Loader, place="check_fingerprints"):
     """Compares the hashes of the pair's files, but not the fingerprints."""
 
-    place = "check_fingerprints"
-
 
 @bug("validation")
-class ConditioningShapeUnchecked(Loader):
+class ConditioningShapeUnchecked(Loader, place="check_shape"):
     """Takes states of any shape."""
-
-    place = "check_shape"
 
 
 @bug("dtype")
-class ConditioningAnyDtype(Loader):
+class ConditioningAnyDtype(Loader, place="check_float32"):
     """Takes states of any dtype."""
-
-    place = "check_float32"
 
 
 @bug("validation")
-class ConditioningInfinityPasses(Loader):
+class ConditioningInfinityPasses(Loader, place="check_finite"):
     """Looks for NaN, but not for infinities."""
 
-    place = "check_finite"
-
-    @staticmethod
-    def mistake(right: Any, states: torch.Tensor) -> Any:
+    def mistake(self, right: Any, states: torch.Tensor) -> Any:
         return right(states[~states.isinf()])
 
 
 @bug("validation")
-class ConditioningNanPasses(Loader):
+class ConditioningNanPasses(Loader, place="check_finite"):
     """Looks for infinities, but not for NaN."""
 
-    place = "check_finite"
-
-    @staticmethod
-    def mistake(right: Any, states: torch.Tensor) -> Any:
+    def mistake(self, right: Any, states: torch.Tensor) -> Any:
         return right(states[~states.isnan()])

@@ -1,17 +1,13 @@
 """The reference's adapter code with one function replaced, for the length of one call."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, ClassVar
 from unittest import mock
 
 from shardcheck.kit.request import Request
 from shardcheck.reference import adapters
-
-
-def _left_out(*arguments: object) -> None:
-    return None
 
 
 def holders(place: str) -> list[Any]:
@@ -29,15 +25,19 @@ def holders(place: str) -> list[Any]:
 class Mistaken:
     # A function or method anywhere in shardcheck.reference.adapters. Without one, nothing is wrong.
     place: ClassVar[str | None] = None
-    # Called instead, with the right function and then its arguments. By default, a check is left out.
-    mistake: ClassVar[Callable[..., Any]] = staticmethod(_left_out)
+
+    def __init_subclass__(cls, place: str | None = None) -> None:
+        cls.place = place or cls.place
+
+    def mistake(self, *arguments: Any, **options: Any) -> Any:
+        """Called instead, with the right function and then its arguments. By default, a check is left out."""
 
     @contextmanager
     def mistaken(self) -> Iterator[None]:
         if self.place is None:
             yield
             return
-        name, found, mistake = self.place.rpartition(".")[2], holders(self.place), type(self).mistake
+        name, found, mistake = self.place.rpartition(".")[2], holders(self.place), self.mistake
         right = getattr(found[0], name)
         with ExitStack() as stack:
             for holder in found:

@@ -15,145 +15,106 @@ Tensors = Mapping[str, torch.Tensor]
 
 
 @bug("adapter-keys", "not_merged")
-class MergedEqualsBase(Merger):
+class MergedEqualsBase(Merger, place="merge_weight"):
     """Merges into a copy that it then throws away."""
 
-    place = "merge_weight"
-
-    @staticmethod
-    def mistake(right: Any, weight: torch.Tensor, module: LoraModule, transposed: bool) -> Any:
+    def mistake(self, right: Any, weight: torch.Tensor, module: LoraModule, transposed: bool) -> Any:
         return weight
 
 
 @bug("lora-scale", "scale")
-class MergeWithoutScale(Merger):
+class MergeWithoutScale(Merger, place="merge_weight"):
     """Adds B A as it is."""
 
-    place = "merge_weight"
-
-    @staticmethod
-    def mistake(right: Any, weight: torch.Tensor, module: LoraModule, transposed: bool) -> Any:
+    def mistake(self, right: Any, weight: torch.Tensor, module: LoraModule, transposed: bool) -> Any:
         return right(weight, replace(module, scale=1), transposed)
 
 
 @bug("lora-scale", "scale")
-class MergeIgnoresRslora(Merger):
+class MergeIgnoresRslora(Merger, place="PeftConfig.scale_of"):
     """Merges an rsLoRA adapter with alpha / r."""
 
-    place = "PeftConfig.scale_of"
-
-    @staticmethod
-    def mistake(right: Any, config: PeftConfig, module: str) -> Any:
+    def mistake(self, right: Any, config: PeftConfig, module: str) -> Any:
         return right(replace(config, use_rslora=False), module)
 
 
 @bug("lora-scale", "scale")
-class MergeIgnoresAlphaPattern(Merger):
+class MergeIgnoresAlphaPattern(Merger, place="PeftConfig.scale_of"):
     """Merges every module with the default alpha."""
 
-    place = "PeftConfig.scale_of"
-
-    @staticmethod
-    def mistake(right: Any, config: PeftConfig, module: str) -> Any:
+    def mistake(self, right: Any, config: PeftConfig, module: str) -> Any:
         return right(replace(config, alpha_pattern={}), module)
 
 
 @bug("axis-order", "permuted")
-class MergeTransposesByShape(Merger):
+class MergeTransposesByShape(Merger, place="merge_weight"):
     """Transposes the delta only if it does not fit as it is."""
 
-    place = "merge_weight"
-
-    @staticmethod
-    def mistake(right: Any, weight: torch.Tensor, module: LoraModule, transposed: bool) -> Any:
+    def mistake(self, right: Any, weight: torch.Tensor, module: LoraModule, transposed: bool) -> Any:
         return right(weight, module, len(weight) != len(module.b))
 
 
 @bug("axis-order", "permuted")
-class MergeTrustsFanInFanOut(Merger):
+class MergeTrustsFanInFanOut(Merger, place="is_transposed"):
     """Lets the config's one flag decide for linear and Conv1D modules alike."""
 
-    place = "is_transposed"
-
-    @staticmethod
-    def mistake(right: Any, adapter: PeftAdapter, kind: str) -> Any:
+    def mistake(self, right: Any, adapter: PeftAdapter, kind: str) -> Any:
         return kind == "embedding" or adapter.config.fan_in_fan_out
 
 
 @bug("dtype", "dtype_changed")
-class MergeInAdapterPrecision(Merger):
+class MergeInAdapterPrecision(Merger, place="merge_weight"):
     """Adds the delta in the adapter's dtype, and converts back."""
 
-    place = "merge_weight"
-
-    @staticmethod
-    def mistake(right: Any, weight: torch.Tensor, module: LoraModule, transposed: bool) -> Any:
+    def mistake(self, right: Any, weight: torch.Tensor, module: LoraModule, transposed: bool) -> Any:
         return right(weight.to(module.a.dtype), module, transposed).to(weight.dtype)
 
 
 @bug("dtype", "dtype_changed", "cast_skipped")
-class MergeLeavesFloat32(Merger):
+class MergeLeavesFloat32(Merger, place="merge_weight"):
     """Does not convert a merged weight back to the base's dtype."""
 
-    place = "merge_weight"
-
-    @staticmethod
-    def mistake(right: Any, weight: torch.Tensor, module: LoraModule, transposed: bool) -> Any:
+    def mistake(self, right: Any, weight: torch.Tensor, module: LoraModule, transposed: bool) -> Any:
         return right(weight.float(), module, transposed)
 
 
 @bug("adapter-keys", "scale")
-class DoraMergedAsLora(Merger):
+class DoraMergedAsLora(Merger, place="rescale"):
     """Leaves the magnitudes out."""
 
-    place = "rescale"
-
-    @staticmethod
-    def mistake(right: Any, rows: torch.Tensor, magnitude: torch.Tensor) -> Any:
+    def mistake(self, right: Any, rows: torch.Tensor, magnitude: torch.Tensor) -> Any:
         return rows
 
 
 @bug("axis-order", "scale")
-class DoraNormsOverColumns(Merger):
+class DoraNormsOverColumns(Merger, place="rescale"):
     """Normalises each input's column, not each output's row."""
 
-    place = "rescale"
-
-    @staticmethod
-    def mistake(right: Any, rows: torch.Tensor, magnitude: torch.Tensor) -> Any:
+    def mistake(self, right: Any, rows: torch.Tensor, magnitude: torch.Tensor) -> Any:
         return magnitude[:, None] * rows / rows.norm(dim=0)
 
 
 @bug("adapter-keys", "not_merged")
-class SavedModulesNotMerged(Merger):
+class SavedModulesNotMerged(Merger, place="replaced"):
     """Keeps the base's tensors where the adapter has its own."""
 
-    place = "replaced"
-
-    @staticmethod
-    def mistake(right: Any, base: Tensors, adapter: PeftAdapter, ties: Any) -> Any:
+    def mistake(self, right: Any, base: Tensors, adapter: PeftAdapter, ties: Any) -> Any:
         return dict(base)
 
 
 @bug("ties", "other_tensor")
-class SavedHeadOverwritesEmbedding(Merger):
+class SavedHeadOverwritesEmbedding(Merger, place="replaced"):
     """Copies a saved head into the weight that the embedding shares."""
 
-    place = "replaced"
-
-    @staticmethod
-    def mistake(right: Any, base: Tensors, adapter: PeftAdapter, ties: Any) -> Any:
+    def mistake(self, right: Any, base: Tensors, adapter: PeftAdapter, ties: Any) -> Any:
         return right(base, replace(adapter, config=replace(adapter.config, modules_to_save=None)), ties)
 
 
 @bug("ties", "other_tensor")
-class TiedWeightMergedInPlace(Merger):
+class TiedWeightMergedInPlace(Merger, place="merge_peft"):
     """Adds a head's delta to the weight that the embedding shares."""
 
-    place = "merge_peft"
-
-    @staticmethod
-    def mistake(right: Any, base: Tensors, adapter: PeftAdapter, kinds: Any, ties: Any) -> Any:
+    def mistake(self, right: Any, base: Tensors, adapter: PeftAdapter, kinds: Any, ties: Any) -> Any:
         merged = right(base, adapter, kinds=kinds, ties=ties)
         for group in ties:
             adapted = [name for name in group if name.removesuffix(".weight") in adapter.modules]
@@ -163,92 +124,67 @@ class TiedWeightMergedInPlace(Merger):
 
 
 @bug("axis-order", "reordered")
-class RotaryRowsKept(Converter):
+class RotaryRowsKept(Converter, place="interleave"):
     """Writes the rows of q and k in Hugging Face's order."""
 
-    place = "interleave"
-
-    @staticmethod
-    def mistake(right: Any, b: torch.Tensor, heads: int) -> Any:
+    def mistake(self, right: Any, b: torch.Tensor, heads: int) -> Any:
         return b
 
 
 @bug("axis-order", "reordered")
-class RotaryRowsInverted(Converter):
+class RotaryRowsInverted(Converter, place="interleave"):
     """Applies the permutation that leads from GGUF to Hugging Face."""
 
-    place = "interleave"
-
-    @staticmethod
-    def mistake(right: Any, b: torch.Tensor, heads: int) -> Any:
+    def mistake(self, right: Any, b: torch.Tensor, heads: int) -> Any:
         return b.reshape(heads, -1, 2, b.shape[1]).transpose(1, 2).reshape(b.shape) if heads else b
 
 
 @bug("axis-order", "reordered")
-class KeyRowsByQueryHeads(Converter):
+class KeyRowsByQueryHeads(Converter, place="find_module"):
     """Permutes k as if it had as many heads as q."""
 
-    place = "find_module"
-
-    @staticmethod
-    def mistake(right: Any, base: Any, name: str) -> Any:
+    def mistake(self, right: Any, base: Any, name: str) -> Any:
         module = right(base, name)
         return module._replace(rotary_heads=base.num_attention_heads if module.rotary_heads else 0)
 
 
 @bug("lora-scale", "scale")
-class ConvertIgnoresRslora(Converter):
+class ConvertIgnoresRslora(Converter, place="PeftConfig.scale_of"):
     """Copies alpha from an rsLoRA config."""
 
-    place = "PeftConfig.scale_of"
-
-    @staticmethod
-    def mistake(right: Any, config: PeftConfig, module: str) -> Any:
+    def mistake(self, right: Any, config: PeftConfig, module: str) -> Any:
         return right(replace(config, use_rslora=False), module)
 
 
 @bug("lora-scale", "scale")
-class OneAlphaForAllModules(Converter):
+class OneAlphaForAllModules(Converter, place="fold_scale"):
     """Writes one alpha, and never folds a scale into B."""
 
-    place = "fold_scale"
-
-    @staticmethod
-    def mistake(right: Any, module: LoraModule, alpha: float) -> Any:
+    def mistake(self, right: Any, module: LoraModule, alpha: float) -> Any:
         return module.b
 
 
 @bug("lora-scale", "scale")
-class ZeroAlphaCopied(Converter):
+class ZeroAlphaCopied(Converter, place="fold_scale"):
     """Does not know that GGUF reads an alpha of 0 as a scale of 1."""
 
-    place = "fold_scale"
-
-    @staticmethod
-    def mistake(right: Any, module: LoraModule, alpha: float) -> Any:
+    def mistake(self, right: Any, module: LoraModule, alpha: float) -> Any:
         return right(module, alpha) if alpha else module.b
 
 
 @bug("adapter-keys")
-class ConvertDropsMagnitudes(Converter):
+class ConvertDropsMagnitudes(Converter, place="check_no_dora"):
     """Converts a DoRA adapter as if it were plain."""
-
-    place = "check_no_dora"
 
 
 @bug("adapter-keys")
-class ConvertDropsSavedTensors(Converter):
+class ConvertDropsSavedTensors(Converter, place="check_nothing_saved"):
     """Leaves out the saved norms and heads that GGUF cannot hold."""
-
-    place = "check_nothing_saved"
 
 
 @bug("ties")
-class ConvertAdaptsATiedHead(Converter):
+class ConvertAdaptsATiedHead(Converter, place="outer_modules"):
     """Writes a pair for a head that the base's GGUF does not have."""
 
-    place = "outer_modules"
-
-    @staticmethod
-    def mistake(right: Any, base: Any) -> Any:
+    def mistake(self, right: Any, base: Any) -> Any:
         return right(replace(base, tie_word_embeddings=False))

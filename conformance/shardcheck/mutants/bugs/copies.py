@@ -6,7 +6,8 @@ import numpy as np
 
 from shardcheck.contract.dtypes import Array
 from shardcheck.contract.fragments import Fragment, Target
-from shardcheck.mutants.bugs.plain_checks import Shard, Shards, grouped, require
+from shardcheck.contract.grouping import grouped
+from shardcheck.mutants.bugs.plain_checks import Shard, Shards, require
 from shardcheck.mutants.bugs.plain_reshard import PlainReshard
 from shardcheck.mutants.seeding import bug
 

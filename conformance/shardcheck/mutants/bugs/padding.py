@@ -10,7 +10,8 @@ from shardcheck.contract.boxes import Box
 from shardcheck.contract.digests import digest_array
 from shardcheck.contract.dtypes import Array
 from shardcheck.contract.fragments import Fragment, Part, ReshardDocument, Target
-from shardcheck.mutants.bugs.plain_checks import Shard, Shards, positions, require
+from shardcheck.contract.positions import positions
+from shardcheck.mutants.bugs.plain_checks import Shard, Shards, require
 from shardcheck.mutants.bugs.plain_reshard import PlainReshard
 from shardcheck.mutants.seeding import bug
 

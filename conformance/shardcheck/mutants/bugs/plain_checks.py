@@ -1,10 +1,9 @@
 """The refusal rules of `reshard`, one small step each, for seeded bugs to override."""
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,8 +12,9 @@ from shardcheck.contract.digests import digest_array, digest_bytes
 from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.fragments import FileEntry, Fragment, Part, ReshardDocument, Target, parse
+from shardcheck.contract.grouping import grouped
+from shardcheck.contract.positions import positions
 
-T = TypeVar("T")
 Files = dict[str, dict[str, Array]]
 
 
@@ -34,20 +34,6 @@ Shards = Sequence[Shard]
 def require(condition: object, code: str) -> None:
     if not condition:
         raise Refusal(code.replace("_", " "), code)
-
-
-def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return list(groups.values())
-
-
-def positions(part: Part) -> Array:
-    """Of its elements in the flattened tensor. What lies outside the tensor is clipped."""
-    everything = np.arange(math.prod(part.global_shape)).reshape(part.global_shape)
-    box: Array = everything[part.box.selector]
-    return box.ravel()[slice(*(part.flat_range or [None]))]
 
 
 def joined(shards: Shards) -> Array:

@@ -7,8 +7,10 @@ import numpy as np
 from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import Unsupported
 from shardcheck.contract.fragments import Fragment, Part, ReshardDocument, Target
+from shardcheck.contract.grouping import grouped
+from shardcheck.contract.positions import positions
 from shardcheck.kit.request import Request
-from shardcheck.mutants.bugs.plain_checks import PlainChecks, Shard, Shards, grouped, positions, require
+from shardcheck.mutants.bugs.plain_checks import PlainChecks, Shard, Shards, require
 
 
 class PlainReshard(PlainChecks):

@@ -8,7 +8,9 @@ import numpy as np
 
 from shardcheck.contract.dtypes import Array
 from shardcheck.contract.fragments import Part, Target
-from shardcheck.mutants.bugs.plain_checks import Shard, Shards, grouped, positions, require
+from shardcheck.contract.grouping import grouped
+from shardcheck.contract.positions import positions
+from shardcheck.mutants.bugs.plain_checks import Shard, Shards, require
 from shardcheck.mutants.bugs.plain_reshard import PlainReshard
 from shardcheck.mutants.seeding import bug
 

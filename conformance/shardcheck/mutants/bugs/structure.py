@@ -9,7 +9,8 @@ import numpy as np
 
 from shardcheck.contract.dtypes import NUMPY, Array, itemsize
 from shardcheck.contract.fragments import Fragment, Part, ReshardDocument, Target
-from shardcheck.mutants.bugs.plain_checks import Files, Shard, Shards, positions, require
+from shardcheck.contract.positions import positions
+from shardcheck.mutants.bugs.plain_checks import Files, Shard, Shards, require
 from shardcheck.mutants.bugs.plain_reshard import PlainReshard
 from shardcheck.mutants.seeding import bug
 

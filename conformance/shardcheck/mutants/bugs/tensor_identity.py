@@ -8,7 +8,8 @@ import numpy as np
 
 from shardcheck.contract.dtypes import NUMPY, Array
 from shardcheck.contract.fragments import Fragment, Target
-from shardcheck.mutants.bugs.plain_checks import Files, Shard, Shards, grouped
+from shardcheck.contract.grouping import grouped
+from shardcheck.mutants.bugs.plain_checks import Files, Shard, Shards
 from shardcheck.mutants.bugs.plain_reshard import PlainReshard
 from shardcheck.mutants.seeding import bug
 
