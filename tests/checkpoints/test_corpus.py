@@ -28,7 +28,9 @@ def answer(case, stage):
     (stage.input / "request.json").rename(stage.input / "manifest.json")
     checkpoint = open_checkpoint(stage.input)
     document = parse(case.request, ReshardDocument)
-    plans = plan_targets(checkpoint.tensors, document.targets, document.statements, document.reverse)
+    plans = plan_targets(
+        checkpoint.tensors, document.targets, document.statements, document.reverse, document.companions
+    )
     jobs = [
         Job(output_of(plan, checkpoint.payloads), Hash("sha256"), path=stage.output / str(number))
         for number, plan in enumerate(plans)

@@ -155,7 +155,7 @@ def test_fused_macros_take_their_degree_from_b(run, tmp_path):
     (tmp_path / "map.txt").write_text("g, u -> f, fused_ffn, axis=0\n")
     layout = samples.write_layout(tmp_path, {"mesh": {"tp": 2}, "shard": [{"match": "f", "dims": {"tp": 0}}]})
     statements = ["--statements", tmp_path / "map.txt"]
-    expected = {"dcp": [0.0, 1, 10, 11, 2, 3, 12, 13], "hf": [0.0, 1, 2, 3, 10, 11, 12, 13]}
+    expected = {"shardcheck": [0.0, 1, 10, 11, 2, 3, 12, 13], "hf": [0.0, 1, 2, 3, 10, 11, 12, 13]}
     for to, numbers in expected.items():
         run("reshard", parts, tmp_path / to, "--layout", layout, "--to", to, *statements)
         assert run("digest", tmp_path / to, "--json").json["tensors"] == samples.described(

@@ -9,10 +9,13 @@ from shardcheck.contract import schemas
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.operations import RawRequest
 from shardcheck.corpus.discovery import case_folders, load_folder
+from shardcheck.corpus.features.opt_in import OPT_IN
 from shardcheck.corpus.staging import staged
 from shardcheck.impls.reference import Reference
+from shardcheck.mutants.bugs.companions import CompanionMover
 from shardcheck.mutants.bugs.converter import Converter
 from shardcheck.mutants.bugs.plans import PlanMaker
+from shardcheck.mutants.bugs.shaping_statements import Shaper
 from shardcheck.reference.transforms import answer_plan
 from tests.helpers import CHECKOUT, cases_of, outcomes
 
@@ -38,6 +41,15 @@ def test_the_reference_and_the_bases_of_the_seeded_bugs_pass(frozen, implementat
     judged = outcomes(implementation, [case for case in frozen if case.operation in operations])
     assert len(judged) > 50
     assert {name: outcome.message for name, outcome in judged.items() if outcome.verdict != "pass"} == {}
+
+
+@pytest.mark.parametrize(("family", "base"), [("shapes", Shaper), ("companions", CompanionMover)])
+def test_the_opt_in_families_pass_and_are_opt_in(family, base):
+    cases = [case for folder in case_folders(CHECKOUT / "cases" / family) for case in load_folder(folder)]
+    assert len(cases) > 20 and all(OPT_IN & case.features for case in cases)
+    for implementation, asked in ((Reference, cases), (base, [c for c in cases if c.operation == "reshard"])):
+        judged = outcomes(implementation, asked)
+        assert {name: outcome.message for name, outcome in judged.items() if outcome.verdict != "pass"} == {}
 
 
 def test_every_case_with_statements_says_so_and_every_defect_is_structure(frozen):

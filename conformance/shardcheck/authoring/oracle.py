@@ -15,7 +15,8 @@ Record = Mapping[str, Any]
 
 def wanted_tensors(request: Record, sources: Mapping[str, Array]) -> Mapping[str, Array]:
     """The whole tensors that targets may name. Raises `Refusal` for a bad statement."""
-    return evaluate_request(request, sources).tensors if request.get("statements") else sources
+    converts = request.get("statements") or request.get("companions")
+    return evaluate_request(request, sources).tensors if converts else sources
 
 
 def answer(request: Record, sources: Mapping[str, Array]) -> dict[str, Array]:

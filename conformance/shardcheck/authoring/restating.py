@@ -27,6 +27,8 @@ class Declaration:
         """The same stored checkpoint, with the answer that the declaration implies. Raises `Unsupported`."""
         if case.operation != "reshard" or self == Declaration():
             return case
+        if self.statements is not None and "companions" in case.features:
+            raise Unsupported("the declared statements say nothing of companions")
         if twin:
             return self._restate_invalid(case, twin)
         request, tensors = case.request, case.tensors

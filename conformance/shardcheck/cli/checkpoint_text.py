@@ -15,6 +15,7 @@ def digest_lines(document: Mapping[str, Any]) -> Iterator[str]:
 
 
 def diff_lines(result: Mapping[str, Any]) -> Iterator[str]:
+    yield from _degree_lines(result)
     yield from (f"missing    {name}  (only in A)" for name in result["missing"])
     yield from (f"extra      {name}  (only in B)" for name in result["extra"])
     for label in ("different", "tolerated"):
@@ -29,6 +30,7 @@ def diff_lines(result: Mapping[str, Any]) -> Iterator[str]:
 
 
 def reshard_lines(summary: Mapping[str, Any]) -> Iterator[str]:
+    yield from _degree_lines(summary)
     if summary["dry_run"]:
         yield from (f"{decimal(file['size']):>10}  {file['name']}" for file in summary["files"])
     yield from (f"left behind: {what}" for what in summary["left_behind"])
@@ -36,6 +38,13 @@ def reshard_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     what = f"{_counted(summary['tensors'], 'tensor')} in {_counted(summary['fragments'], 'fragment')}"
     size = decimal(sum(file["size"] for file in summary["files"]))
     yield f"{verb} {summary['destination']} ({summary['format']}): {what}, {size}"
+
+
+def _degree_lines(result: Mapping[str, Any]) -> Iterator[str]:
+    for used in result.get("degrees", ()):
+        verbs = {"source": "unpacks", "target": "packs"}
+        done = " and ".join(f"{verb} at TP {used[side]}" for side, verb in verbs.items() if used[side])
+        yield f"{used['statement']}: {used['macro']} {done}"
 
 
 def _difference(entry: Mapping[str, Any]) -> str:

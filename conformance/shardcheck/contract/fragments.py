@@ -8,6 +8,7 @@ import msgspec
 
 from shardcheck.contract import limits
 from shardcheck.contract.boxes import Box, Shape
+from shardcheck.contract.companion_rules import CompanionRule
 from shardcheck.contract.dtypes import DType
 from shardcheck.contract.errors import Refusal
 
@@ -146,6 +147,7 @@ class ReshardDocument(Manifest):
     statements: tuple[str, ...]
     targets: tuple[Target, ...]
     reverse: bool = False
+    companions: tuple[CompanionRule, ...] = ()
 
 
 def parse(document: Any, kind: type[T]) -> T:

@@ -3,12 +3,14 @@
 from importlib.metadata import version
 from typing import Any
 
+from shardcheck.corpus.features.opt_in import EVERYTHING
 from shardcheck.kit.request import Request
 from shardcheck.reference import manifest_digest, reshard
 
 
 class Reference:
     version = version("shardcheck")
+    features = EVERYTHING
 
     def reshard(self, request: Request) -> Any:
         return reshard(request)

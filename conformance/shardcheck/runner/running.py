@@ -7,6 +7,7 @@ from dataclasses import replace
 from shardcheck.authoring.restating import Declaration
 from shardcheck.contract.errors import Unsupported
 from shardcheck.corpus.case import Case
+from shardcheck.corpus.features.opt_in import undeclared
 from shardcheck.corpus.staging import staged
 from shardcheck.judge.grading import judge
 from shardcheck.judge.outcome import Outcome
@@ -44,7 +45,7 @@ class Runner:
         greeting = self.client.greeting
         if case.operation not in greeting.operations:
             return Outcome("unsupported", f"does not offer {case.operation}")
-        if greeting.features is not None and (missing := sorted({*case.features} - {*greeting.features})):
+        if missing := undeclared(case.features, greeting.features):
             return Outcome("unsupported", f"does not declare {', '.join(missing)}")
         if greeting.grades is not None and case.grade not in greeting.grades:
             return Outcome("unsupported", f"does not declare the grade {case.grade}")

@@ -90,6 +90,61 @@ def _fused_qkv(choose: Choices, chain: Chain, name: str, shape: list[int], dtype
     chain.bind(operands, _with(shape, axis, shape[axis] + 2 * width), dtype, attributes)
 
 
+def _stack(choose: Choices, chain: Chain, name: str, shape: list[int], dtype: str) -> None:
+    if len(shape) > 1 and not choose.allows("high_rank"):
+        _rename(choose, chain, name, shape, dtype)
+        return
+    axis = choose.number(0, len(shape))
+    operands = [name, *(chain.source(shape, dtype) for _ in range(choose.number(0, 2)))]
+    chain.bind(operands, [*shape[:axis], len(operands), *shape[axis:]], dtype, f", stack={axis}")
+
+
+def _unstack(choose: Choices, chain: Chain, name: str, shape: list[int], dtype: str) -> None:
+    if not (axes := [axis for axis, size in enumerate(shape) if size <= 3 and len(shape) > 1]):
+        _rename(choose, chain, name, shape, dtype)
+        return
+    axis = choose.pick(axes)
+    chain.bind([name], [*shape[:axis], *shape[axis + 1 :]], dtype, f", unstack={axis}", shape[axis])
+
+
+def _reshape(choose: Choices, chain: Chain, name: str, shape: list[int], dtype: str) -> None:
+    size = math.prod(shape)
+    rows = choose.pick([count for count in range(1, 13) if size % count == 0])
+    chain.bind([name], [rows, size // rows], dtype, f", shape='[{rows}, {choose.pick([size // rows, -1])}]'")
+
+
+def _slice(choose: Choices, chain: Chain, name: str, shape: list[int], dtype: str) -> None:
+    axis = choose.number(0, len(shape) - 1)
+    start = choose.number(0, shape[axis] - 1)
+    stop = choose.number(start + 1, shape[axis])
+    chain.bind([name], _with(shape, axis, stop - start), dtype, f", slice='{start}:{stop}', axis={axis}")
+
+
+def _pad(choose: Choices, chain: Chain, name: str, shape: list[int], dtype: str) -> None:
+    axis, (before, after) = choose.number(0, len(shape) - 1), choose.numbers(2, 0, 3)
+    stop = before + shape[axis]
+    attributes = f", pad='{before}:{stop}', size={stop + after}, axis={axis}"
+    chain.bind([name], _with(shape, axis, stop + after), dtype, attributes)
+
+
+def _unequal_split(choose: Choices, chain: Chain, name: str, shape: list[int], dtype: str) -> None:
+    axis = choose.number(0, len(shape) - 1)
+    if shape[axis] == 1:
+        _rename(choose, chain, name, shape, dtype)
+        return
+    sizes = [first := choose.number(1, shape[axis] - 1), shape[axis] - first]
+    chain.bind([name], shape, dtype, f", sizes='{sizes}', axis={axis}", 2)
+    for part, size in zip(list(chain.outputs)[-2:], sizes, strict=True):
+        chain.outputs[part] = _with(shape, axis, size), dtype
+
+
+def _interleave(choose: Choices, chain: Chain, name: str, shape: list[int], dtype: str) -> None:
+    axis = choose.number(0, len(shape) - 1)
+    run = choose.pick([run for run in (1, 2, 3) if shape[axis] % run == 0])
+    attributes = f", interleave={run}, axis={axis}"
+    chain.bind([name, chain.source(shape, dtype)], _with(shape, axis, 2 * shape[axis]), dtype, attributes)
+
+
 def _with(shape: list[int], axis: int, size: int) -> list[int]:
     return [*shape[:axis], size, *shape[axis + 1 :]]
 
@@ -103,4 +158,11 @@ _STEPS = [
     ("concat", _concat),
     ("split", _split),
     ("fused_qkv", _fused_qkv),
+    ("stack", _stack),
+    ("unstack", _unstack),
+    ("reshape", _reshape),
+    ("slice", _slice),
+    ("pad", _pad),
+    ("unequal_parts", _unequal_split),
+    ("interleave", _interleave),
 ]

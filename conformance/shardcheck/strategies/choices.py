@@ -6,6 +6,8 @@ from typing import TypeVar
 
 from hypothesis import strategies as st
 
+from shardcheck.corpus.features.opt_in import undeclared
+
 T = TypeVar("T")
 
 
@@ -17,7 +19,7 @@ class Choices:
     features: Collection[str] | None
 
     def allows(self, *features: str) -> bool:
-        return self.features is None or all(feature in self.features for feature in features)
+        return not undeclared(features, self.features)
 
     def sometimes(self, *features: str, one_in: int = 4) -> bool:
         return self.allows(*features) and self.pick([False] * (one_in - 1) + [True])

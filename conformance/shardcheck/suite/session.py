@@ -12,6 +12,7 @@ from shardcheck.contract.text import printable, suggestion
 from shardcheck.corpus.case import format_json
 from shardcheck.corpus.discovery import load_corpus
 from shardcheck.corpus.features import vocabulary
+from shardcheck.corpus.features.opt_in import STANDARD
 from shardcheck.runner import known_failures
 from shardcheck.runner.clients import Client
 from shardcheck.runner.running import Runner
@@ -103,7 +104,7 @@ class Suite:
         if self.fuzzed:
             counts = ", ".join(f"{count} {verdict}" for verdict, count in self.fuzzed["verdicts"].items())
             terminalreporter.line(f"\ngenerated cases, seed {self.fuzzed['seed']}: {counts or 'none fit'}")
-        for feature in sorted(set(self.greeting.features or ()) - vocabulary().keys()):
+        for feature in sorted(set(self.greeting.features or ()) - {STANDARD, *vocabulary()}):
             hint = suggestion(feature, vocabulary())
             terminalreporter.line(f"warning: it declares the unknown feature {feature!r}{hint}", yellow=True)
         if self.complaint:

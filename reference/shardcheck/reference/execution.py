@@ -35,7 +35,7 @@ def apply_operations(piece: torch.Tensor, copy: Copy) -> torch.Tensor:
 def _fill(result: torch.Tensor, copies: list[Copy], payloads: Mapping[str, torch.Tensor]) -> torch.Tensor:
     for copy in copies:
         piece = apply_operations(_view(payloads[copy.fragment.fragment_id], copy.source), copy)
-        _bits(_view(result, copy.target)).copy_(_bits(piece))
+        _bits(_view(result, copy.target)).copy_(_bits(piece).reshape(copy.target.extent))
     return result
 
 

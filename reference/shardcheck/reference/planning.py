@@ -3,17 +3,20 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
+from operator import add, sub
 from typing import NamedTuple
 
 from shardcheck.contract.boxes import Box, Shape, TensorInfo
+from shardcheck.contract.companion_rules import CompanionRule
 from shardcheck.contract.dtypes import NUMPY
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.fragments import Fragment, Target
-from shardcheck.contract.layout import Layout
 from shardcheck.contract.statements import Sharded
+from shardcheck.contract.statements.plans import RESHAPE
 from shardcheck.contract.text import suggestion
 from shardcheck.reference.geometry import Window, blocks_of
-from shardcheck.reference.transforms import Planner, output_tensors
+from shardcheck.reference.transforms import Entry, Planner
+from shardcheck.reference.transforms.pieces import NO_AXIS
 from shardcheck.reference.validation import StoredTensor, check_target, check_unique
 
 
@@ -23,7 +26,8 @@ class Copy(NamedTuple):
     fragment: Fragment
     source: Window
     target: Window
-    # A dtype name is a cast, and a tuple is a permutation of the axes.
+    # A dtype name is a cast, and a tuple is a permutation of the axes. What they leave differs from the
+    # target window at most in axes of extent 1.
     operations: tuple[str | tuple[int, ...], ...] = ()
 
 
@@ -39,11 +43,12 @@ def plan_targets(
     targets: Sequence[Target],
     statements: Sequence[str] = (),
     reverse: bool = False,
+    companions: Sequence[CompanionRule] = (),
 ) -> list[TargetPlan]:
     check_unique("target payload_key", (target.payload_key for target in targets))
-    if statements:
-        planner = Planner(statements, _source_table(tensors), _target_table(targets), reverse)
-        return [TargetPlan(target, list(_transformed_copies(target, planner, tensors))) for target in targets]
+    if statements or companions:
+        planner = Planner(statements, source_table(tensors), _target_table(targets), reverse, companions)
+        return plan_with(planner, tensors, targets)
     for target in targets:
         name = target.logical_tensor_id
         if name not in tensors:
@@ -54,16 +59,11 @@ def plan_targets(
     ]
 
 
-def plan_outputs(
-    tensors: Mapping[str, StoredTensor],
-    statements: Sequence[str] = (),
-    layout: Layout | None = None,
-    reverse: bool = False,
-) -> dict[str, TensorInfo]:
-    """The tensors that `layout` is to be applied to, to get targets. Raises `Refusal`."""
-    if not statements:
-        return {name: tensor.info for name, tensor in tensors.items()}
-    return output_tensors(statements, _source_table(tensors), layout, reverse)
+def plan_with(
+    planner: Planner, tensors: Mapping[str, StoredTensor], targets: Sequence[Target]
+) -> list[TargetPlan]:
+    """For targets that are known to agree with the planner's."""
+    return [TargetPlan(target, list(_transformed_copies(target, planner, tensors))) for target in targets]
 
 
 def _copies(target: Target, tensor: StoredTensor) -> Iterator[Copy]:
@@ -77,21 +77,29 @@ def _transformed_copies(
 ) -> Iterator[Copy]:
     for wanted in blocks_of(target):
         for entry in planner.plan(target.logical_tensor_id, wanted.box):
-            operations, axes = _decoded(entry.operations, len(target.global_shape))
+            operations, axes = _decoded(entry.operations, len(entry.source_box.extent))
+            if RESHAPE in entry.operations:
+                axes = _after_reshape(axes, entry)
             for shared, (fragment, stored) in tensors[entry.source].index.meeting(entry.source_box):
-                offset = tuple(
-                    start + shared.offset[axis] - entry.source_box.offset[axis]
-                    for start, axis in zip(entry.target_box.offset, axes, strict=True)
-                )
-                written = Box(offset, tuple(shared.extent[axis] for axis in axes))
+                # The last of each is for `NO_AXIS`.
+                shifts, lengths = (*map(sub, shared.offset, entry.source_box.offset), 0), (*shared.extent, 1)
+                offset = tuple(map(add, entry.target_box.offset, (shifts[axis] for axis in axes)))
+                written = Box(offset, tuple(lengths[axis] for axis in axes))
                 yield Copy(fragment, stored.window(shared), wanted.window(written), operations)
+
+
+def _after_reshape(axes: Shape, entry: Entry) -> Shape:
+    long = (axis for axis in axes if entry.source_box.extent[axis] > 1)
+    return tuple(next(long) if length > 1 else NO_AXIS for length in entry.target_box.extent)
 
 
 @lru_cache(maxsize=256)
 def _decoded(spelt: tuple[str, ...], rank: int) -> tuple[tuple[str | Shape, ...], Shape]:
     """A plan's operations as `Copy` has them, and the source axis that each target axis comes from."""
     operations = tuple(
-        text if text in NUMPY else tuple(map(int, re.findall("[0-9]+", text))) for text in spelt
+        text if text in NUMPY else tuple(map(int, re.findall("[0-9]+", text)))
+        for text in spelt
+        if text != RESHAPE
     )
     axes = tuple(range(rank))
     for operation in operations:
@@ -100,7 +108,7 @@ def _decoded(spelt: tuple[str, ...], rank: int) -> tuple[tuple[str | Shape, ...]
     return operations, axes
 
 
-def _source_table(tensors: Mapping[str, StoredTensor]) -> dict[str, Sharded]:
+def source_table(tensors: Mapping[str, StoredTensor]) -> dict[str, Sharded]:
     return {
         name: Sharded(*tensor.info, [group[0].box for group in tensor.groups])
         for name, tensor in tensors.items()

@@ -19,7 +19,9 @@ def reshard(request: RawRequest) -> dict[str, torch.Tensor]:
     """One tensor for each target, by `payload_key`. Raises `Refusal`."""
     document = parse(request.document, ReshardDocument)
     tensors = check_manifest(document)
-    plans = plan_targets(tensors, document.targets, document.statements, document.reverse)
+    plans = plan_targets(
+        tensors, document.targets, document.statements, document.reverse, document.companions
+    )
     size = sum(math.prod(target.padded_shape) * itemsize(target.dtype) for target in document.targets)
     if size > limits.MAX_IN_MEMORY_BYTES:
         raise Refusal(

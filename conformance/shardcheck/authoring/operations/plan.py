@@ -25,10 +25,14 @@ _defect("structure")(edit_statement)
 
 def draft(body: Mapping[str, Any], defect: Mapping[str, Any] | None) -> Draft:
     arrays = build_model(body["tensors"], body.get("dtype", "float32")).arrays
-    sources = table_of(want(infos(arrays), parse_layout(body.get("source", {}), "source"))["targets"])
+    attached = recipes.source_companions(body, arrays)
+    sources = table_of(
+        want(infos(arrays), parse_layout(body.get("source", {}), "source"), attached)["targets"]
+    )
     arrays = {key: array for key, array in arrays.items() if key in sources}
     layout = parse_layout(body.get("target", {}), "target")
-    targets = table_of(want(recipes.target_tensors(body, arrays, sources, layout), layout)["targets"])
+    tensors, attached = recipes.target_tensors(body, arrays, sources, layout)
+    targets = table_of(want(tensors, layout, attached)["targets"])
     boxes = [{"key": key, **_box(box)} for key, row in targets.items() for box in dict.fromkeys(row.shards)]
     queries = [{"id": f"{q['key']}{Box(q['offset'], q['extent'])}", **q} for q in _checked(body) or boxes]
     request = {

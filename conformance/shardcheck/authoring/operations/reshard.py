@@ -23,9 +23,11 @@ def draft(body: Mapping[str, Any], defect: Mapping[str, Any] | None) -> Draft:
 
 
 def draft_of(model: Model, body: Mapping[str, Any], defect: Mapping[str, Any] | None) -> Draft:
-    source, files = store(model, parse_layout(body.get("source", {}), "source"))
+    attached = recipes.source_companions(body, model.arrays)
+    source, files = store(model, parse_layout(body.get("source", {}), "source"), attached)
     layout = parse_layout(body.get("target", {}), "target")
-    target = want(recipes.target_tensors(body, model.arrays, table_of(source["fragments"]), layout), layout)
+    tensors, attached = recipes.target_tensors(body, model.arrays, table_of(source["fragments"]), layout)
+    target = want(tensors, layout, attached)
     made = Draft(
         {"version": 1, "operation": "reshard", **source, **recipes.statement_fields(body), **target}, files
     )
@@ -42,6 +44,8 @@ def draft_of(model: Model, body: Mapping[str, Any], defect: Mapping[str, Any] | 
             and "invalid_document" not in codes
         ):
             codes |= recipes.statement_codes(made.request, model.arrays)
+        if "companions" in made.request and "missing_tensor" in codes:
+            codes.add("invalid_statement")
         made.codes = codes
         return made
     if made.request.get("statements") and "invalid_document" not in codes:

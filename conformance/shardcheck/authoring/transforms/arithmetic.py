@@ -43,6 +43,8 @@ def fuse(
     heads, groups = step.num_heads or 1, step.num_key_value_groups or 1
     ratio = [heads, groups, groups] if step.num_heads else [1, 1]
     parts = list(arrays)
+    if max(source_degree, target_degree) > MAX_ELEMENTS:
+        raise Refusal(f"a TP degree is at most {MAX_ELEMENTS}", "limit_exceeded")
     if len(arrays) == 1:
         copies = _copies(step, source_degree)
         shares = [max(share // source_degree, 1) for share in ratio]

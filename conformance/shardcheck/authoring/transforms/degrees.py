@@ -7,7 +7,7 @@ from shardcheck.contract.boxes import Box
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.layout import Layout
 from shardcheck.contract.statements import Sharded, Step
-from shardcheck.contract.statements.steps import TRANSPOSED
+from shardcheck.contract.statements.steps import HIDE_DEGREES, TRANSPOSED
 from shardcheck.contract.statements.tables import STATE_SUFFIXES, cuts_in_layout
 
 
@@ -22,16 +22,20 @@ class Degrees:
     open_points: set[str]
 
     def of_input(self, position: int, axis: int, rank: int) -> int:
+        if stated := self.steps[position].source_degree:
+            return stated
         way = [self.steps[position].inputs[0]]
         for step in reversed(self.steps[:position]):
             if way[-1] in step.outputs:
-                _check_no_fork(way, len(step.inputs))
+                _check_passable(way, step, len(step.inputs))
                 way.append(step.inputs[0])
                 axis = _order(step, rank)[axis]
         _check_no_rebinding(way, self.sources)
         return self._count(self.sources, way[-1], axis)
 
     def of_output(self, position: int, axis: int, rank: int) -> int:
+        if stated := self.steps[position].target_degree:
+            return stated
         way = [self.steps[position].outputs[0]]
         while True:
             later = range(position + 1, len(self.steps))
@@ -41,7 +45,7 @@ class Degrees:
             if arrived or not readers:
                 break
             position = readers[0]
-            _check_no_fork(way, len(readers) * len(self.steps[position].outputs))
+            _check_passable(way, self.steps[position], len(readers) * len(self.steps[position].outputs))
             way.append(self.steps[position].outputs[0])
             axis = _order(self.steps[position], rank).index(axis)
         _check_no_rebinding(way, self.target_names)
@@ -79,7 +83,9 @@ def _order(step: Step, rank: int) -> Sequence[int]:
     return step.permutation if step.permutation and len(step.permutation) == rank else range(rank)
 
 
-def _check_no_fork(way: Sequence[str], branches: int) -> None:
+def _check_passable(way: Sequence[str], step: Step, branches: int) -> None:
+    if step.op in HIDE_DEGREES:
+        raise Refusal(f"{way[0]!r} has no TP degree past a {step.op}; state it", "invalid_statement")
     if branches > 1:
         raise Refusal(f"{way[0]!r} has no one TP degree: its way forks at {way[-1]!r}", "invalid_statement")
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from shardcheck.authoring.transforms.companions import Followers
 from shardcheck.authoring.transforms.degrees import Degrees
 from shardcheck.authoring.transforms.running import run
 from shardcheck.contract.dtypes import Array
@@ -12,7 +13,9 @@ from shardcheck.contract.statements import Program
 from shardcheck.contract.statements.tables import COUNTER_SUFFIXES, STATE_SUFFIXES, SUFFIXES, split_key
 
 
-def with_optimizer_state(program: Program, arrays: Mapping[str, Array], degrees: Degrees) -> dict[str, Array]:
+def with_optimizer_state(
+    program: Program, arrays: Mapping[str, Array], degrees: Degrees, followers: Followers
+) -> dict[str, Array]:
     """Like `run`, but with a key for each suffix that all of a binding's sources have."""
     # A weight that is not stored takes after its state.
     weights: dict[str, Array] = {}
@@ -27,7 +30,7 @@ def with_optimizer_state(program: Program, arrays: Mapping[str, Array], degrees:
     }
     moved = run(program, numbers, degrees, casts=False)
     has_weights = any(name in arrays for name in weights)
-    values = run(program, weights, degrees) if has_weights else {}
+    values = run(program, weights, degrees, followers=followers) if has_weights else {}
     names, made = list(weights), {}
     for name, places in moved.items():
         origins = [names[n] for n in np.unique(np.searchsorted(stops, places[places > 0], side="right"))]

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from shardcheck.authoring.tensors import build_model, expand, infos
-from shardcheck.authoring.transforms.evaluation import output_infos
+from shardcheck.authoring.transforms.evaluation import outputs
 from shardcheck.authoring.transforms.requests import evaluate_request
 from shardcheck.contract.boxes import TensorInfo
+from shardcheck.contract.companion_rules import Attached, attach, companion_rules
 from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import InputError, Refusal
 from shardcheck.contract.layout import Layout
@@ -14,23 +15,36 @@ from shardcheck.contract.statements import Sharded
 
 
 def statement_fields(body: Mapping[str, Any]) -> dict[str, Any]:
-    return {"statements": list(body.get("statements", ()))} | (
-        {"reverse": True} if body.get("reverse") else {}
-    )
+    given = {key: body[key] for key in ("reverse", "companions") if body.get(key)}
+    return {"statements": list(body.get("statements", ())), **given}
+
+
+def source_companions(body: Mapping[str, Any], arrays: Mapping[str, Array]) -> dict[str, Attached]:
+    try:
+        return attach(companion_rules(body), infos(arrays))
+    except Refusal as refusal:
+        raise InputError(f"companions: {refusal.message}") from refusal
 
 
 def target_tensors(
     body: Mapping[str, Any], arrays: Mapping[str, Array], sources: Mapping[str, Sharded], layout: Layout
-) -> dict[str, TensorInfo]:
-    """The tensors that the recipe's target layout is applied to."""
+) -> tuple[dict[str, TensorInfo], dict[str, Attached]]:
+    """The tensors that the recipe's target layout is applied to, and which of them are companions."""
     keys = [key for pattern in body["wanted"] for key in expand(pattern)] if "wanted" in body else None
     try:
-        made = output_infos(
-            body.get("statements", ()), arrays, layout, body.get("reverse", False), sources, keys
+        made = outputs(
+            body.get("statements", ()),
+            arrays,
+            layout,
+            body.get("reverse", False),
+            sources,
+            keys,
+            companion_rules(body),
         )
     except Refusal as refusal:
         raise InputError(refusal.message) from refusal
-    return made | infos(build_model(body.get("added", {}), body.get("dtype", "float32")).arrays)
+    added = build_model(body.get("added", {}), body.get("dtype", "float32")).arrays
+    return infos(made.tensors | added), made.attached
 
 
 def check_settled(request: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:

@@ -6,8 +6,10 @@ from typing import Any
 
 import msgspec
 
+from shardcheck.authoring.transforms.companions import Followers
 from shardcheck.authoring.transforms.evaluation import Evaluation, evaluate
 from shardcheck.contract.boxes import Box
+from shardcheck.contract.companion_rules import companion_rules
 from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.statements import Sharded, expand
@@ -26,7 +28,8 @@ def table_of(parts: Iterable[Mapping[str, Any]]) -> dict[str, Sharded]:
 
 def evaluate_request(request: Mapping[str, Any], arrays: Mapping[str, Array]) -> Evaluation:
     """Of a `reshard` or `plan` request. Raises `Refusal`."""
-    return evaluate(request["statements"], arrays, *_tables(request), request.get("reverse", False))
+    reverse, followers = request.get("reverse", False), Followers(companion_rules(request), arrays)
+    return evaluate(request["statements"], arrays, *_tables(request), reverse, followers)
 
 
 def attach_steps(request: dict[str, Any]) -> None:

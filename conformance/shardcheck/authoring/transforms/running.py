@@ -1,11 +1,13 @@
 """Running a program's steps in order."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
-from shardcheck.authoring.transforms import arithmetic
+from shardcheck.authoring.transforms import arithmetic, shaping
 from shardcheck.authoring.transforms.casts import cast, cast_is_portable
+from shardcheck.authoring.transforms.companions import Followers
 from shardcheck.authoring.transforms.degrees import Degrees
 from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import Refusal
@@ -14,7 +16,11 @@ from shardcheck.contract.text import suggestion
 
 
 def run(
-    program: Program, sources: Mapping[str, Array], degrees: Degrees, casts: bool = True
+    program: Program,
+    sources: Mapping[str, Array],
+    degrees: Degrees,
+    casts: bool = True,
+    followers: Followers | None = None,
 ) -> dict[str, Array]:
     """The last binding of each name. Raises `Refusal`, and adds to `degrees.open_points`."""
     unbound, bound, position = dict(sources), dict[str, Array](), 0
@@ -28,8 +34,11 @@ def run(
                 message = f"there is no {name!r}{suggestion(name, [*unbound, *bound])}"
                 raise program.refusal(step, message, name=name)
         arrays = [bound[name] if name in bound else unbound[name] for name in step.inputs]
+        act = partial(_apply, step, degrees, position, arrays[0].ndim)
         try:
-            results = _apply(step, arrays, degrees, position) if casts or step.op != "cast" else arrays
+            results = act(arrays) if casts or step.op != "cast" else arrays
+            if followers:
+                followers.follow(step, arrays, results, act)
         except Refusal as refusal:
             raise program.refusal(step, refusal.message, str(refusal.code)) from refusal
         bound.update(zip(step.outputs, results, strict=True))
@@ -37,15 +46,13 @@ def run(
     return bound
 
 
-def _apply(step: Step, arrays: list[Array], degrees: Degrees, position: int) -> list[Array]:
+def _apply(step: Step, degrees: Degrees, position: int, rank: int, arrays: list[Array]) -> list[Array]:
     first, axis = arrays[0], step.axis or 0
+    if step.op in shaping.STEPS:
+        return shaping.STEPS[step.op](step, arrays, axis)
     match step.op:
         case "rename":
             return arrays
-        case "concat":
-            return [arithmetic.join(arrays, axis)]
-        case "split":
-            return arithmetic.divide(first, axis, [1] * len(step.outputs))
         case "permute":
             return [arithmetic.permute(first, step.permutation or ())]
         case "cast":
@@ -61,8 +68,8 @@ def _apply(step: Step, arrays: list[Array], degrees: Degrees, position: int) -> 
     groups = step.num_key_value_groups or 0
     if step.op == "fused_qkv":
         return arithmetic.fuse(step, arrays, axis, groups, groups)
-    source_degree = degrees.of_input(position, axis, first.ndim) if len(step.inputs) == 1 else 1
-    target_degree = degrees.of_output(position, axis, first.ndim) if len(step.outputs) == 1 else 1
+    source_degree = degrees.of_input(position, axis, rank) if len(step.inputs) == 1 else 1
+    target_degree = degrees.of_output(position, axis, rank) if len(step.outputs) == 1 else 1
     if 0 < groups < source_degree:
         degrees.open_points.add(f"{step.inputs[0]!r} holds copies of its KV heads")
     return arithmetic.fuse(step, arrays, axis, source_degree, target_degree)

@@ -55,6 +55,7 @@ def show(
 def features() -> None:
     """List the features that a case can have and an implementation can declare."""
     from shardcheck.corpus.features import vocabulary
+    from shardcheck.corpus.features.opt_in import OPT_IN
 
     for name, meaning in vocabulary().items():
-        say(f"{name:22}{meaning}")
+        say(f"{name:22}{meaning}{' (opt-in)' * (name in OPT_IN)}")

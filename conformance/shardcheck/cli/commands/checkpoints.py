@@ -16,6 +16,7 @@ from shardcheck.contract.errors import InputError
 
 if TYPE_CHECKING:
     from shardcheck.checkpoints.engine.workers import Workers
+    from shardcheck.contract.companion_rules import CompanionRule
 
 app = typer.Typer()
 
@@ -29,6 +30,7 @@ class Format(StrEnum):
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Statements = Annotated[Path | None, typer.Option(metavar="FILE", help="Transform statements, one a line.")]
 Reverse = Annotated[bool, typer.Option("--reverse", help="Run the statements backwards.")]
+Companions = Annotated[Path | None, typer.Option(metavar="FILE", help="Which tensors follow which weights.")]
 OneProcess = Annotated[bool, typer.Option("--one-process", help="Work alone, even under torchrun.")]
 
 
@@ -57,6 +59,7 @@ def diff(
     b: Annotated[Path, typer.Argument(metavar="B", help="Likewise.")],
     statements: Statements = None,
     reverse: Reverse = False,
+    companions: Companions = None,
     atol: Annotated[float | None, typer.Option(help="Tolerate |a - b| up to atol + rtol * |b|.")] = None,
     rtol: Annotated[float | None, typer.Option(help="See --atol.")] = None,
     as_json: AsJson = False,
@@ -71,7 +74,8 @@ def diff(
             raise InputError(f"{option}: must be a finite number, 0 or more, not {value}")
     tolerance = None if atol is None and rtol is None else Tolerance(atol or 0, rtol or 0)
     with _working(one_process=True) as workers:
-        result = comparison.diff(a, b, _statements(statements, reverse), reverse, tolerance, workers)
+        program = _statements(statements, reverse)
+        result = comparison.diff(a, b, program, reverse, tolerance, workers, _companions(companions))
     _report(result, diff_lines(result), as_json)
     raise typer.Exit(0 if result["equal"] else 1)
 
@@ -85,6 +89,7 @@ def reshard(
     ] = None,
     statements: Statements = None,
     reverse: Reverse = False,
+    companions: Companions = None,
     to: Annotated[Format, typer.Option(help="The format to write.")] = Format.shardcheck,
     no_sync: Annotated[bool, typer.Option("--no-sync", help="Skip fsync.")] = False,
     dry_run: Annotated[
@@ -105,7 +110,9 @@ def reshard(
         check_destination(destination, locate(source))
         rules = load_layout(layout) if layout else Layout()
         program = _statements(statements, reverse)
-        return resharding.plan_reshard(open_checkpoint(source), rules, to.value, program, reverse)
+        return resharding.plan_reshard(
+            open_checkpoint(source), rules, to.value, program, reverse, _companions(companions)
+        )
 
     with _working(one_process) as workers:
         plan = workers.ranks.own(make_plan)
@@ -146,6 +153,12 @@ def _statements(path: Path | None, reverse: bool) -> tuple[str, ...]:
     if path and not statements:
         warnings.warn(f"{path}: holds no statements, so nothing is converted", stacklevel=1)
     return statements
+
+
+def _companions(path: Path | None) -> tuple["CompanionRule", ...]:
+    from shardcheck.contract.companion_rules import load_companions
+
+    return load_companions(path) if path else ()
 
 
 def _report(document: Mapping[str, Any], lines: Iterable[str], as_json: bool) -> None:

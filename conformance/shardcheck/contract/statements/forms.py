@@ -4,12 +4,10 @@ import re
 from typing import Any
 
 from shardcheck.contract.dtypes import FLOATS, NUMPY
-from shardcheck.contract.statements.steps import Op
+from shardcheck.contract.statements.shaping import shaping_form
+from shardcheck.contract.statements.steps import Form
 from shardcheck.contract.statements.syntax import MACROS, Statement
 from shardcheck.contract.text import suggestion
-
-# An op, and the further fields of its `Step`.
-Form = tuple[Op, dict[str, Any]]
 
 _HEADS = ("num_heads", "num_key_value_groups")
 _PERMUTATION = re.compile(r"\s*\[\s*(?:[0-9]{1,9}\s*(?:,\s*[0-9]{1,9}\s*)*)?\]\s*", re.ASCII)
@@ -18,20 +16,22 @@ _PERMUTATION = re.compile(r"\s*\[\s*(?:[0-9]{1,9}\s*(?:,\s*[0-9]{1,9}\s*)*)?\]\s
 def form_of(statement: Statement, left: int, right: int, reverse: bool) -> Form:
     """Raises `Refusal`."""
     if statement.macro:
-        return _fused(statement, statement.macro, left, right)
+        return _fused(statement, statement.macro, left, right, reverse)
+    if form := shaping_form(statement, left, right, reverse):
+        return form
     if left == right == 1:
         return _one_to_one(statement, reverse)
     _check_for_misspelt_macro(statement)
     if left > 1 and right > 1:
         raise statement.refusal("only one side may have several names", statement.right[0].column)
-    _allow(statement, "a concat" if left > 1 else "a split", ("axis",), ("axis",))
+    statement.allow("a concat" if left > 1 else "a split", ("axis",), ("axis",))
     return "concat" if (left > 1) != reverse else "split", {"axis": int(statement.attributes["axis"].value)}
 
 
 def _one_to_one(statement: Statement, reverse: bool) -> Form:
     keys = tuple(statement.attributes)
     if "_" in (statement.left[0].text, statement.right[0].text):
-        _allow(statement, "adding or removing a tensor", (), ())
+        statement.allow("adding or removing a tensor", (), ())
         return "remove" if (statement.right[0].text == "_") != reverse else "add", {}
     if keys in ((), ("axis",)):
         return "rename", {}
@@ -68,14 +68,22 @@ def _check_dtype(statement: Statement, key: str, known: tuple[str, ...]) -> None
         raise statement.refusal(f"{key} is {dtype!r}, but must be one of {', '.join(known)}", column)
 
 
-def _fused(statement: Statement, macro: Any, left: int, right: int) -> Form:
+def _fused(statement: Statement, macro: Any, left: int, right: int, reverse: bool) -> Form:
     parts, heads = (2, ()) if macro == "fused_ffn" else (3, _HEADS)
     forms = [(parts, 1), (1, parts)] + [(1, 1)] * (macro != "fused_qkv")
     if (left, right) not in forms:
         allowed = " or ".join(f"{a} to {b}" for a, b in forms)
         raise statement.refusal(f"{macro} goes from {allowed} names, not from {left} to {right}")
-    _allow(statement, macro, ("axis", *heads), heads)
-    fields = {"axis": 1} | {key: int(attribute.value) for key, attribute in statement.attributes.items()}
+    degrees = () if macro == "fused_qkv" else ("src_tp",) * (left == 1) + ("dst_tp",) * (right == 1)
+    has_degree = not statement.attributes.keys().isdisjoint(("src_tp", "dst_tp"))
+    statement.allow(
+        f"{macro} from {left} to {right} names" if has_degree else macro, ("axis", *heads, *degrees), heads
+    )
+    fields = {"axis": 1} | {key: statement.integer(key) for key in statement.attributes}
+    for key in (key for key in degrees if key in fields):
+        if not fields[key]:
+            raise statement.refusal(f"{key} must be 1 or more", statement.attributes[key].column)
+        fields["source_degree" if (key == "src_tp") != reverse else "target_degree"] = fields.pop(key)
     if heads:
         count, groups = (fields[key] for key in _HEADS)
         if not count or not groups or count % groups:
@@ -90,12 +98,3 @@ def _check_for_misspelt_macro(statement: Statement) -> None:
     is_valid_split = len(statement.left) == 1 and tuple(statement.attributes) == ("axis",)
     if len(statement.right) > 1 and last.text.startswith("fuse") and not is_valid_split:
         raise statement.refusal(f"unknown macro {last.text!r}{suggestion(last.text, MACROS)}", last.column)
-
-
-def _allow(statement: Statement, what: str, allowed: tuple[str, ...], required: tuple[str, ...]) -> None:
-    for key, attribute in statement.attributes.items():
-        if key not in allowed:
-            raise statement.refusal(f"{what} takes no {key}", attribute.column)
-    for key in required:
-        if key not in statement.attributes:
-            raise statement.refusal(f"{what} needs {key}", statement.right[-1].column)

@@ -37,8 +37,14 @@ class Keys:
         self._keys = keys
 
     @cached_property
-    def names(self) -> list[str]:
-        return list(dict.fromkeys(split_key(key)[0] for key in self._keys))
+    def names(self) -> dict[str, None]:
+        return dict.fromkeys(split_key(key)[0] for key in self._keys)
+
+    def add(self, names: Iterable[str]) -> None:
+        new = [name for name in dict.fromkeys(names) if name not in self.names]
+        _index_by_letters(new, self._by_letters)
+        _index_by_surroundings(new, self._by_surroundings)
+        self.names.update(dict.fromkeys(new))
 
     def ids(self, name: str) -> dict[str, list[int]]:
         """The ascending values of each placeholder in the name; nothing if no key matches."""
@@ -65,15 +71,23 @@ class Keys:
 
     @cached_property
     def _by_letters(self) -> dict[str, list[str]]:
-        index = defaultdict(list)
-        for name in self.names:
-            index[name.translate(_NO_DIGITS)].append(name)
-        return index
+        return _index_by_letters(self.names, defaultdict(list))
 
     @cached_property
     def _by_surroundings(self) -> dict[tuple[str, str], list[str]]:
-        index = defaultdict(list)
-        for name in self.names:
-            for run in re.finditer("[0-9]+", name):
-                index[name[: run.start()], name[run.end() :]].append(name)
-        return index
+        return _index_by_surroundings(self.names, defaultdict(list))
+
+
+def _index_by_letters(names: Iterable[str], index: dict[str, list[str]]) -> dict[str, list[str]]:
+    for name in names:
+        index[name.translate(_NO_DIGITS)].append(name)
+    return index
+
+
+def _index_by_surroundings(
+    names: Iterable[str], index: dict[tuple[str, str], list[str]]
+) -> dict[tuple[str, str], list[str]]:
+    for name in names:
+        for run in re.finditer("[0-9]+", name):
+            index[name[: run.start()], name[run.end() :]].append(name)
+    return index

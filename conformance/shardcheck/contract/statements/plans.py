@@ -7,11 +7,14 @@ from typing import Any
 import msgspec
 
 from shardcheck.contract.boxes import Box
+from shardcheck.contract.companion_rules import CompanionRule
 from shardcheck.contract.dtypes import DType
 from shardcheck.contract.fragments import Name, Size
 
 # Beside request.json: the values that the judge runs a plan on. A planner has no use for them.
 DATA_FILE = "data.safetensors"
+# In an entry's postprocess: give the elements, in C order, the extent of the target box.
+RESHAPE = "reshape"
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +54,7 @@ class PlanDocument:
     target_tensors: dict[str, TableRow]
     queries: tuple[Query, ...]
     reverse: bool = False
+    companions: tuple[CompanionRule, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import msgspec
 
@@ -12,7 +12,13 @@ from shardcheck.contract.statements.syntax import Name, Statement
 Op: TypeAlias = Literal[
     "rename", "concat", "split", "permute", "cast", "add", "remove",
     "fused_qkv", "fused_qkv_old", "fused_qkv_tp", "fused_ffn",
+    "stack", "unstack", "reshape", "slice", "pad", "interleave", "deinterleave",
 ]  # fmt: skip
+# An op, and the further fields of its `Step`.
+Form: TypeAlias = tuple[Op, dict[str, Any]]
+
+# Shards say nothing of the TP degree of a tensor on the other side of one of these.
+HIDE_DEGREES = ("stack", "unstack", "reshape", "slice", "pad", "interleave", "deinterleave")
 
 # `a^T` is read through a temporary with this ending.
 TRANSPOSED = "_transpose_tmp"
@@ -28,7 +34,7 @@ class Step(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     outputs: tuple[str, ...]
     # The index of the statement that it comes from.
     statement: int
-    # For `concat`, `split` and the fused macros.
+    # For every step that joins, cuts or pads.
     axis: int | None = None
     # For `permute`: output axis i is input axis permutation[i]. An empty one reverses all axes.
     permutation: tuple[int, ...] | None = None
@@ -37,6 +43,17 @@ class Step(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     # For the QKV macros.
     num_heads: int | None = None
     num_key_value_groups: int | None = None
+    # For a fused macro that states the TP degree of its input or its output.
+    source_degree: int | None = None
+    target_degree: int | None = None
+    # For `concat` and `split`, if stated: each part's extent. For interleaving: each part's run.
+    sizes: tuple[int, ...] | None = None
+    # For `reshape`. One extent may be -1.
+    shape: tuple[int, ...] | None = None
+    # For `slice` and `pad`: the short tensor lies at start:stop in the long one, whose extent is `size`.
+    start: int | None = None
+    stop: int | None = None
+    size: int | None = None
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,20 @@ _ATTRIBUTES = {
     "dst_dtype": "string",
     "num_heads": "integer",
     "num_key_value_groups": "integer",
+    "src_tp": "integer",
+    "dst_tp": "integer",
+    "stack": "integer",
+    "unstack": "integer",
+    "count": "integer",
+    "first": "integer",
+    "shape": "string",
+    "src_shape": "string",
+    "dst_shape": "string",
+    "slice": "string",
+    "pad": "string",
+    "size": "integer",
+    "sizes": "string",
+    "interleave": "either",
 }
 _TOKEN = re.compile(
     r"""(?P<name>[A-Za-z_][A-Za-z0-9_.$*^]*) | (?P<integer>[0-9]+) | (?P<string>'[^'\n]*'|"[^"\n]*")
@@ -58,6 +72,18 @@ class Statement:
 
     def refusal(self, message: str, column: int | None = None, code: str = "invalid_statement") -> Refusal:
         return Refusal(f"{self.where}, column {column or self.left[0].column}: {message}", code)
+
+    def integer(self, key: str, default: int = 0) -> int:
+        return int(self.attributes[key].value) if key in self.attributes else default
+
+    def allow(self, what: str, allowed: tuple[str, ...], required: tuple[str, ...]) -> None:
+        """Refuses any other attribute, and the lack of a required one."""
+        for key, attribute in self.attributes.items():
+            if key not in allowed:
+                raise self.refusal(f"{what} takes no {key}", attribute.column)
+        for key in required:
+            if key not in self.attributes:
+                raise self.refusal(f"{what} needs {key}", self.right[-1].column)
 
 
 def parse_statement(text: str, index: int = 0) -> Statement:
@@ -155,7 +181,8 @@ def _attribute(tokens: _Tokens, attributes: dict[str, Attribute]) -> None:
     if key.text in attributes:
         raise tokens.refusal(key, f"{key.text} is given twice")
     tokens.skip("=")
-    if _ATTRIBUTES[key.text] == "integer":
+    kind = _ATTRIBUTES[key.text]
+    if kind == "integer" or (kind == "either" and tokens.peek().kind != "string"):
         value = tokens.take("integer", "an integer with no sign").text
     else:
         value = tokens.take("string", "a string in quotes").text[1:-1]

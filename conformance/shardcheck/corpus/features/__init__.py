@@ -13,6 +13,7 @@ from shardcheck.corpus.features import (
     load_adapter,
     manifest,
     merge_adapter,
+    opt_in,
     plan,
     reshard,
     statements,
@@ -38,5 +39,5 @@ def derive_features(
 
 def vocabulary() -> dict[str, str]:
     """Every feature, and what it means."""
-    modules = (layouts, statements, *DERIVERS.values())
+    modules = (layouts, statements, opt_in, *DERIVERS.values())
     return dict(sorted(item for module in modules for item in getattr(module, "VOCABULARY", {}).items()))

@@ -1,9 +1,12 @@
 """Features of statements."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from shardcheck.contract.statements.tables import split_key
+
+_STRING = re.compile("'[^']*'|\"[^\"]*\"")
 
 VOCABULARY = {
     "statements": "The request has statements",
@@ -26,19 +29,22 @@ VOCABULARY = {
 
 def statement_features(request: Mapping[str, Any], keys: Iterable[str]) -> set[str]:
     """`keys` are those of the targets."""
+    companions = {"companions"} if request.get("companions") else set()
     if not request.get("statements"):
-        return set()
+        return companions
 
-    text = " ".join(request["statements"])
+    text, steps = " ".join(request["statements"]), request.get("steps", ())
     conditions = {
         "statements": True,
         "placeholders": "$LAYER_ID" in text or "$EXPERT_ID" in text,
-        "name_lists": "*" in text or ":" in text,
+        "name_lists": "*" in text or ":" in _STRING.sub("", text),
         "reverse": request.get("reverse", False),
         "optimizer_suffixes": any(split_key(key)[1] for key in keys),
+        "unequal_parts": any("sizes" in step and step["op"] in ("concat", "split") for step in steps),
+        "stated_degrees": any("source_degree" in step or "target_degree" in step for step in steps),
     }
-    ops = {step["op"] for step in request.get("steps", ())} - {"rename"}
-    return ops | {name for name, holds in conditions.items() if holds}
+    ops = {step["op"].replace("deinterleave", "interleave") for step in steps} - {"rename"}
+    return ops | companions | {name for name, holds in conditions.items() if holds}
 
 
 def cast_dtypes(request: Mapping[str, Any]) -> set[str]:

@@ -13,7 +13,7 @@ from shardcheck.contract import tensorfile
 from shardcheck.contract.boxes import Box
 from shardcheck.contract.dtypes import NUMPY, Array
 from shardcheck.contract.fragments import parse
-from shardcheck.contract.statements.plans import DATA_FILE, PlanDocument, PlanEntry, Query, Slice
+from shardcheck.contract.statements.plans import DATA_FILE, RESHAPE, PlanDocument, PlanEntry, Query, Slice
 from shardcheck.contract.statements.tables import split_key
 from shardcheck.corpus.case import Case
 from shardcheck.judge.outcome import NoAnswer, WrongAnswer
@@ -33,6 +33,8 @@ def read(case: Case, output: Path, facts: Mapping[str, Any]) -> dict[str, Array]
     if unasked := plans.keys() - {query.id for query in document.queries}:
         raise WrongAnswer(f"there is a plan for {min(unasked)!r}, which is not a query's id")
     added = {step["outputs"][0] for step in request.get("steps", ()) if step["op"] == "add"}
+    # Padding has no source. If anything else is left unwritten, its values show it.
+    pads = any(step["op"] == "pad" for step in request.get("steps", ()))
     tensors = {}
     for query in document.queries:
         if query.id not in plans:
@@ -41,6 +43,8 @@ def read(case: Case, output: Path, facts: Mapping[str, Any]) -> dict[str, Array]
         writes = _execute(query, plans[query.id], data, result)
         # Nothing is to be written to a target that was added with no source.
         due = int(split_key(query.key)[0] not in added or bool(plans[query.id]))
+        if pads:
+            writes[writes == 0] = due
         if (writes != due).any():
             local = tuple(np.argwhere(writes != due)[0])
             element = [int(index + start) for index, start in zip(local, query.offset, strict=True)]
@@ -66,7 +70,8 @@ def _execute(query: Query, plan: Sequence[PlanEntry], data: Mapping[str, Array],
         source = data[entry.source.key]
         piece = source[_inside(entry.source, Box.whole(source.shape), f"{where} reads")]
         for operation in entry.postprocess or ():
-            piece = _apply(operation, piece, where)
+            fits = operation == RESHAPE and piece.size == entry.target.box.size
+            piece = piece.reshape(entry.target.extent) if fits else _apply(operation, piece, where)
         place = _inside(entry.target, query.box, f"{where} writes")
         if piece.shape != entry.target.extent:
             raise WrongAnswer(
@@ -90,7 +95,7 @@ def _inside(part: Slice, outer: Box, action: str) -> tuple[Any, ...]:
 
 
 def _apply(operation: str, piece: Array, where: str) -> Array:
-    if operation == piece.dtype.name:
+    if operation in (piece.dtype.name, RESHAPE):
         return piece
     if operation in NUMPY and piece.dtype.kind != "c":
         with np.errstate(all="ignore"):

@@ -15,6 +15,7 @@ from shardcheck.checkpoints.engine.workers import Workers
 from shardcheck.checkpoints.formats.catalogue import WRITERS, collector_paused
 from shardcheck.checkpoints.storage import staging
 from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
+from shardcheck.contract.companion_rules import CompanionRule
 from shardcheck.contract.layout import Layout
 
 
@@ -41,6 +42,7 @@ class Reshard:
             "fragments": sum(len(file.jobs) for file in self.folder.files),
             "files": [{"name": file.name, "size": file.size} for file in self.folder.files],
             "index_files": self.folder.index_names,
+            **({"degrees": self.arrangement.degrees} if self.arrangement.degrees else {}),
             "left_behind": [*unused, *self.folder.left_behind, *self.checkpoint.extras.left_behind],
         }
 
@@ -51,13 +53,14 @@ def plan_reshard(
     to: str = "shardcheck",
     statements: Sequence[str] = (),
     reverse: bool = False,
+    companions: Sequence[CompanionRule] = (),
 ) -> Reshard:
     if to == "hf" and (layout.world_size > 1 or layout.box):
         # Not even the fused macros may see its ranks: they would interleave what is then stored whole.
         warnings.warn(f"{layout.origin}: hf stores tensors whole, so its cuts are not used", stacklevel=1)
         layout = Layout()
     with collector_paused():
-        arrangement = arrange(checkpoint, layout, statements, reverse)
+        arrangement = arrange(checkpoint, layout, statements, reverse, companions)
         folder = WRITERS[to](arrangement, checkpoint.extras)
     return Reshard(checkpoint, to, bool(statements), arrangement, folder)
 

@@ -4,19 +4,23 @@ import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from shardcheck.checkpoints.engine.conversion import converted, degrees_used
+from shardcheck.checkpoints.engine.degrees import LayoutDegrees
 from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
 from shardcheck.checkpoints.tensors.outputs import Output, joined, output_of, plain_boxes
 from shardcheck.contract.boxes import TensorInfo
+from shardcheck.contract.companion_placement import place_with_companions, without_companions
+from shardcheck.contract.companion_rules import CompanionRule
 from shardcheck.contract.dtypes import itemsize
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.files import naming
 from shardcheck.contract.fragments import Fragment
 from shardcheck.contract.layout import Layout
-from shardcheck.contract.placement import Piece, place
+from shardcheck.contract.placement import Piece
 from shardcheck.contract.records import fragments_of, targets_of
-from shardcheck.reference.planning import TargetPlan, plan_outputs, plan_targets
+from shardcheck.reference.planning import TargetPlan, plan_targets, plan_with
 from shardcheck.reference.validation import check_fragments
 
 
@@ -34,6 +38,8 @@ class Arrangement:
     groups: list[list[Placed]]
     # For each tensor, a fragment of each source tensor that it draws on.
     origins: dict[str, list[Fragment]]
+    # The TP degrees that the fused macros used.
+    degrees: Sequence[dict[str, Any]] = ()
 
     def wholes(self, names: Sequence[str]) -> list[Output]:
         boxes: dict[str, list[Output]] = {name: [] for name in names}
@@ -44,19 +50,36 @@ class Arrangement:
         return [joined(name, self.tensors[name], boxes[name]) for name in names]
 
 
-def arrange(checkpoint: Checkpoint, layout: Layout, statements: Sequence[str], reverse: bool) -> Arrangement:
-    tensors = plan_outputs(checkpoint.tensors, statements, layout, reverse)
+def arrange(
+    checkpoint: Checkpoint,
+    layout: Layout,
+    statements: Sequence[str],
+    reverse: bool,
+    companions: Sequence[CompanionRule] = (),
+) -> Arrangement:
+    tensors, conversion = checkpoint.infos, None
+    if statements or companions:
+        degrees = LayoutDegrees(layout)
+        conversion = converted(checkpoint, statements, reverse, companions, degrees)
+        degrees.check_even(tensors := conversion.outputs)
+    attached = conversion.attached if conversion else {}
     if not tensors:
         raise InputError(f"{checkpoint.source.path}: no tensor is left to write")
-    for message in layout.warnings(tensors):
+    for message in layout.warnings(without_companions(tensors, attached)):
         warnings.warn(message, stacklevel=1)
-    pieces = place(layout, tensors)
+    pieces = place_with_companions(layout, tensors, attached)
     fragments = fragments_of(pieces, tensors)
     _check_complete(layout, tensors, fragments)
-    plans = plan_targets(checkpoint.tensors, targets_of(pieces, tensors), statements, reverse)
+    targets = targets_of(pieces, tensors)
+    plans = (
+        plan_with(conversion, checkpoint.tensors, targets)
+        if conversion
+        else plan_targets(checkpoint.tensors, targets)
+    )
     made = (output_of(plan, checkpoint.payloads) for plan in plans)
     placed = list(map(Placed, pieces, fragments, made))
-    return Arrangement(tensors, _grouped(placed, tensors), _origins(checkpoint, plans))
+    used = degrees_used(conversion) if conversion else []
+    return Arrangement(tensors, _grouped(placed, tensors), _origins(checkpoint, plans), used)
 
 
 def _check_complete(layout: Layout, tensors: Mapping[str, TensorInfo], fragments: list[Fragment]) -> None:

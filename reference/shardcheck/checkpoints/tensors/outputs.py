@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from shardcheck.checkpoints.tensors.inventory import Payload
 from shardcheck.checkpoints.tensors.windows import box_window, narrow, span, unravel
-from shardcheck.contract.boxes import Box, TensorInfo
+from shardcheck.contract.boxes import Box, Shape, TensorInfo
 from shardcheck.contract.fragments import Padding, Target
 from shardcheck.reference.geometry import Window, blocks_of
 from shardcheck.reference.planning import Copy, TargetPlan
@@ -45,6 +45,8 @@ def move_of(copy: Copy, payload: Payload) -> Move:
             casts.append(operation)
         else:
             source = _permuted(source, operation)
+    if source.extent != copy.target.extent:
+        source = _reshaped(source, copy.target.extent)
     return Move(payload, source, copy.target, tuple(casts))
 
 
@@ -111,6 +113,12 @@ def _place(window: Window, origin: int) -> Box:
 
 def _permuted(window: Window, order: Sequence[int]) -> Window:
     return Window(window.start, *(tuple(part[axis] for axis in order) for part in window[1:]))
+
+
+def _reshaped(window: Window, extent: Shape) -> Window:
+    """The two extents differ only in axes of length 1."""
+    strides = (stride for length, stride in zip(window.extent, window.strides, strict=True) if length > 1)
+    return Window(window.start, extent, tuple(next(strides) if length > 1 else 1 for length in extent))
 
 
 def _restrided(copy: Copy, payload: Payload) -> Window:

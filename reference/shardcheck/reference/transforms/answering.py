@@ -20,7 +20,7 @@ def answer_plan(request: RawRequest) -> dict[str, Any]:
         {key: _checked(key, row) for key, row in table.items()}
         for table in (document.source_tensors, document.target_tensors)
     )
-    planner = Planner(document.statements, sources, targets, document.reverse)
+    planner = Planner(document.statements, sources, targets, document.reverse, document.companions)
     plans = {
         query.id: [
             PlanEntry(

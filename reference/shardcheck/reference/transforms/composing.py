@@ -1,18 +1,22 @@
 """Running a program on lists of pieces instead of tensors."""
 
 from collections.abc import Callable, Container, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
 
+from shardcheck.contract.companion_rules import CompanionRule
 from shardcheck.contract.statements import Program, Sharded, Step
 from shardcheck.contract.statements.keys import nearest
-from shardcheck.contract.statements.steps import TRANSPOSED
 from shardcheck.contract.statements.tables import STATE_SUFFIXES
-from shardcheck.reference.transforms import fused, pieces, tracing
+from shardcheck.reference.transforms import fused, pieces, shaping, tracing
+from shardcheck.reference.transforms.carrying import Carrier
 from shardcheck.reference.transforms.pieces import Clash, Value
 
 # In all the values of a program together.
 MAX_TOTAL_PIECES = 2**24
 
 # Into how many parts a key's axis is cut, given the key's rank. None if there is no such key.
+# Raises `Clash` if that need not be the key's TP degree.
 Cuts = Callable[[str, int, int], int | None]
 
 
@@ -27,6 +31,15 @@ def cuts_in_table(table: Mapping[str, Sharded]) -> Cuts:
     return cuts
 
 
+class Degrees(NamedTuple):
+    """What a fused macro unpacked and packed by. None for a side that is in parts."""
+
+    # The index of the statement.
+    statement: int
+    source: int | None
+    target: int | None
+
+
 class Composition:
     """The last binding of every name, once the program has run. Raises `Refusal`."""
 
@@ -36,17 +49,18 @@ class Composition:
         sources: Mapping[str, Sharded],
         target_names: Container[str],
         target_cuts: Cuts,
+        source_cuts: Cuts | None = None,
+        companions: Sequence[CompanionRule] = (),
     ) -> None:
         self.bound: dict[str, Value] = {}
         self.last_step: dict[str, Step] = {}
         self.added: set[str] = set()
         self.removed: set[str] = set()
+        self.degrees: dict[Degrees, None] = {}
+        self.carrier = Carrier(companions, sources)
         self._program, self._sources = program, sources
-        self._source_cuts, self._target_cuts, self._target_names = (
-            cuts_in_table(sources),
-            target_cuts,
-            target_names,
-        )
+        self._source_cuts = source_cuts or cuts_in_table(sources)
+        self._target_cuts, self._target_names = target_cuts, target_names
         self._to_sources = tracing.trails_to_sources(program.steps)
         self._to_targets = tracing.trails_to_targets(program.steps, target_names)
         total = 0
@@ -59,34 +73,49 @@ class Composition:
                     raise Clash(f"the program makes more than {MAX_TOTAL_PIECES} pieces", "limit_exceeded")
             except Clash as clash:
                 raise program.refusal(step, str(clash), clash.code, clash.name) from None
+        self.companions = self.carrier.named(self.bound)
 
     def _run(self, step: Step, position: int) -> Sequence[Value]:
+        if self.carrier.attached:
+            self.carrier.check_names(step)
         if step.op in ("add", "remove"):
             self.added.update(step.outputs)
             self.removed.update(step.inputs)
             return ()
         operands = [self.bound.get(name) or self._source(name) for name in step.inputs]
+        results = self._apply(step, position, operands)
+        if self.carrier.attached:
+            act = partial(self._along_axis, step, position, len(operands[0].shape))
+            self.carrier.follow(step, operands, results, act)
+        return results
+
+    def _apply(self, step: Step, position: int, operands: Sequence[Value]) -> Sequence[Value]:
         value, name, axis = operands[0], step.inputs[0], step.axis
         if step.permutation is not None:
             order = step.permutation or tuple(range(len(value.shape)))[::-1]
             if len(order) != len(value.shape):
-                raise Clash(f"{list(order)} does not permute the axes of {_shown(name, value)}", name=name)
+                raise Clash(
+                    f"{list(order)} does not permute the axes of {shaping.shown(name, value)}", name=name
+                )
             return (pieces.permute(value, order, self._program.spelling(step, order)),)
         if step.dtype:
             if value.dtype == "complex64":
                 raise Clash(f"{name!r} is complex64, which {step.dtype} cannot hold", "dtype_mismatch", name)
             return (pieces.cast(value, step.dtype),)
+        if step.shape is not None:
+            return (shaping.reshape(step, value),)
         if axis is None:
             return operands
-        _check_operands(step, operands, axis)
-        if step.op == "concat":
-            return (pieces.concat(operands, axis),)
-        if step.op == "split":
-            if value.shape[axis] % len(step.outputs):
-                parts = f"{len(step.outputs)} equal parts along axis {axis}"
-                raise Clash(f"{_shown(name, value)} does not split into {parts}", name=name)
-            return pieces.split(value, axis, len(step.outputs))
-        return fused.rearrange(step, operands, axis, *self._degrees(step, position, axis, len(value.shape)))
+        if step.op == "stack":
+            return (shaping.stack(step, operands, axis),)
+        shaping.check_operands(step, operands, axis)
+        return self._along_axis(step, position, len(value.shape), operands)
+
+    def _along_axis(self, step: Step, position: int, rank: int, operands: Sequence[Value]) -> Sequence[Value]:
+        axis = step.axis or 0
+        if step.op in shaping.ALONG_AN_AXIS:
+            return shaping.ALONG_AN_AXIS[step.op](step, operands, axis)
+        return fused.rearrange(step, operands, axis, *self._degrees(step, position, axis, rank))
 
     def _source(self, name: str) -> Value:
         for suffix in ("", *STATE_SUFFIXES):
@@ -100,14 +129,24 @@ class Composition:
         if step.op == "fused_qkv":
             groups = step.num_key_value_groups or 1
             return groups, groups
-        ts = td = 1
-        if trail := self._to_sources.get(position):
-            ts = _degree(self._source_cuts, *tracing.follow(trail, axis, rank, self._sources, False), rank)
-        if trail := self._to_targets.get(position):
-            td = _degree(
-                self._target_cuts, *tracing.follow(trail, axis, rank, self._target_names, True), rank
-            )
-        return ts, td
+        ts, td = step.source_degree, step.target_degree
+        if not ts and (trail := self._to_sources.get(position)):
+            ts = self._traced(trail, axis, rank, forwards=False)
+        if not td and (trail := self._to_targets.get(position)):
+            td = self._traced(trail, axis, rank, forwards=True)
+        self.degrees[Degrees(step.statement, ts, td)] = None
+        return ts or 1, td or 1
+
+    def _traced(self, trail: tracing.Trail, axis: int, rank: int, forwards: bool) -> int:
+        cuts, keys = (
+            (self._target_cuts, self._target_names) if forwards else (self._source_cuts, self._sources)
+        )
+        try:
+            return _degree(cuts, *tracing.follow(trail, axis, rank, keys, forwards), rank)
+        except Clash as clash:
+            attribute = "dst_tp" if forwards != self._program.reverse else "src_tp"
+            hint = f"state it as {attribute}=N, where 1 means that each part lies whole, one after the other"
+            raise Clash(f"{clash}; {hint}", clash.code, trail.name) from None
 
 
 def _degree(cuts: Cuts, name: str, axis: int, rank: int) -> int:
@@ -116,21 +155,3 @@ def _degree(cuts: Cuts, name: str, axis: int, rank: int) -> int:
         message = f"{name!r} and its optimizer state differ in TP degree: {sorted(degrees)}"
         raise Clash(message, "invalid_statement", name)
     return degrees.pop() if degrees else 1
-
-
-def _check_operands(step: Step, operands: Sequence[Value], axis: int) -> None:
-    """They have the axis, and agree in all but their extent along it."""
-    first, dtype = operands[0], None
-    for name, value in zip(step.inputs, operands, strict=True):
-        if axis >= len(value.shape):
-            raise Clash(f"{_shown(name, value)} has no axis {axis}", name=name)
-        if value.shape[:axis] != first.shape[:axis] or value.shape[axis + 1 :] != first.shape[axis + 1 :]:
-            both = f"{_shown(step.inputs[0], first)} and {_shown(name, value)}"
-            raise Clash(f"{both} cannot be joined along axis {axis}", name=name)
-        dtype = dtype or value.dtype
-        if value.dtype not in (None, dtype):
-            raise Clash(f"{name!r} is {value.dtype}, but is joined to {dtype}", "dtype_mismatch", name)
-
-
-def _shown(name: str, value: Value) -> str:
-    return f"{name.replace(TRANSPOSED, '^T')!r} {list(value.shape)}"

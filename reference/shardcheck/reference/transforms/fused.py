@@ -14,7 +14,7 @@ Unit = tuple[int, int]
 def rearrange(step: Step, operands: Sequence[Value], axis: int, ts: int, td: int) -> list[Value]:
     """`ts` and `td` are the degrees of the fused input and output, and 1 for a side that is in parts."""
     counts = _unit_counts(step, ts, td)
-    check_piece_count(sum(counts))
+    check_piece_count(max(sum(counts), ts, td))
     units: dict[Unit, Value] = {}
     if len(operands) == 1:
         order = _order(counts, ts)

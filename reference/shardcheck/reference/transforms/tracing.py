@@ -4,7 +4,7 @@ from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from shardcheck.contract.statements import Step
-from shardcheck.contract.statements.steps import TRANSPOSED
+from shardcheck.contract.statements.steps import HIDE_DEGREES, TRANSPOSED
 from shardcheck.reference.transforms.pieces import Clash
 
 _NEED_DEGREES = ("fused_qkv_old", "fused_qkv_tp", "fused_ffn")
@@ -68,6 +68,12 @@ def follow(trail: Trail, axis: int, rank: int, keys: Container[str], forwards: b
         if trail.name in seen and trail.name not in keys and not trail.name.endswith(TRANSPOSED):
             raise Clash(
                 f"the TP degree of {start!r} is unclear: {trail.name!r} is bound twice",
+                "invalid_statement",
+                start,
+            )
+        if trail.step.op in HIDE_DEGREES:
+            raise Clash(
+                f"the TP degree of {start!r} is unclear past the {trail.step.op} of {trail.name!r}",
                 "invalid_statement",
                 start,
             )

@@ -10,6 +10,7 @@ from shardcheck.checkpoints.commands.diff.operands import Operand, convert, open
 from shardcheck.checkpoints.engine.jobs import Job
 from shardcheck.checkpoints.engine.streaming import in_parallel
 from shardcheck.checkpoints.engine.workers import Workers
+from shardcheck.contract.companion_rules import CompanionRule
 from shardcheck.contract.dtypes import FLOATS
 
 
@@ -20,12 +21,12 @@ def diff(
     reverse: bool = False,
     tolerance: Tolerance | None = None,
     workers: Workers | None = None,
+    companions: Sequence[CompanionRule] = (),
 ) -> dict[str, Any]:
     """What schemas/diff.schema.json describes. The statements lead from the first to the second."""
     workers = workers or Workers()
     a, b = open_operand(first), open_operand(second)
-    if statements:
-        convert(a, statements, reverse, like=b)
+    degrees = convert(a, statements, reverse, b, companions) if statements or companions else []
     a.hash(workers)
     b.hash(workers)
     missing, extra = sorted(a.tensors.keys() - b.tensors), sorted(b.tensors.keys() - a.tensors)
@@ -48,6 +49,7 @@ def diff(
         "different": different,
         "tolerated": tolerated,
         "hints": hints,
+        **({"degrees": degrees} if degrees else {}),
         "not_compared": sorted(
             {name for operand in (a, b) for name in operand.document.get("not_tensors", ())}
         ),

@@ -1,0 +1,31 @@
+"""Opt-in features: an implementation gets a case that has one only if it declares it by name.
+
+So a case with new vocabulary cannot make an existing implementation fail, even one that declares nothing.
+"""
+
+from collections.abc import Collection, Iterable
+
+# In a declaration, this stands for every feature that is not opt-in.
+STANDARD = "standard"
+
+VOCABULARY = {
+    "stack": "A statement stacks tensors along a new axis",
+    "unstack": "A statement makes a tensor of each index of an axis",
+    "reshape": "A statement reshapes a tensor",
+    "slice": "A statement takes a span of an axis",
+    "pad": "A statement surrounds a tensor with zeros",
+    "unequal_parts": "A split or concat gives the sizes of its parts",
+    "interleave": "A statement interleaves tensors, or undoes that",
+    "stated_degrees": "A fused macro states its TP degrees",
+    "companions": "Scales, moments or LoRA factors follow their weights",
+}
+OPT_IN = VOCABULARY.keys()
+EVERYTHING = (STANDARD, *OPT_IN)
+
+
+def undeclared(needed: Iterable[str], declared: Collection[str] | None) -> list[str]:
+    """The features that keep a case from an implementation. None declares the standard ones."""
+    declared = (STANDARD,) if declared is None else declared
+    return sorted(
+        name for name in needed if name not in declared and (name in OPT_IN or STANDARD not in declared)
+    )
