@@ -8,7 +8,8 @@ from shardcheck.contract import tensorfile
 from shardcheck.contract.arrays import to_numpy, to_torch
 from shardcheck.contract.boxes import TensorInfo
 from shardcheck.contract.digests import describe
-from shardcheck.contract.dtypes import NUMPY
+from shardcheck.contract.dtypes import FLOAT4_PAIR, NUMPY
+from shardcheck.contract.errors import Refusal
 from shardcheck.contract.layout import parse_layout
 from shardcheck.contract.placement import place
 
@@ -21,6 +22,9 @@ def test_every_bit_survives_the_real_safetensors_library_and_torch(tmp_path, dty
         "scalar": row[:1].reshape(()),
         "empty": row[:0].reshape(0, 3),
     }
+    if dtype == FLOAT4_PAIR:
+        with pytest.raises(Refusal, match="no scalar"):
+            tensorfile.encode({"scalar": arrays.pop("scalar")})
     (tmp_path / "f").write_bytes(tensorfile.encode(arrays))
     loaded = safetensors.torch.load_file(tmp_path / "f")
     for name, array in arrays.items():

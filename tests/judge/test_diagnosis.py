@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardcheck.authoring import values
-from shardcheck.contract.dtypes import NUMPY
+from shardcheck.contract.dtypes import NUMPY, dtype_of
 from shardcheck.corpus.discovery import load_corpus
 from shardcheck.judge.grading import compare
 from tests.helpers import cases_of
@@ -61,7 +61,7 @@ def answerable_cases():
 
 
 SPOILERS = [
-    lambda t, d: np.resize(values.awkward(t.dtype.name), t.shape),
+    lambda t, d: np.resize(values.awkward(dtype_of(t)), t.shape),
     lambda t, d: np.resize(values.awkward(d), t.shape),
     lambda t, d: np.zeros(t.shape, NUMPY[d]),
     lambda t, d: np.zeros_like(t),

@@ -14,7 +14,7 @@ from shardcheck.authoring.oracle import Record
 from shardcheck.authoring.tensors import MAX_ELEMENTS
 from shardcheck.contract import schemas, tensorfile
 from shardcheck.contract.digests import digest_array, digest_bytes
-from shardcheck.contract.dtypes import NUMPY, Array
+from shardcheck.contract.dtypes import NUMPY, Array, dtype_of
 from shardcheck.contract.errors import InputError, Refusal
 from shardcheck.contract.grouping import grouped
 
@@ -128,7 +128,7 @@ def _payloads(draft: Draft) -> Iterator[str]:
         else:
             if list(payload.shape) != fragment["local_shape"]:
                 yield "shape_mismatch"
-            if payload.dtype.name != fragment["dtype"]:
+            if dtype_of(payload) != fragment["dtype"]:
                 yield "dtype_mismatch"
             held = _held(fragment, file)
             if fragment["fragment_digest"] not in (None, digest_array(payload if held is None else held)):
@@ -211,7 +211,7 @@ def _targets(draft: Draft) -> Iterator[str]:
             continue
         if list(tensor.shape) != target["global_shape"]:
             yield "shape_mismatch"
-        if tensor.dtype.name != target["dtype"]:
+        if dtype_of(tensor) != target["dtype"]:
             yield "dtype_mismatch"
         if _leaves(target, tensor.shape):
             yield "out_of_bounds"

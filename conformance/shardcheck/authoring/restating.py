@@ -6,7 +6,7 @@ from typing import Any
 
 from shardcheck.authoring import oracle, transforms
 from shardcheck.authoring.storing import want
-from shardcheck.contract.dtypes import FLOATS, Array
+from shardcheck.contract.dtypes import FLOATS, Array, dtype_of
 from shardcheck.contract.errors import Refusal, Unsupported
 from shardcheck.contract.layout import Layout
 from shardcheck.contract.operations import REQUEST_FILE
@@ -63,7 +63,7 @@ def _with_request(case: Case, request: Mapping[str, Any]) -> Case:
 
 
 def _cast(tensor: Array, dtype: str) -> Array:
-    if tensor.dtype.name not in FLOATS or tensor.dtype.name == dtype:
+    if dtype_of(tensor) not in FLOATS or dtype_of(tensor) == dtype:
         return tensor
     if not transforms.cast_is_portable(tensor, dtype):
         raise Unsupported("libraries differ on how these values are cast")
@@ -83,7 +83,7 @@ def _map(case: Case, statements: Sequence[str]) -> tuple[dict[str, Any], Mapping
     named = [target for target in request["targets"] if target["logical_tensor_id"] in outputs]
     wanted = oracle.wanted_tensors(mapped | {"targets": named}, sources)
     kept = [
-        target | {"dtype": tensor.dtype.name}
+        target | {"dtype": dtype_of(tensor)}
         for target in named
         if list((tensor := wanted[target["logical_tensor_id"]]).shape) == target["global_shape"]
     ]

@@ -10,7 +10,7 @@ import numpy as np
 
 from shardcheck.authoring import values
 from shardcheck.contract.boxes import TensorInfo
-from shardcheck.contract.dtypes import FLOATS, NUMPY, Array
+from shardcheck.contract.dtypes import FLOAT4_PAIR, FLOATS, NUMPY, Array, dtype_of
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.text import suggestion
 
@@ -29,7 +29,7 @@ class Model:
 
 
 def infos(arrays: Mapping[str, Array]) -> dict[str, TensorInfo]:
-    return {name: TensorInfo(array.shape, array.dtype.name) for name, array in arrays.items()}
+    return {name: TensorInfo(array.shape, dtype_of(array)) for name, array in arrays.items()}
 
 
 def build_model(table: Mapping[str, Any], default_dtype: str = "float32") -> Model:
@@ -76,8 +76,8 @@ def _copy_of(model: Model, name: str, spec: Mapping[str, Any], where: str) -> Ar
     if other not in model.arrays:
         raise InputError(f"{where}: there is no earlier tensor {other!r}{suggestion(other, model.arrays)}")
     array = model.arrays[other]
-    own = spec.get("shape", list(array.shape)), spec.get("dtype", array.dtype.name)
-    if "values" in spec or own != (list(array.shape), array.dtype.name):
+    own = spec.get("shape", list(array.shape)), spec.get("dtype", dtype_of(array))
+    if "values" in spec or own != (list(array.shape), dtype_of(array)):
         raise InputError(f"{where}: takes its shape, dtype and values from {other!r}")
     if "tied_to" in spec:
         for key in ["tie_group_id", *["shared_storage_id"] * spec.get("shared_storage", False)]:
@@ -99,6 +99,8 @@ def _fill(kind: str | list[float], size: int, dtype: str, start: int, where: str
 
 def _exactly(numbers: list[float], dtype: str, where: str) -> Array:
     """Floats round to the dtype. An integer that does not fit is a mistake."""
+    if dtype == FLOAT4_PAIR:
+        return _exactly(numbers, "uint8", where).view(NUMPY[dtype])
     try:
         with np.errstate(over="ignore"):
             array: Array = np.array(numbers, NUMPY[dtype])

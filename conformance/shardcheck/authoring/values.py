@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 
 from shardcheck.contract.boxes import Shape
-from shardcheck.contract.dtypes import FLOATS, NUMPY, Array
+from shardcheck.contract.dtypes import EXPONENT, FLOAT4_PAIR, FLOATS, NUMPY, Array
 
 PADDING_BYTE = 0x5A
 
@@ -37,6 +37,9 @@ def awkward(dtype: str) -> Array:
         return np.array([True, False])
     if dtype == "complex64":
         return awkward("float32").view(np.complex64)
+    if dtype in (EXPONENT, FLOAT4_PAIR):
+        # The least, the greatest, NaN and 1 of the first; -0.0 and 6 in either half of the second.
+        return np.array([0x00, 0xFE, 0xFF, 0x7F, 0x80, 0x08, 0x70, 0x07], np.uint8).view(NUMPY[dtype])
     if dtype not in FLOATS:
         bounds = np.iinfo(NUMPY[dtype])
         # Past 2**8, 2**11, 2**24 and 2**53, an odd integer does not survive some float.
@@ -66,6 +69,8 @@ def awkward(dtype: str) -> Array:
 
 @cache
 def _narrow_values(dtype: str) -> Array:
+    if dtype in (EXPONENT, FLOAT4_PAIR):
+        return np.setdiff1d(np.arange(1, 255), PADDING_BYTE).astype(np.uint8).view(NUMPY[dtype])
     bits = 8 * NUMPY[dtype].itemsize
     every = np.arange(2**bits, dtype=f"uint{bits}").view(NUMPY[dtype])
     with np.errstate(invalid="ignore"):

@@ -4,7 +4,7 @@ import hashlib
 import json
 from typing import Any
 
-from shardcheck.contract.dtypes import Array
+from shardcheck.contract.dtypes import Array, dtype_of
 
 
 def digest_bytes(data: bytes) -> str:
@@ -23,4 +23,4 @@ def digest_json(value: object) -> str:
 
 def describe(array: Array) -> dict[str, Any]:
     """A tensor as cases and digest files name it."""
-    return {"dtype": array.dtype.name, "shape": list(array.shape), "sha256": digest_array(array)}
+    return {"dtype": dtype_of(array), "shape": list(array.shape), "sha256": digest_array(array)}

@@ -9,7 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardcheck.contract.boxes import Shape, TensorInfo
-from shardcheck.contract.dtypes import BITS, FROM_SAFETENSORS, NUMPY, SAFETENSORS_NAMES, Array, itemsize
+from shardcheck.contract.dtypes import (
+    BITS,
+    FLOAT4_PAIR,
+    FROM_SAFETENSORS,
+    NUMPY,
+    SAFETENSORS_NAMES,
+    Array,
+    dtype_of,
+    itemsize,
+)
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.files import sizes, understanding
 
@@ -61,6 +70,10 @@ def make_header(name: str, tensors: Iterable[tuple[str, TensorInfo]], metadata: 
         if key in entries:
             raise Refusal(f"{name} cannot hold a tensor under the key {key!r}, which is taken; rename it")
         start, end = end, end + math.prod(shape) * itemsize(dtype)
+        if dtype == FLOAT4_PAIR:
+            if not shape:
+                raise Refusal(f"{name} cannot hold {key!r}: safetensors has no scalar of {dtype}")
+            shape = (*shape[:-1], 2 * shape[-1])
         entries[key] = {"dtype": SAFETENSORS_NAMES[dtype], "shape": shape, "data_offsets": (start, end)}
     text = json.dumps(entries, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
@@ -73,7 +86,7 @@ def encode(tensors: Mapping[str, Array], metadata: Mapping[str, str] | None = No
     """A small file. The same tensors and metadata always give the same bytes."""
     # Widest first keeps every tensor aligned.
     ordered = sorted(tensors.items(), key=lambda item: (-item[1].itemsize, item[0]))
-    infos = ((name, TensorInfo(array.shape, array.dtype.name)) for name, array in ordered)
+    infos = ((name, TensorInfo(array.shape, dtype_of(array))) for name, array in ordered)
     header = make_header("a tensor file", infos, dict(sorted((metadata or {}).items())))
     return b"".join([header, *(array.tobytes() for _, array in ordered)])
 
@@ -111,6 +124,11 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _stored(data_start: int, key: str, entry: Mapping[str, Any]) -> Stored:
     dtype = FROM_SAFETENSORS.get(entry["dtype"], repr(entry["dtype"]))
     shape, (start, stop) = sizes(entry["shape"]), sizes(entry["data_offsets"])
+    if dtype == FLOAT4_PAIR:
+        # The file counts values, and we count the bytes that hold two.
+        if not shape or shape[-1] % 2:
+            raise ValueError(f"{key!r} is F4 {list(shape)}, whose rows do not end on whole bytes")
+        shape = (*shape[:-1], shape[-1] // 2)
     needed = math.prod(shape) * itemsize(dtype) if dtype in BITS else abs(stop - start)
     if needed != stop - start:
         raise ValueError(f"{key!r} has {stop - start} bytes, but its shape takes {needed}")

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from shardcheck.contract.dtypes import Array
+from shardcheck.contract.dtypes import Array, dtype_of
 from shardcheck.corpus.case import Case
 from shardcheck.judge.diagnosis import diagnose, picture
 from shardcheck.judge.diagnosis.causes import CAUSES
@@ -62,4 +62,4 @@ def _first_values(evidence: Evidence) -> str:
 
 
 def _kind(tensor: Array) -> str:
-    return f"{tensor.dtype.name} {list(tensor.shape)}"
+    return f"{dtype_of(tensor)} {list(tensor.shape)}"

@@ -10,7 +10,7 @@ import numpy as np
 
 from shardcheck.contract import tensorfile
 from shardcheck.contract.digests import digest_array, digest_bytes
-from shardcheck.contract.dtypes import NUMPY, Array
+from shardcheck.contract.dtypes import NUMPY, Array, dtype_of
 from shardcheck.contract.errors import Refusal, Unsupported
 from shardcheck.contract.fragments import FileEntry, Fragment, Manifest
 from shardcheck.kit.damage import Damage
@@ -134,7 +134,7 @@ def _decode(data: bytes | None) -> dict[str, Array] | None:
 
 def _payload(fragment: Fragment, tensors: dict[str, Array]) -> Array:
     payload = tensors.get(fragment.payload_key)
-    if payload is None or (payload.shape, payload.dtype.name) != (fragment.local_shape, fragment.dtype):
+    if payload is None or (payload.shape, dtype_of(payload)) != (fragment.local_shape, fragment.dtype):
         raise Unsupported("a payload contradicts its record, and the library is given only one of them")
     return payload
 

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from shardcheck.contract.boxes import Shape
-from shardcheck.contract.dtypes import Array
+from shardcheck.contract.dtypes import Array, dtype_of
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.fragments import Fragment, Target, parse
 from shardcheck.contract.grouping import copies, grouped
@@ -100,7 +100,7 @@ class Pictures:
             if name in targets:
                 cells[...] = PADDING
                 cells[targets[name].content.selector] = PLAIN
-            grids.append(_grid(f"{name} {tensor.dtype.name} {list(tensor.shape)}", cells, set(positions)))
+            grids.append(_grid(f"{name} {dtype_of(tensor)} {list(tensor.shape)}", cells, set(positions)))
         return Panel("Wrong tensors, as returned", tuple(grids), _more(len(wrong)))
 
     def _parts(self, key: str, kind: type[P]) -> list[P] | None:

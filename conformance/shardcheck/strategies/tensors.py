@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from shardcheck.contract.dtypes import NUMPY
+from shardcheck.contract.dtypes import FLOAT4_PAIR, NUMPY
 from shardcheck.strategies.choices import Choices
 
 # The longest side for each number of dimensions. Tensors stay small, and sizes still pass 32.
@@ -17,9 +17,9 @@ def draw_tensors(choose: Choices) -> dict[str, dict[str, Any]]:
             continue
         tensor = tensors[name] = {"shape": draw_shape(choose)}
         if choose.sometimes(one_in=3):
-            tensor["dtype"] = choose.pick(
-                ["float32", *(d for d in NUMPY if d != "float32" and choose.allows(d))]
-            )
+            # No file holds a scalar pair.
+            others = (d for d in NUMPY if d != "float32" and (tensor["shape"] or d != FLOAT4_PAIR))
+            tensor["dtype"] = choose.pick(["float32", *filter(choose.allows, others)])
         if choose.sometimes(one_in=5):
             tensor["values"] = "awkward"
         for feature, role in (("buffers", "persistent_buffer"), ("optimizer_state", "optimizer_state")):

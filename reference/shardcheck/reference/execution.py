@@ -4,14 +4,15 @@ from collections.abc import Mapping
 
 import torch
 
-from shardcheck.contract.boxes import Box
+from shardcheck.contract.boxes import Box, Shape
+from shardcheck.contract.dtypes import BITS
 from shardcheck.reference.geometry import Block, Window, strides_of
 from shardcheck.reference.planning import Copy, TargetPlan
 from shardcheck.reference.validation import StoredTensor
 
 
 def execute(plan: TargetPlan, payloads: Mapping[str, torch.Tensor]) -> torch.Tensor:
-    result = torch.zeros(plan.target.padded_shape, dtype=getattr(torch, plan.target.dtype))
+    result = _zeros(plan.target.padded_shape, plan.target.dtype)
     return _fill(result, plan.copies, payloads)
 
 
@@ -21,7 +22,7 @@ def whole(tensor: StoredTensor, payloads: Mapping[str, torch.Tensor]) -> torch.T
         Copy(fragment, block.window(block.box), everything.window(block.box))
         for fragment, block in tensor.blocks
     ]
-    return _fill(torch.zeros(tensor.info.shape, dtype=getattr(torch, tensor.info.dtype)), copies, payloads)
+    return _fill(_zeros(*tensor.info), copies, payloads)
 
 
 def apply_operations(piece: torch.Tensor, copy: Copy) -> torch.Tensor:
@@ -37,6 +38,11 @@ def _fill(result: torch.Tensor, copies: list[Copy], payloads: Mapping[str, torch
         piece = apply_operations(_view(payloads[copy.fragment.fragment_id], copy.source), copy)
         _bits(_view(result, copy.target)).copy_(_bits(piece).reshape(copy.target.extent))
     return result
+
+
+def _zeros(shape: Shape, dtype: str) -> torch.Tensor:
+    """Zero bytes. Not every dtype has a zero, or a kernel that fills it."""
+    return torch.zeros(shape, dtype=getattr(torch, f"int{BITS[dtype]}")).view(getattr(torch, dtype))
 
 
 def _view(stored: torch.Tensor, window: Window) -> torch.Tensor:

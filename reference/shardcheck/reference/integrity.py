@@ -8,7 +8,7 @@ import torch
 from shardcheck.contract import tensorfile
 from shardcheck.contract.arrays import to_numpy, to_torch
 from shardcheck.contract.digests import digest_array, digest_bytes
-from shardcheck.contract.dtypes import Array
+from shardcheck.contract.dtypes import Array, dtype_of
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.files import read_whole
 from shardcheck.contract.fragments import FileEntry, Fragment
@@ -65,8 +65,8 @@ def _check_payload(fragment: Fragment, file: Mapping[str, Array]) -> str:
     payload = file.get(fragment.payload_key)
     if payload is None:
         raise Refusal(f"{what} has no payload", "missing_tensor")
-    if payload.dtype.name != fragment.dtype:
-        raise Refusal(f"{what} is stored as {payload.dtype.name}, not {fragment.dtype}", "dtype_mismatch")
+    if dtype_of(payload) != fragment.dtype:
+        raise Refusal(f"{what} is stored as {dtype_of(payload)}, not {fragment.dtype}", "dtype_mismatch")
     if payload.shape != fragment.local_shape:
         shapes = f"{list(payload.shape)}, not {list(fragment.local_shape)}"
         raise Refusal(f"{what} is stored with shape {shapes}", "shape_mismatch")

@@ -10,7 +10,7 @@ from shardcheck.authoring.tensors import build_model, infos
 from shardcheck.authoring.transforms import attach_steps, evaluate_request, recipes, table_of
 from shardcheck.contract import schemas, tensorfile
 from shardcheck.contract.boxes import Box
-from shardcheck.contract.dtypes import Array
+from shardcheck.contract.dtypes import Array, dtype_of
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.layout import parse_layout
 from shardcheck.contract.statements import Sharded
@@ -110,5 +110,5 @@ def _audit(request: Mapping[str, Any], arrays: Mapping[str, Array]) -> Iterator[
             yield "shape_mismatch"
             if any(map(int.__gt__, row["shape"], wanted[key].shape)):
                 yield "out_of_bounds"
-        if wanted[key].dtype.name != row["dtype"]:
+        if dtype_of(wanted[key]) != row["dtype"]:
             yield "dtype_mismatch"

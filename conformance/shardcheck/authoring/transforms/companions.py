@@ -10,7 +10,7 @@ from shardcheck.authoring.tensors import infos
 from shardcheck.authoring.transforms.arithmetic import join
 from shardcheck.contract.companion_rules import Attached, CompanionRule, attach
 from shardcheck.contract.companions import Companion, Tied
-from shardcheck.contract.dtypes import Array
+from shardcheck.contract.dtypes import Array, dtype_of
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.statements import Step
 from shardcheck.contract.statements.tables import split_key
@@ -55,7 +55,7 @@ class Followers:
                     raise Refusal(f"{key!r} is made twice", "invalid_statement")
                 if key is not None:
                     axes = tuple(tie or size for tie, size in zip(ties, array.shape, strict=True))
-                    found[key] = Attached(name, rule, Companion(key, array.dtype.name, axes)), array
+                    found[key] = Attached(name, rule, Companion(key, dtype_of(array), axes)), array
         return found
 
     def move(

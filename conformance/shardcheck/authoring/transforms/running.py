@@ -9,7 +9,7 @@ from shardcheck.authoring.transforms import arithmetic, shaping
 from shardcheck.authoring.transforms.casts import cast, cast_is_portable
 from shardcheck.authoring.transforms.companions import Followers
 from shardcheck.authoring.transforms.degrees import Degrees
-from shardcheck.contract.dtypes import Array
+from shardcheck.contract.dtypes import FLOAT4_PAIR, Array, dtype_of
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.statements import Program, Step
 from shardcheck.contract.text import suggestion
@@ -46,8 +46,16 @@ def run(
     return bound
 
 
+def _replaces_last_axis(step: Step, rank: int) -> bool:
+    if step.op == "permute":
+        return list(step.permutation or range(rank)[::-1])[-1:] != list(range(rank))[-1:]
+    return (step.op, step.axis) in (("stack", rank), ("unstack", rank - 1))
+
+
 def _apply(step: Step, degrees: Degrees, position: int, rank: int, arrays: list[Array]) -> list[Array]:
     first, axis = arrays[0], step.axis or 0
+    if dtype_of(first) == FLOAT4_PAIR and _replaces_last_axis(step, rank):
+        raise Refusal(f"the last axis of {FLOAT4_PAIR} must stay the last", "dtype_mismatch")
     if step.op in shaping.STEPS:
         return shaping.STEPS[step.op](step, arrays, axis)
     match step.op:
@@ -56,8 +64,8 @@ def _apply(step: Step, degrees: Degrees, position: int, rank: int, arrays: list[
         case "permute":
             return [arithmetic.permute(first, step.permutation or ())]
         case "cast":
-            if first.dtype.kind == "c":
-                raise Refusal(f"complex64 cannot be cast to {step.dtype}", "dtype_mismatch")
+            if dtype_of(first) in ("complex64", FLOAT4_PAIR):
+                raise Refusal(f"{dtype_of(first)} cannot be cast to {step.dtype}", "dtype_mismatch")
             if not cast_is_portable(first, str(step.dtype)):
                 degrees.open_points.add(
                     f"libraries differ on casting the values of {step.inputs[0]!r} to {step.dtype}"

@@ -18,6 +18,10 @@ VOCABULARY = {
     "interleave": "A statement interleaves tensors, or undoes that",
     "stated_degrees": "A fused macro states its TP degrees",
     "companions": "Scales, moments or LoRA factors follow their weights",
+    **{
+        dtype: f"A tensor of dtype {dtype}"
+        for dtype in ("float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0fnu", "float4_e2m1fn_x2")
+    },
 }
 OPT_IN = VOCABULARY.keys()
 EVERYTHING = (STANDARD, *OPT_IN)

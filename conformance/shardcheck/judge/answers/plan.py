@@ -11,7 +11,7 @@ import numpy as np
 
 from shardcheck.contract import tensorfile
 from shardcheck.contract.boxes import Box
-from shardcheck.contract.dtypes import NUMPY, Array
+from shardcheck.contract.dtypes import NUMPY, Array, dtype_of
 from shardcheck.contract.fragments import parse
 from shardcheck.contract.statements.plans import DATA_FILE, RESHAPE, PlanDocument, PlanEntry, Query, Slice
 from shardcheck.contract.statements.tables import split_key
@@ -78,7 +78,7 @@ def _execute(query: Query, plan: Sequence[PlanEntry], data: Mapping[str, Array],
                 f"{where} puts {list(piece.shape)} elements into a box of {list(entry.target.extent)}"
             )
         if piece.dtype != result.dtype:
-            raise WrongAnswer(f"{where} ends as {piece.dtype.name}, but the target is {result.dtype.name}")
+            raise WrongAnswer(f"{where} ends as {dtype_of(piece)}, but the target is {dtype_of(result)}")
         result[place] = piece
         writes[place] += 1
     return writes
@@ -95,7 +95,7 @@ def _inside(part: Slice, outer: Box, action: str) -> tuple[Any, ...]:
 
 
 def _apply(operation: str, piece: Array, where: str) -> Array:
-    if operation in (piece.dtype.name, RESHAPE):
+    if operation in (dtype_of(piece), RESHAPE):
         return piece
     if operation in NUMPY and piece.dtype.kind != "c":
         with np.errstate(all="ignore"):

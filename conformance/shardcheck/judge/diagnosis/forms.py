@@ -28,6 +28,9 @@ def transpositions(tensor: Array) -> Iterator[tuple[tuple[int, ...], Array]]:
 
 def _wrong_dtype(evidence: Evidence) -> Finding | None:
     expected, actual = evidence.expected, evidence.actual
+    # ml_dtypes has no cast between some of its own.
+    if not np.can_cast(actual.dtype, expected.dtype, "unsafe"):
+        return None
     if not (same(actual.astype(expected.dtype), expected) or same(expected.astype(actual.dtype), actual)):
         return None
     casts = "cast" in evidence.scene.case.features or "output_dtype" in evidence.scene.case.request

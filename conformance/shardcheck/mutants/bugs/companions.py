@@ -12,7 +12,7 @@ from shardcheck.authoring.transforms.companions import Action, Follower, Followe
 from shardcheck.contract.arrays import to_numpy
 from shardcheck.contract.boxes import TensorInfo
 from shardcheck.contract.companion_rules import Attached, CompanionRule
-from shardcheck.contract.dtypes import Array
+from shardcheck.contract.dtypes import Array, dtype_of
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.fragments import ReshardDocument, parse
 from shardcheck.contract.records import record
@@ -48,7 +48,7 @@ class CompanionMover(Followers):
         for target in document.targets:
             if (value := made.get(target.logical_tensor_id)) is None:
                 raise Refusal(f"nothing makes {target.logical_tensor_id!r}", "missing_tensor")
-            check_target(target, TensorInfo(value.shape, value.dtype.name))
+            check_target(target, TensorInfo(value.shape, dtype_of(value)))
         return {
             t.payload_key: oracle.cut_target(made[t.logical_tensor_id], record(t)) for t in document.targets
         }

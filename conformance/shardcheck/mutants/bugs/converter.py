@@ -11,7 +11,7 @@ from shardcheck.authoring.transforms import arithmetic, cast, table_of
 from shardcheck.authoring.transforms.degrees import Degrees
 from shardcheck.contract.arrays import to_numpy
 from shardcheck.contract.boxes import TensorInfo
-from shardcheck.contract.dtypes import NUMPY, Array
+from shardcheck.contract.dtypes import NUMPY, Array, dtype_of
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.fragments import ReshardDocument, Target, parse
 from shardcheck.contract.records import record
@@ -52,7 +52,7 @@ class Converter:
             if value is None:
                 raise Refusal(f"nothing makes {target.logical_tensor_id!r}", "missing_tensor")
             value = self.fitted(value, target)
-            check_target(target, TensorInfo(value.shape, value.dtype.name))
+            check_target(target, TensorInfo(value.shape, dtype_of(value)))
             answer[target.payload_key] = oracle.cut_target(value, record(target))
         return answer
 

@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from shardcheck.contract.companion_rules import CompanionRule
+from shardcheck.contract.dtypes import FLOAT4_PAIR
 from shardcheck.contract.statements import Program, Sharded, Step
 from shardcheck.contract.statements.keys import nearest
 from shardcheck.contract.statements.tables import STATE_SUFFIXES
@@ -91,6 +92,8 @@ class Composition:
 
     def _apply(self, step: Step, position: int, operands: Sequence[Value]) -> Sequence[Value]:
         value, name, axis = operands[0], step.inputs[0], step.axis
+        if value.dtype == FLOAT4_PAIR:
+            _check_pairs_stay_last(step, len(value.shape))
         if step.permutation is not None:
             order = step.permutation or tuple(range(len(value.shape)))[::-1]
             if len(order) != len(value.shape):
@@ -99,8 +102,10 @@ class Composition:
                 )
             return (pieces.permute(value, order, self._program.spelling(step, order)),)
         if step.dtype:
-            if value.dtype == "complex64":
-                raise Clash(f"{name!r} is complex64, which {step.dtype} cannot hold", "dtype_mismatch", name)
+            if value.dtype in ("complex64", FLOAT4_PAIR):
+                raise Clash(
+                    f"{name!r} is {value.dtype}, which {step.dtype} cannot hold", "dtype_mismatch", name
+                )
             return (pieces.cast(value, step.dtype),)
         if step.shape is not None:
             return (shaping.reshape(step, value),)
@@ -147,6 +152,14 @@ class Composition:
             attribute = "dst_tp" if forwards != self._program.reverse else "src_tp"
             hint = f"state it as {attribute}=N, where 1 means that each part lies whole, one after the other"
             raise Clash(f"{clash}; {hint}", clash.code, trail.name) from None
+
+
+def _check_pairs_stay_last(step: Step, rank: int) -> None:
+    last = rank - 1
+    permuted = step.permutation[-1] != last if step.permutation else step.op == "permute" and rank > 1
+    if permuted or (step.op == "stack" and step.axis == rank) or (step.op == "unstack" and step.axis == last):
+        cause = f"{step.inputs[0]!r} holds two values in a byte along its last axis, which must stay the last"
+        raise Clash(cause, "dtype_mismatch", step.inputs[0])
 
 
 def _degree(cuts: Cuts, name: str, axis: int, rank: int) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 
 from shardcheck.checkpoints.engine.streaming import read_range
 from shardcheck.checkpoints.tensors.outputs import Output
-from shardcheck.contract.dtypes import NUMPY, Array, itemsize
+from shardcheck.contract.dtypes import FLOAT4_PAIR, NUMPY, Array, itemsize
 
 # Bands are read large, since a transposed source is slow to read thinly, and widened small.
 _BAND_ELEMENTS = 2**21
@@ -54,6 +54,8 @@ def measure(
 ) -> dict[str, Any]:
     """The `values` of schemas/diff.schema.json."""
     total, tally = math.prod(a.info.shape), _Tally()
+    # How many values an element holds.
+    held = 2 if a.info.dtype == b.info.dtype == FLOAT4_PAIR else 1
     for start in range(0, total, _BAND_ELEMENTS):
         stop = min(start + _BAND_ELEMENTS, total)
         left, right = read_range(a, start, stop), read_range(b, start, stop)
@@ -61,10 +63,12 @@ def measure(
             for first in range(0, stop - start, _SLICE_ELEMENTS):
                 part = slice(first, first + _SLICE_ELEMENTS)
                 x, y = _numbers(left[part], a.info.dtype), _numbers(right[part], b.info.dtype)
-                tally.add(start + first, x, y, a.info.dtype == b.info.dtype, tolerance)
+                if held == 2:
+                    x, y = _unpaired(x), _unpaired(y)
+                tally.add((start + first) * held, x, y, a.info.dtype == b.info.dtype, tolerance)
         advance((stop - start) * itemsize(a.info.dtype))
     values: dict[str, Any] = {
-        "elements": total,
+        "elements": total * held,
         "different": tally.different,
         "beyond_tolerance": tally.beyond,
         "not_finite": tally.not_finite,
@@ -72,7 +76,8 @@ def measure(
         "max_relative": tally.max_relative,
     }
     if tally.first:
-        index = [int(i) for i in np.unravel_index(tally.first[0], a.info.shape)]
+        shape = (*a.info.shape[:-1], held * math.prod(a.info.shape[-1:]))
+        index = [int(i) for i in np.unravel_index(tally.first[0], shape if held == 2 else a.info.shape)]
         values["first"] = {"index": index, "a": tally.first[1], "b": tally.first[2]}
     return values
 
@@ -81,7 +86,13 @@ def _numbers(bits: Array, dtype: str) -> Array:
     """bfloat16 is the top half of a float32, which spares the import of ml_dtypes."""
     if dtype == "bfloat16":
         return np.left_shift(bits, 16, dtype=np.uint32).view(np.float32)
-    return bits.view(NUMPY[dtype])
+    return bits if dtype == FLOAT4_PAIR else bits.view(NUMPY[dtype])
+
+
+def _unpaired(pairs: Array) -> Array:
+    import ml_dtypes
+
+    return np.stack([pairs & 15, pairs >> 4], -1).ravel().view(ml_dtypes.float4_e2m1fn)
 
 
 def _differ(a: Array, b: Array, by_bits: bool) -> Array:
