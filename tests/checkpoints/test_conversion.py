@@ -5,7 +5,14 @@ import torch
 import torch.distributed.checkpoint as dcp
 from safetensors.torch import load_file
 
+from shardcheck.checkpoints.engine import jobs, streaming
+from shardcheck.checkpoints.tensors import coalescing
+from shardcheck.checkpoints.tensors.coalescing import coalesced
+from shardcheck.corpus.discovery import load_corpus
+from shardcheck.corpus.staging import staged
 from tests.checkpoints import samples
+from tests.checkpoints.test_corpus import answer
+from tests.helpers import CHECKOUT
 
 ROWS = torch.arange(8.0).reshape(8, 1)
 TP2 = {"mesh": {"tp": 2}, "shard": [{"match": "*", "dims": {"tp": 0}}]}
@@ -139,6 +146,36 @@ def test_shaping_statements_on_a_tensor_that_is_not_contiguous(run, say, written
     layout = samples.write_layout(tmp_path, TP2)
     run("reshard", tmp_path / "model.pt", tmp_path / "cut", "--layout", layout, *statements)
     assert run("diff", tmp_path / "cut", other).status == 0
+
+
+@pytest.mark.usefixtures("small_steps")
+@pytest.mark.parametrize("length", [1, 3])
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_long_interleavings_stream_as_a_few_moves(say, written, tmp_path, monkeypatch, axis, length):
+    counts = []
+    monkeypatch.setattr(jobs, "coalesced", lambda moves: counts.append(len(few := coalesced(moves))) or few)
+    a, b = torch.arange(2 * 210 * 6.0).reshape(2, 210, 2, 3).movedim(1, axis + 1).contiguous()
+    source = samples.save_single(tmp_path / "parts.safetensors", {"a": a.clone(), "b": b.clone()})
+    woven = torch.cat(
+        [run for pair in zip(a.split(length, axis), b.split(length, axis), strict=True) for run in pair], axis
+    )
+    statements = say(f"a, b -> w, axis={axis}, interleave={length}")
+    assert torch.equal(written(source, *statements)[0]["w"], woven)
+    apart, _ = written(
+        samples.save_single(tmp_path / "w.safetensors", {"w": woven}), *statements, "--reverse"
+    )
+    assert torch.equal(apart["a"], a) and torch.equal(apart["b"], b)
+    assert max(counts) == 2
+
+
+def test_every_golden_shape_is_the_same_when_coalesced(monkeypatch):
+    monkeypatch.setattr(coalescing, "_MANY", 0)
+    monkeypatch.setattr(streaming, "STEP_BYTES", 24)
+    for case in load_corpus([str(CHECKOUT / "cases/shapes")]).cases.values():
+        if case.operation == "reshard" and not case.codes:
+            with staged(case) as stage:
+                made = {job.output.target.payload_key: job.path.read_bytes() for job in answer(case, stage)}
+            assert made == {key: tensor.tobytes() for key, tensor in case.tensors.items()}, case.id
 
 
 def dequantised(tensors, name):

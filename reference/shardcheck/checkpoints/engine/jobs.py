@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 from shardcheck.checkpoints.storage.checksums import Hash
-from shardcheck.checkpoints.tensors.outputs import Output
+from shardcheck.checkpoints.tensors.coalescing import coalesced
+from shardcheck.checkpoints.tensors.outputs import Move, Output
 from shardcheck.checkpoints.tensors.windows import box_window, content_window, count_before, narrow, unravel
 from shardcheck.contract.boxes import Box
 from shardcheck.contract.dtypes import itemsize
@@ -30,6 +31,10 @@ class Job:
     file_hash: Hash | None = None
     path: Path | None = None
     start: int = 0
+    moves: Sequence[Move] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.moves = coalesced(self.output.moves)
 
     @property
     def nbytes(self) -> int:

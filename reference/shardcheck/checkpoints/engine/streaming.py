@@ -127,7 +127,7 @@ def _fills(chunk: Chunk, data: memoryview) -> list[Fill]:
     size = itemsize(chunk.job.output.target.dtype)
     moves = [
         narrowed(move, box)
-        for move in chunk.job.output.moves
+        for move in chunk.job.moves
         for box in boxes_within(move.target, chunk.start, chunk.stop)
     ]
     fills = [Fill(move, view(data, chunk.start, move.target, size)) for move in moves]

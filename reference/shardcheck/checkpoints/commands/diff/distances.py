@@ -92,7 +92,7 @@ def _numbers(bits: Array, dtype: str) -> Array:
 def _unpaired(pairs: Array) -> Array:
     import ml_dtypes
 
-    return np.stack([pairs & 15, pairs >> 4], -1).ravel().view(ml_dtypes.float4_e2m1fn)
+    return np.asarray(np.stack([pairs & 15, pairs >> 4], -1).ravel().view(ml_dtypes.float4_e2m1fn))
 
 
 def _differ(a: Array, b: Array, by_bits: bool) -> Array:
