@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from shardcheck.contract.fragments import Fragment as Fragment
     from shardcheck.contract.fragments import Target as Target
     from shardcheck.contract.operations import Answer as Answer
+    from shardcheck.kit.models import ModelRequest as ModelRequest
     from shardcheck.kit.outputs import read_output as read_output
     from shardcheck.kit.request import Request as Request
 
@@ -24,6 +25,7 @@ _HOMES = {
     "Answer": "contract.operations",
     "Fragment": "contract.fragments",
     "InputError": "contract.errors",
+    "ModelRequest": "kit.models",
     "Refusal": "contract.errors",
     "Request": "kit.request",
     "Target": "contract.fragments",

@@ -20,6 +20,8 @@ class Draft:
     grade: str = "values"
     # See `stage` in case.schema.json.
     stage: dict[str, str] = field(default_factory=dict)
+    # See `deferred` there too.
+    deferred: dict[str, Any] = field(default_factory=dict)
 
 
 def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -108,6 +108,7 @@ def _variant_cases(recipe: Recipe, variant: Mapping[str, Any]) -> Iterator[Case]
         facts=valid.facts,
         profile=variant.get("profile"),
         recipe=recipe.file_name,
+        deferred=valid.deferred,
     )
     yield twin
     defects = variant.get("defect", [])
@@ -126,6 +127,7 @@ def _variant_cases(recipe: Recipe, variant: Mapping[str, Any]) -> Iterator[Case]
             codes=tuple(sorted(broken.codes)),
             twin=twin.id,
             stage=broken.stage,
+            deferred=broken.deferred,
         )
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from shardcheck.authoring import oracle, transforms
+from shardcheck.authoring.models.making import made_whole
 from shardcheck.authoring.storing import want
 from shardcheck.contract.dtypes import FLOATS, Array, dtype_of
 from shardcheck.contract.errors import Refusal, Unsupported
@@ -25,6 +26,8 @@ class Declaration:
 
     def restate(self, case: Case, twin: Case | None = None) -> Case:
         """The same stored checkpoint, with the answer that the declaration implies. Raises `Unsupported`."""
+        if case.operation == "convert_model":
+            return made_whole(case, self.output_dtype)
         if case.operation != "reshard" or self == Declaration():
             return case
         if self.statements is not None and "companions" in case.features:

@@ -25,6 +25,10 @@ class InputError(Exception):
     """A user gave shardcheck itself a bad file or option. The message names it and the cause."""
 
 
+class BadOutput(Exception):
+    """What a converter wrote cannot be read. That is its fault, so neither a refusal nor unsupported."""
+
+
 @contextmanager
 def refusing(*exceptions: type[BaseException], code: str | None = None) -> Iterator[None]:
     """Turn the given exceptions into a `Refusal`. Put it around the library's call alone."""

@@ -7,3 +7,7 @@ MAX_FRAGMENTS = 4_000_000
 MAX_WORLD_SIZE = 2**20
 # For code that holds whole files or answers in memory. Streaming has no such limit.
 MAX_IN_MEMORY_BYTES = 16 * 2**30
+MAX_MODEL_TENSORS = 1_000_000
+# Of a tiny model, whose every float32 element has a value of its own.
+MAX_MODEL_ELEMENTS = 2**23
+MAX_MODEL_RANKS = 256

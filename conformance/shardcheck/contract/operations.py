@@ -17,6 +17,8 @@ class Operation:
     gives_facts: bool = False
     # Each element of the answer is an element of a fragment, moved and perhaps cast.
     only_moves: bool = False
+    # Its answer may be the output folder itself, so that has a result file only if there are tensors.
+    gives_folder: bool = False
 
 
 TRAITS = {
@@ -27,6 +29,7 @@ TRAITS = {
     "merge_adapter": Operation(),
     "convert_adapter": Operation(),
     "blocks": Operation(),
+    "convert_model": Operation(gives_folder=True),
 }
 OPERATIONS = tuple(TRAITS)
 ANSWERED_WITH_FACTS = tuple(name for name, operation in TRAITS.items() if operation.gives_facts)

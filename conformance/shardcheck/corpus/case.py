@@ -40,6 +40,10 @@ class Case:
     folder: Path | None = None
     # Of its case.json, which pins its other files.
     digest: str = ""
+    # For a case whose files and answer are made when it is run: its defect, and their digests.
+    deferred: Mapping[str, Any] = field(default_factory=dict)
+    # Once they are made: sets of whole tensors that tell the judge where an element came from.
+    origins: Mapping[str, Mapping[str, Array]] = field(default_factory=dict, repr=False)
 
     @property
     def family(self) -> str:
@@ -82,6 +86,7 @@ def load_case(folder: Path, trusted: str | None = None) -> Case:
         facts=expected.get("facts", {}),
         codes=tuple(expected.get("codes", ())),
         stage=document.get("stage", {}),
+        deferred=document.get("deferred", {}),
         folder=folder,
         digest=digest,
     )
@@ -98,6 +103,7 @@ def case_files(case: Case) -> dict[str, bytes]:
         else {"tensors": {n: describe(t) for n, t in sorted(case.tensors.items())}}
     )
     optional = {"profile": case.profile, "recipe": case.recipe, "twin": case.twin, "stage": case.stage}
+    optional["deferred"] = case.deferred
     document = {
         "version": 1,
         **{key: getattr(case, key) for key in ("id", "operation", "grade", "purpose", "features")},

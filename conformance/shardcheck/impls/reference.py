@@ -42,3 +42,8 @@ class Reference:
         from shardcheck.reference.tokens import answer_blocks
 
         return answer_blocks(request)
+
+    def convert_model(self, request: Request) -> Any:
+        from shardcheck.reference.models.converting import convert_model
+
+        return convert_model(request)

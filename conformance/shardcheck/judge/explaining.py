@@ -24,13 +24,13 @@ def explain(case: Case, actual: Mapping[str, Array], wrong: Sequence[str]) -> Ou
     # Where tensors are missing or extra, the others may only be under the wrong names.
     diagnosis = diagnose(list(present.values())) if len(present) == len(wrong) else None
     shown = diagnosis[0].name if diagnosis else wrong[0]
-    lines = [_headline(shown, case.tensors.get(shown), actual.get(shown))]
+    lines = [headline(shown, case.tensors.get(shown), actual.get(shown))]
     if shown in present and present[shown].is_comparable:
         lines += [_first_values(present[shown]), *picture.draw(present[shown])]
     if diagnosis:
         lines += [*filter(None, [diagnosis[1].detail]), f"likely cause: {CAUSES[diagnosis[1].cause]}"]
     others = [name for name in wrong if name != shown]
-    lines += [f"also {_headline(n, case.tensors.get(n), actual.get(n))}" for n in others[:_OTHERS_NAMED]]
+    lines += [f"also {headline(n, case.tensors.get(n), actual.get(n))}" for n in others[:_OTHERS_NAMED]]
     if len(others) > _OTHERS_NAMED:
         lines.append(f"and {len(others) - _OTHERS_NAMED} more wrong tensors")
     positions = {
@@ -41,7 +41,7 @@ def explain(case: Case, actual: Mapping[str, Array], wrong: Sequence[str]) -> Ou
     return Outcome("wrong", "\n".join(lines), diagnosis[1].cause if diagnosis else None, positions, actual)
 
 
-def _headline(name: str, expected: Array | None, actual: Array | None) -> str:
+def headline(name: str, expected: Array | None, actual: Array | None) -> str:
     if expected is None:
         return f"{name}: was not asked for"
     if actual is None:

@@ -10,7 +10,11 @@ from shardcheck.corpus.staging import Stage
 from shardcheck.judge.answers import read_answer
 from shardcheck.judge.diagnosis.evidence import same
 from shardcheck.judge.explaining import explain
+from shardcheck.judge.models import judge_model
 from shardcheck.judge.outcome import NoAnswer, Outcome, WrongAnswer
+
+# For operations that have several right answers.
+OWN_JUDGES = {"convert_model": judge_model}
 
 
 def judge(case: Case, reply: Reply, stage: Stage, exact_codes: bool = False) -> Outcome:
@@ -24,6 +28,8 @@ def judge(case: Case, reply: Reply, stage: Stage, exact_codes: bool = False) -> 
     if reply.status == "refused":
         return _judge_refusal(case, reply, exact_codes)
     try:
+        if case.operation in OWN_JUDGES:
+            return OWN_JUDGES[case.operation](case, stage.output, reply.facts or {})
         tensors = read_answer(case, stage.output, reply.facts or {})
     except NoAnswer as error:
         return Outcome("crash", str(error))

@@ -1,6 +1,6 @@
 """What the judge concludes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from shardcheck.contract.dtypes import Array
@@ -22,6 +22,8 @@ class Outcome:
     # The tensors of a wrong answer.
     actual: Mapping[str, Array] = field(default_factory=dict, repr=False)
     stderr: str = ""
+    # In a model case, the names of the answer's tensors that are wrong, missing or extra.
+    wrong_tensors: Sequence[str] = ()
 
     @property
     def failed(self) -> bool:

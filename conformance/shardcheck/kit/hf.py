@@ -1,10 +1,12 @@
 """Writing a source as a Hugging Face folder."""
 
 import json
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from shardcheck.contract import tensorfile
 from shardcheck.contract.boxes import Box
+from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import Unsupported
 from shardcheck.contract.grouping import grouped
 from shardcheck.kit.source import Source
@@ -18,20 +20,26 @@ def write_hf(source: Source, folder: Path) -> None:
         raise Unsupported("a Hugging Face folder holds whole tensors, and the source is sharded")
     firsts = [copies[0] for copies in grouped(source.fragments, lambda f: f.logical_tensor_id)]
     shards = grouped(firsts, lambda fragment: fragment.rank)
-    folder.mkdir(parents=True, exist_ok=True)
-    files, weight_map, total_size = {}, dict[str, str](), 0
-    for number, held in enumerate(shards, 1):
-        name = (
-            f"model-{number:05}-of-{len(shards):05}.safetensors" if len(shards) > 1 else "model.safetensors"
-        )
-        tensors = {fragment.logical_tensor_id: source.array(fragment) for fragment in held}
-        files[held[0].rank] = folder / name
-        (folder / name).write_bytes(tensorfile.encode(tensors, {"format": "pt"}))
-        weight_map |= dict.fromkeys(tensors, name)
-        total_size += sum(array.nbytes for array in tensors.values())
-    if len(shards) > 1:
-        index = {"metadata": {"total_size": total_size}, "weight_map": weight_map}
-        (folder / INDEX_FILE).write_text(json.dumps(index, indent=2), encoding="utf-8")
-    elif any(damage.kind == "stray" for damage in source.damage):
+    files = hf_files(
+        [{fragment.logical_tensor_id: source.array(fragment) for fragment in held} for held in shards]
+    )
+    if len(shards) == 1 and any(damage.kind == "stray" for damage in source.damage):
         raise Unsupported("the library's format has no list of files")
-    source.spoil(files)
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, data in files.items():
+        (folder / name).write_bytes(data)
+    source.spoil({held[0].rank: folder / name for held, name in zip(shards, files, strict=False)})
+
+
+def hf_files(shards: Sequence[Mapping[str, Array]]) -> dict[str, bytes]:
+    """A file for each shard, in order, and then an index if there are several."""
+    names = [f"model-{number:05}-of-{len(shards):05}.safetensors" for number in range(1, len(shards) + 1)]
+    named = dict(zip(names if len(shards) != 1 else ["model.safetensors"], shards, strict=True))
+    files = {name: tensorfile.encode(tensors, {"format": "pt"}) for name, tensors in named.items()}
+    if len(shards) > 1:
+        index = {
+            "metadata": {"total_size": sum(array.nbytes for tensors in shards for array in tensors.values())},
+            "weight_map": {key: name for name, tensors in named.items() for key in tensors},
+        }
+        files[INDEX_FILE] = json.dumps(index, indent=2).encode()
+    return files

@@ -10,15 +10,12 @@ import torch
 
 from shardcheck.contract import tensorfile
 from shardcheck.contract.arrays import to_torch
+from shardcheck.contract.errors import BadOutput as BadOutput
 from shardcheck.contract.text import load_json
 from shardcheck.kit.padding import unwritten
 
 # A folder's weights are the files of the first pattern that has any: training_args.bin is not among them.
 _WEIGHTS = ("*.safetensors", "pytorch_model*.bin", "*.pt", "*.pth", "*.bin")
-
-
-class BadOutput(Exception):
-    """The converter's fault, so neither a refusal nor unsupported."""
 
 
 def read_output(path: str | os.PathLike[str]) -> dict[str, torch.Tensor]:

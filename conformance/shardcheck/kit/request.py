@@ -119,6 +119,10 @@ class Request(Fields):
         layout = self._optional("target_layout", MeshLayout)
         return answers.from_ranks(self.targets, {r: _tensors(held) for r, held in ranks}, layout, padding)
 
+    def as_answer(self, returned: object) -> object:
+        """For the harness: what a method returned, with this operation's own ways of answering undone."""
+        return returned
+
     @cached_property
     def _payloads(self) -> dict[str, dict[str, Array]]:
         return {}

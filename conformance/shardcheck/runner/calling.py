@@ -18,11 +18,16 @@ from shardcheck.contract.operations import (
     OPERATIONS,
     PROTOCOL_VERSION,
     RESULT_FILE,
+    TRAITS,
     Answer,
 )
 from shardcheck.contract.protocol import Greeting, Reply, read_message
+from shardcheck.kit.models import ModelRequest
 from shardcheck.kit.request import Request
 from shardcheck.runner.loading import summarize
+
+# The operations whose requests have helpers of their own.
+REQUESTS: dict[str, type[Request]] = {"convert_model": ModelRequest}
 
 
 def instantiate(implementation: Any) -> Any:
@@ -77,11 +82,11 @@ def call(
     if operation not in OPERATIONS or not callable(method := getattr(instance, operation, None)):
         return Reply("unsupported", f"does not offer {operation}")
     try:
-        request = replace(Request.read(root), **{"output": answer, **context})
+        request = replace(REQUESTS.get(operation, Request).read(root), **{"output": answer, **context})
     except Refusal as refusal:
         return Reply("unsupported", f"the request cannot be read: {refusal}")
     try:
-        return _deliver(operation, method(request), answer)
+        return _deliver(operation, request.as_answer(method(request)), answer)
     except Refusal as refusal:
         return Reply("refused", str(refusal), None if refusal.code is None else str(refusal.code))
     except Unsupported as unsupported:
@@ -115,7 +120,7 @@ def _deliver(operation: str, returned: object, output: Path) -> Reply:
             tensors[str(name)] = to_numpy(tensor)
         except TypeError as error:
             return Reply("error", f"{operation}() returned an unusable {name!r}: {error}")
-    if not gives_facts:
+    if not gives_facts and (not TRAITS[operation].gives_folder or "held" in returned.facts):
         (output / RESULT_FILE).write_bytes(tensorfile.encode(tensors))
     for name, data in returned.files.items():
         (output / name).write_bytes(data)

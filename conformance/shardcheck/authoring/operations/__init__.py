@@ -7,6 +7,7 @@ returns a `Draft`: a valid one if `defect` is None. A bad recipe raises `InputEr
 from shardcheck.authoring.operations import (
     blocks,
     convert_adapter,
+    convert_model,
     load_adapter,
     manifest,
     merge_adapter,
@@ -22,4 +23,5 @@ DRAFTERS = {
     "merge_adapter": merge_adapter,
     "convert_adapter": convert_adapter,
     "blocks": blocks,
+    "convert_model": convert_model,
 }

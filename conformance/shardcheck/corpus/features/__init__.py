@@ -9,6 +9,7 @@ from typing import Any
 from shardcheck.corpus.features import (
     blocks,
     convert_adapter,
+    convert_model,
     layouts,
     load_adapter,
     manifest,
@@ -27,6 +28,7 @@ DERIVERS = {
     "merge_adapter": merge_adapter,
     "convert_adapter": convert_adapter,
     "blocks": blocks,
+    "convert_model": convert_model,
 }
 
 

@@ -8,13 +8,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from shardcheck.contract import tensorfile
 from shardcheck.contract.dtypes import Array
-from shardcheck.contract.errors import Refusal
-from shardcheck.contract.operations import ANSWERED_WITH_FACTS, RESULT_FILE
+from shardcheck.contract.operations import ANSWERED_WITH_FACTS
 from shardcheck.corpus.case import Case
 from shardcheck.judge.answers import convert_adapter, plan
-from shardcheck.judge.answers.files import read_output_file
+from shardcheck.judge.answers.files import read_result
 from shardcheck.judge.outcome import NoAnswer
 
 READERS = {"plan": plan.read, "convert_adapter": convert_adapter.read}
@@ -28,7 +26,4 @@ def read_answer(case: Case, output: Path, facts: Mapping[str, Any]) -> Mapping[s
         return {} if case.codes else READERS[case.operation](case, output, facts)
     if case.operation in ANSWERED_WITH_FACTS:
         return {}
-    try:
-        return tensorfile.decode(read_output_file(output, RESULT_FILE), RESULT_FILE)
-    except Refusal as refusal:
-        raise NoAnswer(f"said ok, but {refusal}") from refusal
+    return read_result(output)

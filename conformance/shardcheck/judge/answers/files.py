@@ -2,8 +2,18 @@
 
 from pathlib import Path
 
-from shardcheck.contract import limits
+from shardcheck.contract import limits, tensorfile
+from shardcheck.contract.dtypes import Array
+from shardcheck.contract.errors import Refusal
+from shardcheck.contract.operations import RESULT_FILE
 from shardcheck.judge.outcome import NoAnswer
+
+
+def read_result(output: Path) -> dict[str, Array]:
+    try:
+        return tensorfile.decode(read_output_file(output, RESULT_FILE), RESULT_FILE)
+    except Refusal as refusal:
+        raise NoAnswer(f"said ok, but {refusal}") from refusal
 
 
 def read_output_file(output: Path, name: str) -> bytes:

@@ -22,6 +22,8 @@ class Finding(NamedTuple):
     cause: str
     # What was seen, as a sentence about the wrong elements.
     detail: str = ""
+    # In a model case, `detail` holds for many tensors, and this is what it came to in one of them.
+    example: str = ""
 
 
 def bits(tensor: Array) -> Array:

@@ -1,0 +1,60 @@
+"""The model cases that a converter gets: the frozen ones that fit, and new ones for models that have none."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from shardcheck.authoring.models.sweeping import sweep
+from shardcheck.authoring.recipes import make_cases, parse_recipe
+from shardcheck.contract.conversion import OPERATION, spec_of
+from shardcheck.contract.errors import InputError
+from shardcheck.contract.forms.form import Form
+from shardcheck.contract.models.catalogue import ModelSpec, builtin_models
+from shardcheck.corpus.case import Case
+
+# With the invalid cases, that makes about 100.
+_VALID_CASES = 80
+
+
+def fits(case: Case, reads: Form, writes: Form) -> bool:
+    if case.operation != OPERATION:
+        return False
+    request = case.request
+    return reads.admits(Form.of(request["source_form"])) and writes.admits(Form.of(request["target_form"]))
+
+
+def model_cases(
+    frozen: Iterable[Case], reads: Form, writes: Form, specs: Sequence[ModelSpec] = ()
+) -> tuple[list[Case], list[Case]]:
+    """Those of `frozen` that fit, and those that were made. With no `specs`, of every built-in model.
+
+    Raises an `InputError` that says why, if there would be none, or none for a model of the user's own.
+    """
+    wanted = {spec.name: spec for spec in specs}
+    chosen = [c for c in frozen if fits(c, reads, writes) and (not specs or _is_of(c, wanted))]
+    covered = {case.request["model_name"] for case in chosen}
+    rest = [spec for spec in specs or builtin_models().values() if spec.name not in covered]
+    room = _VALID_CASES - sum(not case.codes for case in chosen)
+    entries, misfits = sweep(rest, reads, writes, each=max(1, room // max(1, len(rest))))
+    own = [
+        name for name in misfits if builtin_models().get(name) != wanted.get(name, builtin_models().get(name))
+    ]
+    if own or not (chosen or entries):
+        name = (own or [*misfits])[0]
+        raise InputError(f"there is no case from {reads} to {writes}: for the model {name}, {misfits[name]}")
+    return chosen, made_cases(reads, writes, entries)
+
+
+def made_cases(reads: Form, writes: Form, entries: Sequence[dict[str, Any]]) -> list[Case]:
+    document = {
+        "operation": OPERATION,
+        "family": "swept",
+        "name": f"{reads.name}-to-{writes.name}",
+        "purpose": f"Converts a whole model from {reads} to {writes}.",
+        "sweep": entries,
+    }
+    return make_cases(parse_recipe(document, "the sweep")) if entries else []
+
+
+def _is_of(case: Case, wanted: dict[str, ModelSpec]) -> bool:
+    name = case.request["model_name"]
+    return name in wanted and spec_of(case.request) == wanted[name]

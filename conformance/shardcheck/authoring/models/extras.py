@@ -1,0 +1,19 @@
+"""The oracle's side of each extra, such as `quant`."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from shardcheck.contract.dtypes import Array
+from shardcheck.contract.models.model import Model
+
+
+class ExtraValues(NamedTuple):
+    """Each function takes the dressed model, the setting's value and the arrays so far."""
+
+    # The arrays to add or replace for a source that has the extra. It also takes the seed.
+    fill: Callable[[Model, str, Mapping[str, Array], int], Mapping[str, Array]]
+    # Those to replace for a target that does not have it.
+    settle: Callable[[Model, str, Mapping[str, Array]], Mapping[str, Array]]
+
+
+EXTRA_VALUES: dict[str, ExtraValues] = {}

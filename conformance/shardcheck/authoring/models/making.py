@@ -1,0 +1,120 @@
+"""Making a model case's tensors and files. The repository holds only their digests."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from shardcheck.authoring.models import omissions
+from shardcheck.authoring.models.extras import EXTRA_VALUES
+from shardcheck.authoring.models.side_files import side_files
+from shardcheck.authoring.models.values import model_values
+from shardcheck.containers import CONTAINERS
+from shardcheck.containers.saving import Saved
+from shardcheck.contract import conversion as names
+from shardcheck.contract import tensorfile
+from shardcheck.contract.conversion import Conversion, Side, by_rank, conversion_of, spec_of
+from shardcheck.contract.dtypes import NUMPY, Array
+from shardcheck.contract.errors import InputError, Refusal, Unsupported
+from shardcheck.contract.operations import REQUEST_FILE
+from shardcheck.corpus.case import Case, format_json
+from shardcheck.corpus.views import Evaluator
+
+
+@dataclass(frozen=True)
+class Made:
+    conversion: Conversion
+    # The model's tensors and their companions, as the source has them and as the target should.
+    stored: Mapping[str, Array]
+    wanted: Mapping[str, Array]
+    source: Saved
+    remains: omissions.Remains
+    grade: str
+    # The target's whole tensors, or else each rank's.
+    answer: Mapping[str, Array]
+
+    def digests(self) -> dict[str, str]:
+        return {"source": _digest(by_rank(self.source.ranks)), "answer": _digest(self.answer)}
+
+
+def make(request: Mapping[str, Any], defect: Mapping[str, Any] | None = None, seed: int = 0) -> Made:
+    """Raises `Refusal` if there can be no such conversion."""
+    conversion = conversion_of(request)
+    source, target = conversion.source, conversion.target
+    stored = model_values(source.model, seed)
+    for extra, choice in source.form.extras.items():
+        stored |= EXTRA_VALUES[extra].fill(source.model, choice, stored, seed)
+    wanted = dict(stored)
+    for extra, choice in reversed(source.form.extras.items()):
+        if extra not in target.form.extras:
+            wanted |= EXTRA_VALUES[extra].settle(source.model, choice, wanted)
+    if "output_dtype" in request:
+        for name, tensor in target.model.tensors.items():
+            # A quantised weight is not in its model's dtype, and stays as it is.
+            if wanted[name].dtype == NUMPY[source.model.tensors[name].dtype]:
+                wanted[name] = wanted[name].astype(NUMPY[tensor.dtype])
+    remains = omissions.Remains(source.holding)
+    grade = omissions.defect.apply(remains, defect) if defect else "values"
+    answer = Evaluator(wanted).all(target.holding.whole or by_rank(target.holding.ranks))
+    return Made(conversion, stored, wanted, _saved(source, remains, stored), remains, grade, answer)
+
+
+def made_whole(case: Case, output_dtype: str | None = None) -> Case:
+    """The case with its files and its answer, for an implementation that may cast. Raises `Unsupported`."""
+    request, defect = case.request, case.deferred.get("defect")
+    # A case that --impl-keep wrote has the cast of the implementation that failed it.
+    request.pop("output_dtype", None)
+    try:
+        made = make(request, defect)
+    except Refusal as refusal:
+        raise InputError(f"{case.folder or case.id}: {refusal}; the case is damaged") from refusal
+    if case.deferred.get("digests") not in (None, made.digests()):
+        raise InputError(f"{case.folder}: its recipe no longer gives its digests; the case is damaged")
+    if output_dtype:
+        if made.conversion.target.form.name == "any" and output_dtype != "float32":
+            raise Unsupported("under the target any, a cast would make elements equal")
+        request["output_dtype"] = output_dtype
+        made = make(request, defect)
+    source, target = made.conversion.source, made.conversion.target
+    spec = spec_of(request)
+    request |= {
+        **{"base_config": spec.config, "tensors": spec.tensors, "config": source.model.config},
+        "source_form": {"name": source.form.name, "settings": source.form.settings},
+        "target_form": {"name": target.form.name, "settings": target.form.settings},
+        "source_ranks": len(source.holding.ranks),
+        "target_ranks": len(target.holding.ranks),
+    }
+    write = CONTAINERS[source.form.kind.container].write
+    folders = {names.CHECKPOINT_FOLDER: write(made.source), names.MODEL_FOLDER: made.source.side_files}
+    earlier = make(request, seed=1) if request.get("reload") else None
+    if earlier:
+        folders[names.PREVIOUS_FOLDER] = write(earlier.source)
+    kept = {rank: held for rank, held in enumerate(made.source.ranks) if rank not in made.source.lost_ranks}
+    inputs = {f"{folder}/{name}": data for folder, files in folders.items() for name, data in files.items()}
+    inputs[names.RANKS_FILE] = tensorfile.encode(by_rank(kept))
+    inputs[REQUEST_FILE] = format_json(request | {"missing_ranks": sorted(made.source.lost_ranks)})
+    origins = {
+        "stored": made.stored,
+        "wanted": made.wanted,
+        **({"earlier": earlier.wanted} if earlier else {}),
+    }
+    return replace(case, inputs=inputs, tensors={} if case.codes else made.answer, origins=origins)
+
+
+def _saved(source: Side, remains: omissions.Remains, arrays: Mapping[str, Array]) -> Saved:
+    evaluate, holding = Evaluator(arrays), remains.holding
+    return Saved(
+        replace(source, holding=holding),
+        [evaluate.all(held) for held in holding.ranks],
+        evaluate.all(holding.whole or {}),
+        side_files(source.model.config),
+        remains.lost_ranks,
+    )
+
+
+def _digest(tensors: Mapping[str, Array]) -> str:
+    digest = hashlib.sha256()
+    for name, array in sorted(tensors.items()):
+        digest.update(f"{name}\0{array.itemsize}\0{array.shape}\0".encode())
+        digest.update(array.tobytes())
+    return f"sha256:{digest.hexdigest()}"

@@ -1,0 +1,81 @@
+"""The defects of model cases. Each leaves something out, and counts only if the answer needs that."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+
+import numpy as np
+
+from shardcheck.authoring.kinds import Kinds
+from shardcheck.contract.conversion import Conversion
+from shardcheck.contract.dtypes import Array
+from shardcheck.contract.errors import InputError
+from shardcheck.contract.forms.description import Holding
+from shardcheck.contract.models.views import View, names_in
+from shardcheck.corpus.views import numbered
+
+defect = Kinds()
+
+
+@dataclass
+class Remains:
+    """What is left of a source."""
+
+    holding: Holding
+    lost_ranks: frozenset[int] = frozenset()
+    codes: set[str] = field(default_factory=set)
+
+
+@defect("structure")
+def missing_tensors(remains: Remains, match: str) -> None:
+    """Leaves out each tensor that is made only of the model's tensors whose names match."""
+
+    def kept(held: Mapping[str, View]) -> dict[str, View]:
+        return {
+            k: v for k, v in held.items() if not all(fnmatchcase(n, match) for n in [*names_in(v)] or [""])
+        }
+
+    holding = remains.holding
+    remains.holding = replace(
+        holding, ranks=[*map(kept, holding.ranks)], whole=holding.whole and kept(holding.whole)
+    )
+    if holding.whole and remains.holding.whole == holding.whole:
+        raise InputError(f"match: no stored tensor is made only of tensors named {match!r}")
+    remains.codes = {"missing_tensor"}
+
+
+@defect("integrity")
+def missing_ranks(remains: Remains, ranks: list[int]) -> None:
+    """Leaves out the files of these ranks."""
+    count = len(remains.holding.ranks)
+    if not {*ranks} < {*range(count)}:
+        raise InputError(f"ranks: give some of the {count} ranks, and not all")
+    remains.lost_ranks = frozenset(ranks)
+    remains.codes = {"missing_file", "missing_tensor", "coverage_gap"}
+
+
+def is_needed(remains: Remains, conversion: Conversion, arrays: Mapping[str, Array]) -> bool:
+    """Whether no rank is left with some element that the answer cannot do without."""
+    numbers, starts = numbered(arrays)
+
+    def marked(ranks: list[Mapping[str, View]]) -> Array:
+        # The spare last place takes the marks of padding.
+        marks = np.zeros(starts[-1] + 1, bool)
+        for held in ranks:
+            for view in held.values():
+                marks[numbers(view)] = True
+        return marks[:-1]
+
+    left = [held for rank, held in enumerate(remains.holding.ranks) if rank not in remains.lost_ranks]
+    lost = np.flatnonzero(marked([*conversion.source.holding.ranks]) & ~marked(left))
+    names = {[*arrays][index] for index in np.unique(np.searchsorted(starts, lost, "right") - 1)}
+    return bool(names & _needed_names(conversion))
+
+
+def _needed_names(conversion: Conversion) -> set[str]:
+    source, target = conversion.source, conversion.target
+    names = {name for held in target.holding.ranks for view in held.values() for name in names_in(view)}
+    names -= {name for name, tensor in target.model.tensors.items() if tensor.optional}
+    # A weight that the target has plain is made from all that the source stores it as, but for its optimizer.
+    settled = names & source.model.stored_as.keys() - target.model.stored_as.keys()
+    return names | {c.name(name) for name in settled for c in source.model.stored_as[name] if c.shapes_value}

@@ -1,0 +1,109 @@
+"""Choosing cases for a pair of forms: each model at a few of the sizes that are left open."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+from shardcheck.authoring.operations.convert_model import draft, request_of
+from shardcheck.contract.conversion import Conversion, conversion_of
+from shardcheck.contract.errors import InputError, Refusal
+from shardcheck.contract.forms.form import Form
+from shardcheck.contract.models.catalogue import ModelSpec, builtin_models
+
+# What may be left out of a source, and the bug that each exposes. The first that a source can lack is used.
+_OMISSIONS = (
+    ("no-expert", "*.experts.1.*", "An expert is missing from the source."),
+    ("no-k-proj", "*.k_proj.*", "Every key projection is missing from the source."),
+    ("no-o-proj", "*.o_proj.*", "Every output projection is missing from the source."),
+    ("no-embedding", "*.embed_tokens.*", "The embedding is missing from the source."),
+    ("no-norm", "*.input_layernorm.*", "One kind of norm is missing from the source."),
+)
+
+
+def sweep(
+    specs: Sequence[ModelSpec], reads: Form, writes: Form, each: int, defects_every: int = 3
+) -> tuple[list[dict[str, Any]], dict[str, str]]:
+    """Entries for a recipe's `sweep`, up to `each` for a model; and why each model that has none cannot."""
+    sources, targets = _resolved(reads), _resolved(writes) if writes.kind.sweeps_as_target else [writes]
+    count = max(len(sources), len(targets))
+    # Where both sides have sizes, the offset keeps them from always being the same.
+    pairs = [(sources[n % len(sources)], targets[(n + 1) % len(targets)]) for n in range(count)]
+    entries: list[dict[str, Any]] = []
+    misfits, turn = {}, 0
+    for spec in specs:
+        reasons: list[str] = []
+        fitting = list(
+            islice(_fitting(spec, [*pairs[turn % count :], *pairs[: turn % count]], reasons), each)
+        )
+        if not fitting:
+            misfits[spec.name] = reasons[0]
+            continue
+        turn += each + (count % each == 0 and each > 1)
+        if (len({entry["model"] for entry in entries})) % defects_every == 0:
+            fitting[0]["defect"] = _defects(fitting[0], len(entries) // (each * defects_every))
+        entries += fitting
+    return entries, misfits
+
+
+def _resolved(form: Form) -> list[Form]:
+    """Each of its sweep's settings, under those that are pinned."""
+    defaults = form.kind.settings
+    stated = ({k: v for k, v in settings.items() if v != defaults[k]} for settings in form.kind.sweep)
+    forms = (Form(form.name, {**settings, **form.given}) for settings in stated)
+    return [*{str(one): one for one in forms if form.admits(one)}.values()]
+
+
+def _fitting(
+    spec: ModelSpec, pairs: Sequence[tuple[Form, Form]], reasons: list[str]
+) -> Iterator[dict[str, Any]]:
+    own = {} if builtin_models().get(spec.name) == spec else {"config": spec.config, "tensors": spec.tensors}
+    for source, target in pairs:
+        name = "-".join(filter(None, [spec.name, _label(source), _label(target) and f"to-{_label(target)}"]))
+        entry = {"name": name, "model": spec.name, **own, "source": str(source), "target": str(target)}
+        try:
+            conversion_of(request_of(entry))
+            if target.name == "any" and spec.config["dtype"] != "float32":
+                raise Refusal("the target any needs a float32 model")
+        except Refusal as refusal:
+            reasons.append(str(refusal))
+        else:
+            yield entry
+
+
+def _label(form: Form) -> str:
+    defaults = Form(form.name, {}).settings
+    stated = {
+        key: form.given[key] for key in form.settings if form.given.get(key, defaults[key]) != defaults[key]
+    }
+    words = (f"{key}{value}" if isinstance(value, int) else value for key, value in stated.items())
+    return re.sub(r"[^A-Za-z0-9.-]", "-", "-".join(words))
+
+
+def _defects(entry: dict[str, Any], turn: int) -> list[dict[str, Any]]:
+    """One kind of tensor, taking turns, and one rank."""
+    turn %= len(_OMISSIONS)
+    tensors = (
+        {"kind": "missing_tensors", "name": name, "match": match, "purpose": purpose}
+        for name, match, purpose in (*_OMISSIONS[turn:], *_OMISSIONS[:turn])
+    )
+    ranks = {
+        "kind": "missing_ranks",
+        "name": "no-rank",
+        "ranks": _last_rank_and_its_copies(conversion_of(request_of(entry))),
+        "purpose": "A rank's files are missing, and no other rank has its tensors.",
+    }
+    chosen = (next((d for d in some if _is_defect(entry, d)), None) for some in (tensors, [ranks]))
+    return [*filter(None, chosen)]
+
+
+def _last_rank_and_its_copies(conversion: Conversion) -> list[int]:
+    ranks = conversion.source.holding.ranks
+    return [rank for rank, held in enumerate(ranks) if held == ranks[-1]]
+
+
+def _is_defect(entry: dict[str, Any], defect: dict[str, Any]) -> bool:
+    try:
+        return bool(draft(entry, {k: v for k, v in defect.items() if k not in ("name", "purpose")}).codes)
+    except InputError:
+        return False

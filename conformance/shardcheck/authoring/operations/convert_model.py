@@ -1,0 +1,42 @@
+from collections.abc import Mapping
+from typing import Any
+
+from shardcheck.authoring.draft import Draft
+from shardcheck.authoring.models import omissions
+from shardcheck.authoring.models.making import make
+from shardcheck.contract.conversion import OPERATION
+from shardcheck.contract.errors import InputError, Refusal
+from shardcheck.contract.forms.form import Form
+
+SCHEMA = "recipe-convert_model"
+
+
+def draft(body: Mapping[str, Any], defect: Mapping[str, Any] | None) -> Draft:
+    request = request_of(body)
+    try:
+        made = make(request, defect)
+    except Refusal as refusal:
+        raise InputError(f"{body['model']}: {refusal}") from refusal
+    if (
+        made.conversion.target.form.name == "any"
+        and made.conversion.source.model.config["dtype"] != "float32"
+    ):
+        raise InputError(f"{body['model']}: the target any needs a float32 model, whose elements are unique")
+    is_invalid = defect and omissions.is_needed(made.remains, made.conversion, made.stored)
+    return Draft(
+        request,
+        codes=made.remains.codes if is_invalid else set(),
+        grade=made.grade,
+        deferred={**({"defect": defect} if defect else {}), "digests": made.digests()},
+    )
+
+
+def request_of(body: Mapping[str, Any]) -> dict[str, Any]:
+    """As it is frozen. `made_whole` resolves the rest."""
+    request = {"version": 1, "operation": OPERATION, "model_name": body["model"]}
+    for side in ("source", "target"):
+        form = Form.parse(body[side])
+        request[f"{side}_form"] = {"name": form.name, "settings": form.given}
+    if "config" in body:
+        request["base_config"] = {"dtype": body["config"].get("torch_dtype") or "float32", **body["config"]}
+    return request | {key: body[key] for key in ("tensors", "reload") if body.get(key)}

@@ -1,0 +1,14 @@
+"""The files of each form: written for a case's source, and read from an answer.
+
+They share no code with the readers of `shardcheck.checkpoints`, so that each can test the other.
+A module imports torch only when it is used.
+"""
+
+from shardcheck.containers import anything, dcp, hf
+from shardcheck.containers.saving import Container
+
+CONTAINERS = {
+    "hf": Container(hf.write, hf.read),
+    "dcp": Container(dcp.write, dcp.read),
+    "any": Container(hf.write, anything.read),
+}

@@ -1,0 +1,61 @@
+"""A torch.distributed.checkpoint folder: a `torch.save` record for each box, and `.metadata` to find them."""
+
+import pickle
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from shardcheck.containers.saving import Found, Saved, read_arrays, torch_saved
+from shardcheck.contract.arrays import to_torch
+from shardcheck.contract.conversion import Side
+from shardcheck.contract.errors import BadOutput
+
+
+def write(saved: Saved) -> dict[str, bytes]:
+    nesting = {key: tuple(key.split(".", 1)) for key in saved.whole}
+    return {**dcp_files(saved, nesting), **saved.side_files}
+
+
+def dcp_files(
+    saved: Saved, nesting: Mapping[str, Any] | None, objects: Mapping[str, object] | None = None
+) -> dict[str, bytes]:
+    """`nesting` has each key's path in the state dict, and `objects` the entries that are not tensors.
+
+    DCP's own planners take many times as long over so many small boxes.
+    """
+    import torch
+    from torch.distributed.checkpoint import metadata as dcp
+    from torch.distributed.checkpoint.filesystem import _StorageInfo
+
+    contents: dict[int, bytearray] = defaultdict(bytearray, {n: bytearray() for n in range(len(saved.ranks))})
+    places, entries = {}, dict[str, Any]()
+
+    def record(rank: int, index: dcp.MetadataIndex, value: object) -> None:
+        data = torch_saved(value)
+        places[index] = _StorageInfo(_file(rank), len(contents[rank]), len(data))
+        contents[rank] += data
+
+    for key, array in saved.whole.items():
+        chunks = []
+        for number, (rank, box) in enumerate(saved.side.holding.boxes[key]):
+            chunks.append(dcp.ChunkStorageMetadata(torch.Size(box.offset), torch.Size(box.extent)))
+            record(rank, dcp.MetadataIndex(key, box.offset, number), to_torch(array[box.selector]))
+        properties = dcp.TensorProperties(getattr(torch, array.dtype.name))
+        entries[key] = dcp.TensorStorageMetadata(properties, torch.Size(array.shape), chunks)
+    for key, value in (objects or {}).items():
+        record(0, dcp.MetadataIndex(key), value)
+        entries[key] = dcp.BytesStorageMetadata()
+    metadata = dcp.Metadata(entries, nesting, places, dcp.StorageMeta(), version="1.0.0")
+    files = {_file(rank): bytes(data) for rank, data in contents.items() if rank not in saved.lost_ranks}
+    return files | {".metadata": pickle.dumps(metadata)}
+
+
+def read(path: Path, side: Side) -> Found:
+    if not (path / ".metadata").is_file():
+        raise BadOutput(f"{path}: has no .metadata, so it is no DCP folder")
+    return Found(read_arrays(path))
+
+
+def _file(rank: int) -> str:
+    return f"__{rank}_0.distcp"

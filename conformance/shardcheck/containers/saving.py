@@ -1,0 +1,62 @@
+"""What a container is given to write, and what it finds when it reads."""
+
+import io
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from shardcheck.contract import tensorfile
+from shardcheck.contract.arrays import to_numpy
+from shardcheck.contract.conversion import Side
+from shardcheck.contract.dtypes import Array
+from shardcheck.contract.errors import BadOutput, Refusal
+
+
+@dataclass(frozen=True)
+class Saved:
+    side: Side
+    # The values of its holding's `ranks` and `whole`. In an invalid case, some tensors are not there.
+    ranks: Sequence[Mapping[str, Array]]
+    whole: Mapping[str, Array]
+    # config.json and the tokenizer.
+    side_files: Mapping[str, bytes]
+    # The ranks whose files are to be left out.
+    lost_ranks: frozenset[int] = frozenset()
+
+
+@dataclass(frozen=True)
+class Found:
+    """Whole tensors, or each rank's, named as by `conversion.by_rank`."""
+
+    tensors: Mapping[str, Array]
+    # For each rank's: the ranks that the format stores, which need not be all.
+    ranks: Sequence[int] | None = None
+    config: Any = None
+
+
+class Container(NamedTuple):
+    # Gives the files, by their paths in the folder.
+    write: Callable[[Saved], Mapping[str, bytes]]
+    # Raises `BadOutput` for what the form's own library could not load.
+    read: Callable[[Path, Side], Found]
+
+
+def torch_saved(value: object) -> bytes:
+    import torch
+
+    buffer = io.BytesIO()
+    torch.save(value, buffer)
+    return buffer.getvalue()
+
+
+def read_arrays(path: Path) -> dict[str, Array]:
+    """As `read_output`, but a safetensors file needs no torch."""
+    if path.suffix == ".safetensors" and path.is_file():
+        try:
+            return tensorfile.decode(path.read_bytes(), str(path))
+        except Refusal as refusal:
+            raise BadOutput(str(refusal)) from refusal
+    from shardcheck.kit.outputs import read_output
+
+    return {name: to_numpy(tensor) for name, tensor in read_output(path).items()}

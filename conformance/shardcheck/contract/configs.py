@@ -1,0 +1,46 @@
+"""What a model's config.json means, whichever release of transformers spelled it."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeAlias
+
+Config: TypeAlias = Mapping[str, Any]
+
+CONFIG_FILE = "config.json"
+# These say who wrote the file or how to call the model, and nothing about its weights.
+COSMETIC = frozenset(
+    {
+        "_attn_implementation_autoset",
+        "_commit_hash",
+        "_name_or_path",
+        "initializer_range",
+        "output_attentions",
+        "output_hidden_states",
+        "return_dict",
+        "transformers_version",
+        "use_cache",
+    }
+)
+_RENAMED = {
+    "torch_dtype": "dtype",
+    "num_local_experts": "num_experts",
+    "n_routed_experts": "num_experts",
+    "num_mtp_layers": "num_nextn_predict_layers",
+}
+# transformers 5 keeps in `rope_parameters` what 4 had at the top level and in `rope_scaling`.
+_ROPE_TABLES = ("rope_parameters", "rope_scaling")
+
+
+def meaning(config: Config) -> dict[str, Any]:
+    """Each value that matters, under one dotted key for all its spellings."""
+    return dict(_entries(config, ""))
+
+
+def _entries(config: Config, prefix: str) -> Iterator[tuple[str, Any]]:
+    for key, value in config.items():
+        if key in _ROPE_TABLES and isinstance(value, Mapping | None):
+            rope = {"rope_type" if name == "type" else name: item for name, item in (value or {}).items()}
+            yield from _entries({k: v for k, v in rope.items() if (k, v) != ("rope_type", "default")}, prefix)
+        elif isinstance(value, Mapping):
+            yield from _entries(value, f"{prefix}{key}.")
+        elif key not in COSMETIC:
+            yield prefix + _RENAMED.get(key, key), value

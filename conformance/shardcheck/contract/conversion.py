@@ -1,0 +1,92 @@
+"""What a `convert_model` request asks: here is this model in that form; give it to me in this one."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from shardcheck.contract.errors import Refusal
+from shardcheck.contract.forms.description import Holding
+from shardcheck.contract.forms.form import Form
+from shardcheck.contract.models.catalogue import ModelSpec, builtin_model
+from shardcheck.contract.models.model import Model
+from shardcheck.contract.models.views import View, names_in
+
+T = TypeVar("T")
+
+OPERATION = "convert_model"
+# In the input folder.
+CHECKPOINT_FOLDER = "checkpoint"
+PREVIOUS_FOLDER = "previous"
+MODEL_FOLDER = "model"
+RANKS_FILE = "ranks.safetensors"
+
+
+@dataclass(frozen=True)
+class Side:
+    form: Form
+    # With the form's extras.
+    model: Model
+    holding: Holding
+
+
+@dataclass(frozen=True)
+class Conversion:
+    source: Side
+    target: Side
+
+
+def conversion_of(request: Mapping[str, Any]) -> Conversion:
+    """Raises `Refusal`, with the reason, if there can be no such conversion."""
+    keys = ("model_name", "base_config", "tensors", "source_form", "target_form", "output_dtype")
+    return _conversion(json.dumps({key: request[key] for key in keys if key in request}))
+
+
+def spec_of(request: Mapping[str, Any]) -> ModelSpec:
+    if "base_config" not in request:
+        return builtin_model(request["model_name"])
+    return ModelSpec(request["model_name"], request["base_config"], request.get("tensors", {}))
+
+
+def by_rank(ranks: Iterable[Mapping[str, T]] | Mapping[int, Mapping[str, T]]) -> dict[str, T]:
+    """Every rank's tensors in one table, named as in `rank1/w`."""
+    numbered = ranks.items() if isinstance(ranks, Mapping) else enumerate(ranks)
+    return {f"rank{rank}/{name}": value for rank, held in numbered for name, value in held.items()}
+
+
+def of_rank(table: Mapping[str, T], rank: int) -> dict[str, T]:
+    prefix = f"rank{rank}/"
+    return {name.removeprefix(prefix): value for name, value in table.items() if name.startswith(prefix)}
+
+
+# The harness asks several times for each case.
+@lru_cache(maxsize=4)
+def _conversion(text: str) -> Conversion:
+    request = json.loads(text)
+    spec, source, target = spec_of(request), Form.of(request["source_form"]), Form.of(request["target_form"])
+    if source.name == "any":
+        raise Refusal("any is a target only")
+    for extra, choice in target.extras.items():
+        if source.extras.get(extra) != choice:
+            raise Refusal(f"the target has {extra}={choice}, which no converter can make of a source without")
+    model = wanted = spec.describe()
+    if dtype := request.get("output_dtype"):
+        wanted = replace(spec, config={**spec.config, "dtype": dtype, "torch_dtype": dtype}).describe()
+    stored, asked = _side(source, model), _side(target, wanted)
+    groups = {tensor.optional for tensor in model.tensors.values() if tensor.optional}
+    if lacking := groups and groups - _groups_in(model, stored.holding.ranks):
+        if asked.holding.also is None and (needed := lacking & _groups_in(model, asked.holding.ranks)):
+            raise Refusal(f"{target} holds {min(needed)}, and {source} does not")
+        asked = _side(target, wanted.without(lacking))
+    return Conversion(stored, asked)
+
+
+def _side(form: Form, model: Model) -> Side:
+    dressed = form.dress(model)
+    return Side(form, dressed, form.hold(dressed))
+
+
+def _groups_in(model: Model, ranks: Sequence[Mapping[str, View]]) -> set[str]:
+    names = {name for held in ranks for view in held.values() for name in names_in(view)}
+    return {tensor.optional for name, tensor in model.tensors.items() if tensor.optional and name in names}

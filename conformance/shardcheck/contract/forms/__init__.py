@@ -1,0 +1,18 @@
+"""Forms: how one system holds a model. Each is described once, for the oracle, the reference and `diff`."""
+
+from shardcheck.contract.forms.anything import ANY
+from shardcheck.contract.forms.description import Extra
+from shardcheck.contract.forms.fsdp import DCP
+from shardcheck.contract.forms.hf import HF, HF_STACKED
+
+FORMS = {
+    kind.name: kind
+    for kind in (
+        HF,
+        HF_STACKED,
+        DCP,
+        ANY,
+    )
+}
+# In the order in which they are attached to a model.
+EXTRAS: dict[str, Extra] = {}

@@ -1,0 +1,66 @@
+"""FSDP2: each parameter is cut by rows among the ranks of a replica, and buffers stay whole."""
+
+from collections.abc import Mapping
+
+from shardcheck.contract.boxes import Box, chunk
+from shardcheck.contract.errors import Refusal
+from shardcheck.contract.forms.description import FormKind, Holding, Settings
+from shardcheck.contract.models import views
+from shardcheck.contract.models.following import with_companions
+from shardcheck.contract.models.model import Model
+from shardcheck.contract.models.views import View
+
+# `world` counts all ranks. Rank r holds shard r % (world / replicas).
+SETTINGS = {"world": 1, "replicas": 1}
+SWEEP = (
+    {"world": 2},
+    {"world": 3},
+    {"world": 1},
+    {"world": 4, "replicas": 2},
+    {"world": 4},
+    {"world": 12},
+    {"world": 6, "replicas": 2},
+)
+
+
+def is_sharded(model: Model, view: View) -> bool:
+    tensor = model.tensors.get(views.first_name(view))
+    return bool(view.shape) and not (tensor and tensor.buffer)
+
+
+def hold_sharded(model: Model, settings: Settings, state: Mapping[str, View]) -> list[dict[str, View]]:
+    shards = _shard_count(settings)
+    held: list[dict[str, View]] = [{} for _ in range(shards)]
+    for name, view in state.items():
+        is_cut = is_sharded(model, view)
+        for index, one in enumerate(held):
+            start, length = chunk(0, view.shape[0], shards, index) if is_cut else (0, 0)
+            one[name] = views.cut(view, 0, start, start + length) if is_cut else view
+    return held * settings["replicas"]
+
+
+def _shard_count(settings: Settings) -> int:
+    shards, spare = divmod(settings["world"], settings["replicas"])
+    if spare:
+        raise Refusal(f"{settings['world']} ranks do not divide into {settings['replicas']} replicas")
+    return int(shards)
+
+
+def _boxes(view: View, shards: int) -> list[Box]:
+    rows = (chunk(0, view.shape[0], shards, index) for index in range(shards))
+    return [Box((start, *[0] * len(view.shape[1:])), (length, *view.shape[1:])) for start, length in rows]
+
+
+def _hold_dcp(model: Model, settings: Settings) -> Holding:
+    state, shards = with_companions(model, model.in_memory), _shard_count(settings)
+    boxes = {}
+    for number, (name, view) in enumerate(state.items()):
+        # DCP saves each box once, and spreads that work over the ranks that have it.
+        first = number % settings["replicas"] * shards
+        own = _boxes(view, shards) if is_sharded(model, view) else [Box.whole(view.shape)]
+        boxes[f"model.{name}"] = list(enumerate(dict.fromkeys(own), first))
+    whole = {f"model.{name}": view for name, view in state.items()}
+    return Holding(hold_sharded(model, settings, state), whole, boxes)
+
+
+DCP = FormKind("dcp", """DCP's save of {"model": ...} under FSDP2""", SETTINGS, _hold_dcp, SWEEP, "dcp")

@@ -1,0 +1,23 @@
+"""The built-in architectures. docs/adding-a-model.md says how to add one."""
+
+from shardcheck.contract.models.architectures.deepseek_v3 import DEEPSEEK_V3
+from shardcheck.contract.models.architectures.gpt_oss import GPT_OSS
+from shardcheck.contract.models.architectures.llama import LLAMA
+from shardcheck.contract.models.architectures.mixtral import MIXTRAL
+from shardcheck.contract.models.architectures.qwen2 import QWEN2
+from shardcheck.contract.models.architectures.qwen3 import QWEN3
+from shardcheck.contract.models.architectures.qwen3_moe import QWEN3_MOE
+from shardcheck.contract.models.architectures.qwen3_next import QWEN3_NEXT
+from shardcheck.contract.models.architectures.qwen3_vl import QWEN3_VL
+
+ARCHITECTURES = (
+    LLAMA,
+    QWEN2,
+    QWEN3,
+    MIXTRAL,
+    QWEN3_MOE,
+    DEEPSEEK_V3,
+    GPT_OSS,
+    QWEN3_NEXT,
+    QWEN3_VL,
+)

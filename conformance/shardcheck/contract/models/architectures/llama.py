@@ -1,0 +1,33 @@
+"""Llama: grouped-query attention and a gated MLP."""
+
+from shardcheck.contract.configs import Config
+from shardcheck.contract.models.architecture import BFLOAT16, DEEP, SQUARE, TIED, Architecture, tiny
+from shardcheck.contract.models.building import ModelBuilder
+from shardcheck.contract.models.model import Model
+
+
+def describe(config: Config) -> Model:
+    b = ModelBuilder(config)
+    bias, size = b.get("attention_bias", False), b.size("intermediate_size")
+    embedding, layers = b.embedding(), []
+    for _, name in b.numbered():
+        attention = b.attention(f"{name}.self_attn", qkv_bias=bias, o_bias=bias)
+        layers.append(b.layer(name, attention, b.mlp(f"{name}.mlp", size, b.get("mlp_bias", False))))
+    return b.decoder(embedding, layers)
+
+
+LLAMA = Architecture(
+    "llama",
+    describe,
+    tiny("llama", "LlamaForCausalLM", attention_bias=False, mlp_bias=False),
+    {
+        "tied": {**TIED, **BFLOAT16, "vocab_size": 53},
+        "square": SQUARE,
+        "deep": {**DEEP, **BFLOAT16},
+        "many-heads": {"num_attention_heads": 12, "num_key_value_heads": 6, "head_dim": 6}
+        | {"intermediate_size": 60, "vocab_size": 67, "num_hidden_layers": 3},
+        "buffer": {},
+    },
+    # A trainer's own buffer, whose name sorts before every parameter's.
+    {"buffer": {"ema_decay": {"shape": [3], "buffer": True, "coarse": True, "optional": "ema_decay"}}},
+)

@@ -1,0 +1,24 @@
+"""Qwen2: Llama with a bias on the query, key and value."""
+
+from shardcheck.contract.configs import Config
+from shardcheck.contract.models.architecture import BFLOAT16, SQUARE, TIED, Architecture, tiny
+from shardcheck.contract.models.building import ModelBuilder
+from shardcheck.contract.models.model import Model
+
+
+def describe(config: Config) -> Model:
+    b = ModelBuilder(config)
+    embedding, layers = b.embedding(), []
+    for _, name in b.numbered():
+        attention = b.attention(f"{name}.self_attn", qkv_bias=True, o_bias=False)
+        layers.append(b.layer(name, attention, b.mlp(f"{name}.mlp", b.size("intermediate_size"))))
+    return b.decoder(embedding, layers)
+
+
+QWEN2 = Architecture(
+    "qwen2",
+    describe,
+    # Its head size is always hidden / heads, as some engines take for granted.
+    tiny("qwen2", "Qwen2ForCausalLM", head_dim=6, **BFLOAT16),
+    {"tied": {**TIED, "dtype": "float32", "num_hidden_layers": 4}, "square": SQUARE},
+)

@@ -1,0 +1,24 @@
+"""Qwen3: Llama with a norm on each query and key head."""
+
+from shardcheck.contract.configs import Config
+from shardcheck.contract.models.architecture import BFLOAT16, SQUARE, TIED, Architecture, tiny
+from shardcheck.contract.models.building import ModelBuilder
+from shardcheck.contract.models.model import Model
+
+
+def describe(config: Config) -> Model:
+    b = ModelBuilder(config)
+    bias = b.get("attention_bias", False)
+    embedding, layers = b.embedding(), []
+    for _, name in b.numbered():
+        attention = b.attention(f"{name}.self_attn", qkv_bias=bias, o_bias=bias, qk_norm=True)
+        layers.append(b.layer(name, attention, b.mlp(f"{name}.mlp", b.size("intermediate_size"))))
+    return b.decoder(embedding, layers)
+
+
+QWEN3 = Architecture(
+    "qwen3",
+    describe,
+    tiny("qwen3", "Qwen3ForCausalLM", attention_bias=False, vocab_size=55, num_hidden_layers=5),
+    {"square": {**SQUARE, **TIED, **BFLOAT16, "num_hidden_layers": 2}},
+)

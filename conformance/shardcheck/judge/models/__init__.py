@@ -1,0 +1,32 @@
+"""Judging a converted model. docs/models.md has the rules."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from shardcheck.contract.conversion import conversion_of
+from shardcheck.corpus.case import Case
+from shardcheck.judge.models.accounts import judge_accounts
+from shardcheck.judge.models.answers import answer_path, read_answer
+from shardcheck.judge.models.comparing import compare
+from shardcheck.judge.models.configs import config_difference
+from shardcheck.judge.models.explaining import explain, explain_changed_source
+from shardcheck.judge.outcome import Outcome
+
+
+def judge_model(case: Case, output: Path, facts: Mapping[str, Any]) -> Outcome:
+    """Of an implementation that said ok. Raises `NoAnswer` or `WrongAnswer`."""
+    if changed := facts.get("changed"):
+        return explain_changed_source([*map(str, changed)])
+    if case.codes:
+        answer_path(output, facts)
+        return Outcome("accepted", f"answered input that must be refused ({' or '.join(case.codes)})")
+    conversion = conversion_of(case.request)
+    found = read_answer(conversion.target, output, facts)
+    if conversion.target.form.name == "any":
+        return judge_accounts(case, conversion.target.model, found.tensors)
+    if faults := compare(case, conversion, found):
+        return explain(case, conversion, faults, found.tensors)
+    if found.config is not None and (difference := config_difference(conversion, found.config)):
+        return Outcome("wrong", f"config.json describes another model: {difference}", "config_changed")
+    return Outcome("pass")

@@ -1,0 +1,48 @@
+"""Finding a converter's answer, in memory or on disk."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from shardcheck.containers import CONTAINERS
+from shardcheck.containers.saving import Found
+from shardcheck.contract.conversion import Side, by_rank, of_rank
+from shardcheck.contract.errors import BadOutput
+from shardcheck.contract.operations import RESULT_FILE
+from shardcheck.judge.answers.files import read_result
+from shardcheck.judge.outcome import NoAnswer, WrongAnswer
+
+
+def answer_path(output: Path, facts: Mapping[str, Any]) -> Path:
+    path = output / (RESULT_FILE if "held" in facts else str(facts.get("path", "")))
+    if not (path.is_file() or (path.is_dir() and any(path.iterdir()))):
+        raise NoAnswer("said ok, but wrote nothing")
+    return path
+
+
+def read_answer(target: Side, output: Path, facts: Mapping[str, Any]) -> Found:
+    """Whole tensors only if the target has them."""
+    path, holding = answer_path(output, facts), target.holding
+    everyone = range(len(holding.ranks))
+    try:
+        if "held" in facts:
+            found = Found(read_result(output), everyone if facts["held"] == "ranks" else None)
+        else:
+            found = CONTAINERS[target.form.kind.container].read(path, target)
+    except BadOutput as error:
+        # A scratch folder's name would make each run's message differ.
+        raise WrongAnswer(re.sub(re.escape(str(path)) + "/?", "output/", str(error))) from error
+    if found.ranks is None and holding.whole is None:
+        if len(everyone) > 1:
+            raise WrongAnswer(
+                f"gave whole tensors; {target.form} needs a dict for each of {len(everyone)} ranks"
+            )
+        return replace(found, tensors=by_rank([found.tensors]), ranks=everyone)
+    # The one rank of a folder that is not cut has the whole tensors, under any of their names.
+    if found.ranks is not None and holding.also is not None:
+        whole = of_rank(found.tensors, 0)
+        if len(whole) == len(found.tensors):
+            return replace(found, tensors=whole, ranks=None)
+    return found

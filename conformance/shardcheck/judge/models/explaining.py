@@ -1,0 +1,139 @@
+"""Saying how a converted model is wrong. Forty tensors that are wrong in one way are one finding."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from shardcheck.contract.conversion import Conversion
+from shardcheck.contract.dtypes import Array
+from shardcheck.corpus.case import Case
+from shardcheck.judge.diagnosis.causes import CAUSES
+from shardcheck.judge.diagnosis.evidence import Finding
+from shardcheck.judge.explaining import headline
+from shardcheck.judge.models import places, values
+from shardcheck.judge.models.comparing import Fault
+from shardcheck.judge.models.naming import listed, pattern, place, short, where
+from shardcheck.judge.models.shapes import wrong_shape
+from shardcheck.judge.models.study import Setting, Study
+from shardcheck.judge.outcome import Outcome
+
+# The first that holds wins.
+RULES = (
+    values.padding,
+    values.stale,
+    values.unwritten,
+    values.rounded,
+    places.transposed,
+    places.misplaced,
+    values.arithmetic,
+)
+_STUDIED = 3
+_FINDINGS_SHOWN = 6
+_UNEXPLAINED = Finding("", "differs")
+
+
+class Account(NamedTuple):
+    finding: Finding
+    faults: list[Fault]
+
+
+def explain(
+    case: Case, conversion: Conversion, faults: Sequence[Fault], actual: Mapping[str, Array]
+) -> Outcome:
+    accounts: dict[tuple[str, str], Account] = {}
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        for finding, some in _findings(Setting(case, conversion), faults):
+            accounts.setdefault(finding[:2], Account(finding, [])).faults.extend(some)
+    names = {*actual, *(fault.name for fault in faults)}
+    lines = [_line(account, names) for account in accounts.values()]
+    if len(lines) > _FINDINGS_SHOWN:
+        lines[_FINDINGS_SHOWN:] = [f"and {len(lines) - _FINDINGS_SHOWN} more findings"]
+    first = next(iter(accounts.values())).faults[0]
+    count = f"{len(faults)} of {len(names)} tensors {'is' if len(faults) == 1 else 'are'} wrong"
+    lines.append(f"{count}; the first is {headline(first.name, first.expected, first.actual)}")
+    cause = _one_cause({finding.cause for finding, _ in accounts.values()})
+    if cause:
+        lines.append(f"likely cause: {CAUSES[cause]}")
+    return Outcome("wrong", "\n".join(lines), cause, actual=actual, wrong_tensors=[f.name for f in faults])
+
+
+def explain_changed_source(names: Sequence[str]) -> Outcome:
+    what = listed(dict.fromkeys(map(short, names)))
+    lines = [
+        f"changed the source in memory: {what} from state_dict()",
+        f"likely cause: {CAUSES['source_changed']}",
+    ]
+    return Outcome("wrong", "\n".join(lines), "source_changed")
+
+
+def _one_cause(causes: set[str]) -> str | None:
+    """A wrong number leaves the right one's tensor missing, and a wrong name leaves one extra."""
+    if causes & {"layer_order", "expert_order"}:
+        causes = causes - {"dropped", "unasked"}
+    causes = causes - {""} if len(causes) > 1 else causes
+    return (causes.pop() or None) if len(causes) == 1 else None
+
+
+def _findings(setting: Setting, faults: Sequence[Fault]) -> Iterator[Account]:
+    missing = {_content(f.expected): f for f in faults if f.expected is not None and f.actual is None}
+    alike: dict[tuple[str, bool], list[Fault]] = defaultdict(list)
+    renamed = set()
+    for fault in faults:
+        if fault.expected is None and (meant := missing.get(_content(fault.actual))):
+            renamed |= {fault.name, meant.name}
+            yield Account(_misnamed(meant.name, fault.name), [meant])
+    for fault in faults:
+        if fault.name not in renamed:
+            alike[pattern(fault.name), fault.actual is None].append(fault)
+    for some in alike.values():
+        # A few stand for all that are like them, if those few agree.
+        found = [_finding(setting, fault) for fault in some[:: -(-len(some) // _STUDIED)]]
+        if len({finding[:2] for finding in found}) == 1:
+            yield Account(found[0], some)
+        else:
+            yield from (Account(_finding(setting, fault), [fault]) for fault in some)
+
+
+def _content(array: Array | None) -> object:
+    return None if array is None else (array.shape, array.tobytes())
+
+
+def _misnamed(meant: str, given: str) -> Finding:
+    belongs, held = place(meant), place(given)
+    example = f"{given} for {meant}"
+    if pattern(meant) == pattern(given) and belongs.layer != held.layer:
+        return Finding("layer_order", "is under another layer's number", example)
+    if pattern(meant) == pattern(given) and belongs.expert != held.expert:
+        return Finding("expert_order", "is under another expert's number", example)
+    if pattern(meant) == pattern(given) and belongs.rank != held.rank:
+        return Finding("shard_order", "is on another rank", example)
+    return Finding("misnamed", "is under another name", example)
+
+
+def _finding(setting: Setting, fault: Fault) -> Finding:
+    if fault.actual is None:
+        return Finding("dropped", "is missing")
+    if fault.view is None or fault.expected is None:
+        return Finding("unasked", "was not asked for")
+    study = Study(setting, fault.name, fault.view, fault.expected, fault.actual)
+    if fault.expected.shape != fault.actual.shape:
+        return wrong_shape(study) or Finding("", "has the wrong shape")
+    if fault.expected.dtype != fault.actual.dtype:
+        return values.rounded(study) or Finding("", f"is {fault.actual.dtype}, not {fault.expected.dtype}")
+    return next(filter(None, (rule(study) for rule in RULES)), _UNEXPLAINED)
+
+
+def _line(account: Account, names: set[str]) -> str:
+    finding, wrong = account.finding, [fault.name for fault in account.faults]
+    patterns, kinds = {*map(pattern, wrong)}, dict.fromkeys(map(short, wrong))
+    if len(wrong) == 1:
+        subject = wrong[0]
+    elif len(wrong) == len(names):
+        subject = "every tensor"
+    else:
+        what = f"each of {listed(kinds, 4)}" if len(kinds) > 1 else listed(kinds)
+        subject = ", ".join(filter(None, [where(wrong, [n for n in names if pattern(n) in patterns]), what]))
+    return f"{subject} {finding.detail}" + f" ({finding.example})" * bool(finding.example)

@@ -1,0 +1,51 @@
+"""Speaking of many tensors at once, in the model's terms."""
+
+import re
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+_NUMBER = re.compile(r"(?<=\.)\d+(?=\.|$)|(?<=^rank)\d+|(?<=/model)\d+|(?<=weight)\d+$|(?<=bias)\d+$")
+_LAYER = re.compile(r"\b(?:layers|h|blocks?)\.(\d+)\b")
+_EXPERT = re.compile(r"experts\.(\d+)\b|(?:weight|bias)(\d+)$")
+_RANK = re.compile(r"^rank(\d+)/")
+
+
+class Place(NamedTuple):
+    rank: int | None
+    layer: int | None
+    expert: int | None
+
+
+def place(name: str) -> Place:
+    found = (pattern.search(name) for pattern in (_RANK, _LAYER, _EXPERT))
+    return Place(*(int(match[match.lastindex or 0]) if match else None for match in found))
+
+
+def pattern(name: str) -> str:
+    """The same for a tensor in every rank, layer and expert."""
+    return _NUMBER.sub("*", name).removeprefix("rank*/")
+
+
+def short(name: str) -> str:
+    """As people say it: `k_proj` for a weight, and `k_proj.bias` for the rest."""
+    words = [word for word in name.rpartition("/")[2].split(".") if not word.isdigit()]
+    return words[-2] if words[-1] == "weight" and len(words) > 1 else ".".join(words[-2:])
+
+
+def where(names: Iterable[str], among: Collection[str]) -> str:
+    """Such as "in every layer" or "on rank 1, in layers 2 and 3". `among` are all that are like them."""
+    some, everywhere, parts = [*map(place, names)], [*map(place, among)], []
+    for index, (word, noun) in enumerate((("on", "rank"), ("in", "layer"), ("in", "expert"))):
+        numbers, possible = ({p[index] for p in places} - {None} for places in (some, everywhere))
+        if len(numbers) > 1 and numbers >= possible:
+            parts.append(f"{word} every {noun}")
+        elif numbers:
+            parts.append(f"{word} {noun}{'s' * (len(numbers) > 1)} {listed(sorted(n or 0 for n in numbers))}")
+    return ", ".join(parts)
+
+
+def listed(items: Collection[object], most: int = 6) -> str:
+    words = [*map(str, items)]
+    if len(words) > most:
+        words[most - 1 :] = [f"{len(words) - most + 1} more"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))

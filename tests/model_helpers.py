@@ -1,0 +1,27 @@
+"""Model cases made on the spot, and put to functions in this process."""
+
+from types import SimpleNamespace
+
+from shardcheck.authoring.models.making import made_whole
+from shardcheck.authoring.recipes import make_cases, parse_recipe
+from shardcheck.corpus.staging import stage_in
+from shardcheck.runner.clients import InProcess
+from shardcheck.runner.running import Runner
+
+
+def model_case(model, source="hf", target="hf", **keys):
+    """The valid case, or the invalid one if there is a `defect`."""
+    recipe = {"operation": "convert_model", "purpose": "A test.", "model": model, **keys}
+    return make_cases(parse_recipe({**recipe, "source": source, "target": target}))[-1]
+
+
+def staged_model(folder, model, source="hf", target="hf", **keys):
+    """The whole case, and its input folder."""
+    case = made_whole(model_case(model, source, target, **keys))
+    folder.mkdir(parents=True, exist_ok=True)
+    return case, stage_in(folder, case).input
+
+
+def outcome_of(function, case, **declared):
+    implementation = SimpleNamespace(convert_model=function, reads="*", writes="*", **declared)
+    return Runner(InProcess(implementation, debug=True), {}).run(case)
