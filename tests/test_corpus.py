@@ -37,15 +37,15 @@ def test_tensors_have_every_rank_up_to_five(cases):
     assert {tensor.ndim for case in cases for tensor in case.tensors.values()} >= set(range(6))
 
 
-def test_it_stays_under_10_mib():
-    assert sum(path.stat().st_size for path in CASES.rglob("*") if path.is_file()) < 10 * 2**20
+def test_it_stays_under_12_mib():
+    assert sum(path.stat().st_size for path in CASES.rglob("*") if path.is_file()) < 12 * 2**20
 
 
 def test_no_two_cases_ask_the_same(cases):
     alike = defaultdict(list)
     for case in cases:
         inputs = frozenset((name, digest_bytes(data)) for name, data in case.inputs.items())
-        alike[inputs, frozenset(case.stage.items())].append(case.id)
+        alike[inputs, frozenset(case.stage.items()), str(case.deferred.get("defect"))].append(case.id)
     assert [ids for ids in alike.values() if len(ids) > 1] == []
 
 

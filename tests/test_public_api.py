@@ -12,7 +12,9 @@ from shardcheck.cli import build_app
 from tests.helpers import CHECKOUT, python
 
 NAMES = {
-    "shardcheck": "Answer Fragment InputError Refusal Request Target Unsupported check read_output refusing",
+    "shardcheck": """
+        Answer Fragment InputError ModelRequest Refusal Request Target Unsupported check read_output refusing
+    """,
     "shardcheck.strategies": "layouts recipes",
     "shardcheck.reference": "manifest_digest reshard",
     "shardcheck.reference.transforms": "Box Entry Planner Sharded answer_plan output_tensors read_statements",

@@ -10,6 +10,7 @@ from shardcheck.reference import manifest_digest, reshard
 
 class Reference:
     version = version("shardcheck")
+    reads = writes = "*"
     features = EVERYTHING
 
     def reshard(self, request: Request) -> Any:

@@ -36,7 +36,7 @@ def hold_sharded(model: Model, settings: Settings, state: Mapping[str, View]) ->
         for index, one in enumerate(held):
             start, length = chunk(0, view.shape[0], shards, index) if is_cut else (0, 0)
             one[name] = views.cut(view, 0, start, start + length) if is_cut else view
-    return held * settings["replicas"]
+    return held * int(settings["replicas"])
 
 
 def _shard_count(settings: Settings) -> int:

@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-VOCABULARY = {"reload": "An older checkpoint is loaded into the same engine first"}
-
 
 def derive(request: Mapping[str, Any], files: Mapping[str, bytes]) -> set[str]:
     return {"reload"} if request.get("reload") else set()

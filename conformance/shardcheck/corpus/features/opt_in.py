@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable
 STANDARD = "standard"
 
 VOCABULARY = {
+    "reload": "An older checkpoint is loaded into the same engine first",
     "stack": "A statement stacks tensors along a new axis",
     "unstack": "A statement makes a tensor of each index of an axis",
     "reshape": "A statement reshapes a tensor",

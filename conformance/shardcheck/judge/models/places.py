@@ -40,7 +40,7 @@ def misplaced(study: Study) -> Finding | None:
             return Finding(
                 "reordered", f"has {listed(dict.fromkeys(short(a) for a, _ in names))} in the wrong order"
             )
-        return _within(study)
+        return _within(study, want, got)
     if len(kinds := {(short(a), short(b)) for a, b in names}) == 1 and in_step:
         belongs, held = kinds.pop()
         at = "" if belongs == short(study.name) else f" where {belongs}'s belong"
@@ -100,17 +100,12 @@ def _other_share(study: Study) -> Finding | None:
     return None
 
 
-def _within(study: Study) -> Finding | None:
+def _within(study: Study, want: Array, got: Array) -> Finding | None:
     """All the wrong elements are from the tensors that it is made of."""
-    want, got = study.moves or ()
     if len(np.unique(got - want)) == 1:
         return Finding("shifted", "was read at the wrong offset")
-    if not _are_among(got, study.want):
+    if not np.isin(got, study.want).all():
         return Finding("wrong_cut", "holds another cut of the right tensor")
     if len(np.unique(got)) < len(got):
         return None
     return Finding("reordered", "has its rows or columns in the wrong order")
-
-
-def _are_among(numbers: Array, others: Array) -> bool:
-    return bool(np.isin(numbers, others).all())
