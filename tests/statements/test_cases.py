@@ -52,6 +52,26 @@ def test_the_opt_in_families_pass_and_are_opt_in(family, base):
         assert {name: outcome.message for name, outcome in judged.items() if outcome.verdict != "pass"} == {}
 
 
+def test_the_companion_of_an_unwanted_output_is_no_extra_tensor():
+    class Halving:
+        features = ("standard", "companions")
+
+        def reshard(self, request):
+            state, (rule,) = request.state_dict(0), request.companions
+            parts = dict(zip("xy", state["a"].chunk(2), strict=True))
+            return request.answer(parts | {rule.key(name): state["a_scale"] for name in parts})
+
+    recipe = {
+        "tensors": {"a": [2], "a_scale": []},
+        "statements": ["a -> x, y, axis=0"],
+        "wanted": ["x", "x_scale"],
+    }
+    (outcome,) = outcomes(
+        Halving, cases_of(recipe | {"companions": [{"of": "*", "name": "*_scale"}]})
+    ).values()
+    assert outcome.verdict == "pass", outcome.message
+
+
 def test_every_case_with_statements_says_so_and_every_defect_is_structure(frozen):
     for case in frozen:
         assert ("statements" in case.features) == bool(case.request["statements"]), case.id

@@ -125,6 +125,7 @@ def test_experts_are_stacked_for_gpt_oss(run):
             "a -> t, shape='[4, 2]'; t -> g, u, fused_ffn",
             "unclear past the reshape of 't'; state it as src_tp",
         ),
+        ("a -> t, fused_ffn, dst_tp=2; t -> g, u, fused_ffn", "unclear past the fused_ffn of 't'"),
         ("a, a -> t, fused_ffn; t -> s, stack=0", "state it as dst_tp"),
     ],
 )

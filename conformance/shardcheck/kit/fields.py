@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Any, TypeVar, cast
 
 from shardcheck.contract import adapters
+from shardcheck.contract.companion_rules import CompanionRule
 from shardcheck.contract.errors import Refusal, Unsupported
 from shardcheck.contract.fragments import FileEntry, Fragment, Target, parse
 from shardcheck.contract.meshes import MeshLayout
@@ -58,6 +59,10 @@ class Fields(RawRequest):
     @cached_property
     def reverse(self) -> bool:
         return self._field("reverse", bool, False)
+
+    @cached_property
+    def companions(self) -> tuple[CompanionRule, ...]:
+        return self._field("companions", tuple[CompanionRule, ...], ())
 
     @cached_property
     def source_layout(self) -> MeshLayout:

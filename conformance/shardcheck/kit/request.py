@@ -135,7 +135,7 @@ class Request(Fields):
         names = {fragment.logical_tensor_id for fragment in self.fragments}
         for step in self.steps:
             names = names - {*step.inputs} | {*step.outputs}
-        return names
+        return names | {key for rule in self.companions for name in names if (key := rule.key(name))}
 
     def _rank_file(self, name: str, rank: int, source: Source) -> str:
         layout = self._optional("source_layout", MeshLayout)

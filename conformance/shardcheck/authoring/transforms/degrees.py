@@ -7,7 +7,7 @@ from shardcheck.contract.boxes import Box
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.layout import Layout
 from shardcheck.contract.statements import Sharded, Step
-from shardcheck.contract.statements.steps import HIDE_DEGREES, TRANSPOSED
+from shardcheck.contract.statements.steps import TRANSPOSED
 from shardcheck.contract.statements.tables import STATE_SUFFIXES, cuts_in_layout
 
 
@@ -84,7 +84,7 @@ def _order(step: Step, rank: int) -> Sequence[int]:
 
 
 def _check_passable(way: Sequence[str], step: Step, branches: int) -> None:
-    if step.op in HIDE_DEGREES:
+    if step.hides_degrees:
         raise Refusal(f"{way[0]!r} has no TP degree past a {step.op}; state it", "invalid_statement")
     if branches > 1:
         raise Refusal(f"{way[0]!r} has no one TP degree: its way forks at {way[-1]!r}", "invalid_statement")

@@ -17,8 +17,7 @@ Op: TypeAlias = Literal[
 # An op, and the further fields of its `Step`.
 Form: TypeAlias = tuple[Op, dict[str, Any]]
 
-# Shards say nothing of the TP degree of a tensor on the other side of one of these.
-HIDE_DEGREES = ("stack", "unstack", "reshape", "slice", "pad", "interleave", "deinterleave")
+_SHAPING = ("stack", "unstack", "reshape", "slice", "pad", "interleave", "deinterleave")
 
 # `a^T` is read through a temporary with this ending.
 TRANSPOSED = "_transpose_tmp"
@@ -54,6 +53,11 @@ class Step(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     start: int | None = None
     stop: int | None = None
     size: int | None = None
+
+    @property
+    def hides_degrees(self) -> bool:
+        """Whether shards say nothing of the TP degree of a tensor on its other side."""
+        return self.op in _SHAPING or bool(self.source_degree or self.target_degree)
 
 
 @dataclass(frozen=True)

@@ -79,11 +79,20 @@ def split(value: Value, axis: int, count: int) -> Sequence[Value]:
     if count == 1:
         return (value,)
     width = value.shape[axis] // count
-    return cut(value, axis, [part * width for part in range(count + 1)])
+    shape = _with(value.shape, axis, width)
+    edges = range(0, width * count + 1, width) if width else [0] * (count + 1)
+    return [Value(shape, value.dtype, tuple(pieces)) for pieces in _between(value, axis, edges)]
 
 
 def cut(value: Value, axis: int, edges: Sequence[int]) -> Sequence[Value]:
     """The parts between `edges`, which ascend from 0 to the axis's extent."""
+    return [
+        Value(_with(value.shape, axis, stop - start), value.dtype, tuple(pieces))
+        for (start, stop), pieces in zip(pairwise(edges), _between(value, axis, edges), strict=True)
+    ]
+
+
+def _between(value: Value, axis: int, edges: Sequence[int]) -> list[list[SourcedBox]]:
     parts: list[list[SourcedBox]] = [[] for _ in edges[1:]]
     made = 0
     for piece in value.pieces:
@@ -100,10 +109,7 @@ def cut(value: Value, axis: int, edges: Sequence[int]) -> Sequence[Value]:
                 _with(piece.extent, axis, high - low),
             )
             parts[part].append(SourcedBox(piece.source, origin, offset, extent, piece.axes, piece.operations))
-    return [
-        Value(_with(value.shape, axis, stop - start), value.dtype, tuple(pieces))
-        for (start, stop), pieces in zip(pairwise(edges), parts, strict=True)
-    ]
+    return parts
 
 
 def zeros_beside(value: Value, axis: int, width: int) -> Value:

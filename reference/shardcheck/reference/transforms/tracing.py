@@ -4,7 +4,7 @@ from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from shardcheck.contract.statements import Step
-from shardcheck.contract.statements.steps import HIDE_DEGREES, TRANSPOSED
+from shardcheck.contract.statements.steps import TRANSPOSED
 from shardcheck.reference.transforms.pieces import Clash
 
 _NEED_DEGREES = ("fused_qkv_old", "fused_qkv_tp", "fused_ffn")
@@ -71,7 +71,7 @@ def follow(trail: Trail, axis: int, rank: int, keys: Container[str], forwards: b
                 "invalid_statement",
                 start,
             )
-        if trail.step.op in HIDE_DEGREES:
+        if trail.step.hides_degrees:
             raise Clash(
                 f"the TP degree of {start!r} is unclear past the {trail.step.op} of {trail.name!r}",
                 "invalid_statement",
