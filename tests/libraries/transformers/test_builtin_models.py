@@ -10,6 +10,8 @@ from shardcheck.contract.models.catalogue import builtin_models
 from shardcheck.corpus.views import Evaluator
 from tests.model_helpers import model_case, outcome_of, staged_model
 
+SMALL = [name for name, spec in builtin_models().items() if not spec.large]
+
 
 def load(folder):
     config = transformers.AutoConfig.from_pretrained(folder)
@@ -42,7 +44,7 @@ def test_it_loads_each_model_and_holds_our_tensors(name, form, tmp_path):
     assert logits.isfinite().all() and logits.std() > 0.1
 
 
-@pytest.mark.parametrize("name", builtin_models())
+@pytest.mark.parametrize("name", SMALL)
 def test_it_saves_each_model_under_our_names_and_is_judged_right(name):
     def save(request):
         load(request.checkpoint)[0].save_pretrained(request.output)

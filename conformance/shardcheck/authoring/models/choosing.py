@@ -33,6 +33,8 @@ def model_cases(
     chosen = [c for c in frozen if fits(c, reads, writes) and (not specs or _is_of(c, wanted))]
     covered = {case.request["model_name"] for case in chosen}
     rest = [spec for spec in specs or builtin_models().values() if spec.name not in covered]
+    if "quant" not in reads.extras and (chosen or not all(spec.large for spec in rest)):
+        rest = [spec for spec in rest if not spec.large]
     room = _VALID_CASES - sum(not case.codes for case in chosen)
     entries, misfits = sweep(rest, reads, writes, each=max(1, room // max(1, len(rest))))
     own = [

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from shardcheck.authoring.models import quantised
 from shardcheck.contract.dtypes import Array
 from shardcheck.contract.models.model import Model
 
@@ -16,4 +17,4 @@ class ExtraValues(NamedTuple):
     settle: Callable[[Model, str, Mapping[str, Array]], Mapping[str, Array]]
 
 
-EXTRA_VALUES: dict[str, ExtraValues] = {}
+EXTRA_VALUES: dict[str, ExtraValues] = {"quant": ExtraValues(quantised.fill, quantised.settle)}

@@ -11,7 +11,7 @@ from shardcheck.contract.conversion import Conversion
 from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.forms.description import Holding
-from shardcheck.contract.models.views import View, names_in
+from shardcheck.contract.models.views import View, Whole, cut, names_in
 from shardcheck.corpus.views import numbered
 
 defect = Kinds()
@@ -42,6 +42,20 @@ def missing_tensors(remains: Remains, match: str) -> None:
     if holding.whole and remains.holding.whole == holding.whole:
         raise InputError(f"match: no stored tensor is made only of tensors named {match!r}")
     remains.codes = {"missing_tensor"}
+
+
+@defect("structure")
+def short_tensors(remains: Remains, match: str) -> None:
+    """Takes the last row from each of the model's tensors whose name matches, as from a grid of scales."""
+
+    def shortened(held: Mapping[str, View]) -> dict[str, View]:
+        fits = (k for k, v in held.items() if isinstance(v, Whole) and fnmatchcase(v.name, match))
+        return {**held, **{name: cut(held[name], 0, 0, -1) for name in fits if held[name].shape[0] > 1}}
+
+    holding = remains.holding
+    whole = holding.whole and shortened(holding.whole)
+    remains.holding = replace(holding, ranks=[*map(shortened, holding.ranks)], whole=whole)
+    remains.codes = {"shape_mismatch"}
 
 
 @defect("integrity")

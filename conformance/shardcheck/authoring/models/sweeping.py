@@ -31,6 +31,8 @@ def sweep(
     pairs = [(sources[n % len(sources)], targets[(n + 1) % len(targets)]) for n in range(count)]
     entries: list[dict[str, Any]] = []
     misfits, turn = {}, 0
+    if "quant" not in reads.extras:
+        specs = [spec for spec in specs if not spec.large] or specs
     for spec in specs:
         reasons: list[str] = []
         fitting = list(

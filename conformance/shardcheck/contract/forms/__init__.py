@@ -4,6 +4,7 @@ from shardcheck.contract.forms.anything import ANY
 from shardcheck.contract.forms.description import Extra
 from shardcheck.contract.forms.fsdp import DCP
 from shardcheck.contract.forms.hf import HF, HF_STACKED
+from shardcheck.contract.forms.quant import QUANT
 
 FORMS = {
     kind.name: kind
@@ -15,4 +16,4 @@ FORMS = {
     )
 }
 # In the order in which they are attached to a model.
-EXTRAS: dict[str, Extra] = {}
+EXTRAS: dict[str, Extra] = {"quant": QUANT}

@@ -1,15 +1,23 @@
 """The folders that transformers saves."""
 
+from contextlib import suppress
 from dataclasses import replace
 
+from shardcheck.contract.errors import Refusal
 from shardcheck.contract.forms.description import FormKind, Holding, Settings
 from shardcheck.contract.models.following import with_companions
 from shardcheck.contract.models.model import Model
+from shardcheck.contract.models.views import View
 
 
 def _hold(model: Model, settings: Settings) -> Holding:
     whole = with_companions(model, model.on_disk)
-    return Holding([whole], whole, also=with_companions(model, model.in_memory))
+    also: dict[str, View] = {}
+    for name, view in model.in_memory.items():
+        # Not every kind of quantised expert can be stacked.
+        with suppress(Refusal):
+            also |= with_companions(model, {name: view})
+    return Holding([whole], whole, also=also)
 
 
 def _hold_stacked(model: Model, settings: Settings) -> Holding:
@@ -25,8 +33,13 @@ HF = FormKind(
     _hold,
     ({"files": 1}, {"files": 3}),
     "hf",
+    extras=("quant",),
     sweeps_as_target=False,
 )
 HF_STACKED = replace(
-    HF, name="hf-stacked", summary="The same under transformers 5's in-memory names", hold=_hold_stacked
+    HF,
+    name="hf-stacked",
+    summary="The same under transformers 5's in-memory names",
+    hold=_hold_stacked,
+    extras=(),
 )

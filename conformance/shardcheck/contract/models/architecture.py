@@ -17,6 +17,8 @@ class Architecture:
     config: Config
     # The keys that each variant changes, by the end of its name. Frozen cases rely on these, so only add.
     variants: Mapping[str, Config]
+    # Variants that are large enough for real blocks and groups, and that only `quant` needs.
+    large: Mapping[str, Config] = field(default_factory=dict, kw_only=True)
     # The tensors that a variant has besides, as in `ModelSpec.tensors`.
     additions: Mapping[str, Mapping[str, Mapping[str, Any]]] = field(default_factory=dict)
 
@@ -49,5 +51,7 @@ BFLOAT16 = {"dtype": "bfloat16"}
 TIED = {"tie_word_embeddings": True}
 # Every matrix of the attention and the MLP is square, so a missed transpose or a swap keeps its shape.
 SQUARE = {"num_key_value_heads": 4, "head_dim": 6, "intermediate_size": 24}
+# Two or more blocks of 128 each way, on each of two ranks.
+BLOCKS = {"hidden_size": 256, "intermediate_size": 512, "head_dim": 128, "num_hidden_layers": 1, **BFLOAT16}
 # Layer 10 sorts before layer 2.
 DEEP = {"num_hidden_layers": 12}

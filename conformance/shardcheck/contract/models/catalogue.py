@@ -22,6 +22,8 @@ class ModelSpec:
     config: Config
     # All the tensors, for an architecture that is not built in. For one that is, those that it has besides.
     tensors: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    # A built-in model that is sized for `quant`.
+    large: bool = field(default=False, compare=False)
 
     def describe(self) -> Model:
         """Raises `Refusal`, which names the key, if the config makes no sense."""
@@ -78,9 +80,9 @@ def _architecture_of(config: Config) -> Architecture | None:
 
 
 def _variants(architecture: Architecture) -> Iterator[ModelSpec]:
-    for suffix, changes in {"": {}, **architecture.variants}.items():
+    for suffix, changes in {"": {}, **architecture.variants, **architecture.large}.items():
         config = {**architecture.config, **changes}
         # Releases of transformers before 4.56 know only this spelling.
         config["torch_dtype"] = config["dtype"]
         name = f"{architecture.name}-{suffix}".rstrip("-")
-        yield ModelSpec(name, config, architecture.additions.get(suffix, {}))
+        yield ModelSpec(name, config, architecture.additions.get(suffix, {}), suffix in architecture.large)

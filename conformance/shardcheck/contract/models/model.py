@@ -8,6 +8,7 @@ from shardcheck.contract.boxes import Shape
 from shardcheck.contract.companions import Companion
 from shardcheck.contract.configs import Config
 from shardcheck.contract.models.decoder import Decoder
+from shardcheck.contract.models.quantisation import Scheme
 from shardcheck.contract.models.views import View, Whole, names_in
 
 
@@ -40,6 +41,8 @@ class Model:
     decoder: Decoder | None = None
     # The weights that have companions. One that is itself stored is among its own companions.
     stored_as: Mapping[str, tuple[Companion, ...]] = field(default_factory=dict)
+    # Of the weights that are quantised.
+    schemes: Mapping[str, Scheme] = field(default_factory=dict)
 
     @property
     def on_disk(self) -> dict[str, View]:

@@ -13,7 +13,7 @@ from shardcheck.corpus.case import Case
 from shardcheck.judge.diagnosis.causes import CAUSES
 from shardcheck.judge.diagnosis.evidence import Finding
 from shardcheck.judge.explaining import headline
-from shardcheck.judge.models import places, values
+from shardcheck.judge.models import places, quantised, values
 from shardcheck.judge.models.comparing import Fault
 from shardcheck.judge.models.naming import listed, pattern, place, short, where
 from shardcheck.judge.models.shapes import wrong_shape
@@ -27,6 +27,7 @@ RULES = (
     values.unwritten,
     values.rounded,
     places.transposed,
+    quantised.dequantised,
     places.misplaced,
     values.arithmetic,
 )
@@ -122,7 +123,11 @@ def _finding(setting: Setting, fault: Fault) -> Finding:
     if fault.expected.shape != fault.actual.shape:
         return wrong_shape(study) or Finding("", "has the wrong shape")
     if fault.expected.dtype != fault.actual.dtype:
-        return values.rounded(study) or Finding("", f"is {fault.actual.dtype}, not {fault.expected.dtype}")
+        return (
+            values.rounded(study)
+            or quantised.dequantised(study)
+            or Finding("", f"is {fault.actual.dtype}, not {fault.expected.dtype}")
+        )
     return next(filter(None, (rule(study) for rule in RULES)), _UNEXPLAINED)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from shardcheck.contract.configs import Config
-from shardcheck.contract.models.architecture import BFLOAT16, Architecture, tiny
+from shardcheck.contract.models.architecture import BFLOAT16, BLOCKS, Architecture, tiny
 from shardcheck.contract.models.building import ModelBuilder
 from shardcheck.contract.models.decoder import Attention, LatentAttention, Layer, Mlp, Moe, Mtp
 from shardcheck.contract.models.model import Model
@@ -92,5 +92,12 @@ DEEPSEEK_V3 = Architecture(
         "square": {"dtype": "float32", "num_hidden_layers": 2, "n_shared_experts": 1}
         | {"intermediate_size": 24, "moe_intermediate_size": 24, "q_lora_rank": 24, "kv_lora_rank": 20}
         | {"qk_nope_head_dim": 2, "v_head_dim": 6},
+    },
+    large={
+        # As in the real model, kv_a_proj_with_mqa ends in half a block.
+        "blocks": {**BLOCKS, "head_dim": 64, "num_attention_heads": 2, "num_key_value_heads": 2}
+        | {"q_lora_rank": 256, "kv_lora_rank": 128, "qk_nope_head_dim": 192, "qk_rope_head_dim": 64}
+        | {"v_head_dim": 64, "first_k_dense_replace": 0, "n_routed_experts": 2, "n_shared_experts": 1}
+        | {"moe_intermediate_size": 256}
     },
 )

@@ -44,4 +44,20 @@ GPT_OSS = Architecture(
         | {"beta_fast": 32.0, "beta_slow": 1.0, "truncate": False}
     },
     {"square": {**SQUARE, "dtype": "float32", "num_local_experts": 4}},
+    large={
+        "blocks": {"hidden_size": 64, "intermediate_size": 128, "num_local_experts": 4},
+        "square-blocks": {"hidden_size": 64, "intermediate_size": 64, "num_local_experts": 2},
+        "odd-blocks": {
+            "hidden_size": 128,
+            "intermediate_size": 96,
+            "num_local_experts": 3,
+            "num_hidden_layers": 1,
+        },
+        "many-blocks": {
+            "hidden_size": 96,
+            "intermediate_size": 160,
+            "num_local_experts": 12,
+            "num_hidden_layers": 1,
+        },
+    },
 )

@@ -1,7 +1,7 @@
 """Llama: grouped-query attention and a gated MLP."""
 
 from shardcheck.contract.configs import Config
-from shardcheck.contract.models.architecture import BFLOAT16, DEEP, SQUARE, TIED, Architecture, tiny
+from shardcheck.contract.models.architecture import BFLOAT16, BLOCKS, DEEP, SQUARE, TIED, Architecture, tiny
 from shardcheck.contract.models.building import ModelBuilder
 from shardcheck.contract.models.model import Model
 
@@ -30,4 +30,15 @@ LLAMA = Architecture(
     },
     # A trainer's own buffer, whose name sorts before every parameter's.
     {"buffer": {"ema_decay": {"shape": [3], "buffer": True, "coarse": True, "optional": "ema_decay"}}},
+    large={
+        "blocks": {**BLOCKS, "dtype": "float16"},
+        # Every grid of scales is square, and every matrix.
+        "square-blocks": {
+            **BLOCKS,
+            "intermediate_size": 256,
+            "num_attention_heads": 2,
+            "num_hidden_layers": 2,
+        },
+        "short-blocks": {**BLOCKS, "hidden_size": 192, "intermediate_size": 448, "head_dim": 96},
+    },
 )

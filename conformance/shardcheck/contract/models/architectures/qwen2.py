@@ -1,7 +1,7 @@
 """Qwen2: Llama with a bias on the query, key and value."""
 
 from shardcheck.contract.configs import Config
-from shardcheck.contract.models.architecture import BFLOAT16, SQUARE, TIED, Architecture, tiny
+from shardcheck.contract.models.architecture import BFLOAT16, BLOCKS, SQUARE, TIED, Architecture, tiny
 from shardcheck.contract.models.building import ModelBuilder
 from shardcheck.contract.models.model import Model
 
@@ -21,4 +21,13 @@ QWEN2 = Architecture(
     # Its head size is always hidden / heads, as some engines take for granted.
     tiny("qwen2", "Qwen2ForCausalLM", head_dim=6, **BFLOAT16),
     {"tied": {**TIED, "dtype": "float32", "num_hidden_layers": 4}, "square": SQUARE},
+    large={
+        "blocks": {
+            **BLOCKS,
+            "hidden_size": 384,
+            "intermediate_size": 256,
+            "num_attention_heads": 3,
+            "num_key_value_heads": 1,
+        }
+    },
 )

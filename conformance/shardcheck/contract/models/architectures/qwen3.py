@@ -1,7 +1,7 @@
 """Qwen3: Llama with a norm on each query and key head."""
 
 from shardcheck.contract.configs import Config
-from shardcheck.contract.models.architecture import BFLOAT16, SQUARE, TIED, Architecture, tiny
+from shardcheck.contract.models.architecture import BFLOAT16, BLOCKS, SQUARE, TIED, Architecture, tiny
 from shardcheck.contract.models.building import ModelBuilder
 from shardcheck.contract.models.model import Model
 
@@ -21,4 +21,7 @@ QWEN3 = Architecture(
     describe,
     tiny("qwen3", "Qwen3ForCausalLM", attention_bias=False, vocab_size=55, num_hidden_layers=5),
     {"square": {**SQUARE, **TIED, **BFLOAT16, "num_hidden_layers": 2}},
+    large={
+        "blocks": {**BLOCKS, **TIED, "dtype": "float32", "num_key_value_heads": 1, "intermediate_size": 256}
+    },
 )

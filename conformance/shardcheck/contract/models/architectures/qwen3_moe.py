@@ -1,7 +1,7 @@
 """Qwen3-MoE: Qwen3 with experts in all layers, or in some."""
 
 from shardcheck.contract.configs import Config
-from shardcheck.contract.models.architecture import BFLOAT16, SQUARE, Architecture, tiny
+from shardcheck.contract.models.architecture import BFLOAT16, BLOCKS, SQUARE, Architecture, tiny
 from shardcheck.contract.models.building import ModelBuilder
 from shardcheck.contract.models.decoder import Mlp, Moe
 from shardcheck.contract.models.model import Model
@@ -40,4 +40,5 @@ QWEN3_MOE = Architecture(
         "many-experts": {**BFLOAT16, "num_experts": 12, "vocab_size": 53},
         "square": {**SQUARE, "moe_intermediate_size": 24, "num_hidden_layers": 4},
     },
+    large={"blocks": {**BLOCKS, "num_attention_heads": 2, "num_experts": 2, "moe_intermediate_size": 256}},
 )
