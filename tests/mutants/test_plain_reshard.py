@@ -3,6 +3,7 @@
 import pytest
 
 from shardcheck.corpus.discovery import load_corpus
+from shardcheck.corpus.features.opt_in import undeclared
 from shardcheck.mutants.bugs.manifests import PlainManifest
 from shardcheck.mutants.bugs.plain_reshard import PlainReshard
 from tests.helpers import outcomes
@@ -14,7 +15,9 @@ def test_without_its_mistake_a_bug_passes_every_case(plain, operation):
     cases = [
         case
         for case in corpus.cases.values()
-        if case.operation == operation and not corpus.twins.get(case.twin, case).request["statements"]
+        if case.operation == operation
+        and not corpus.twins.get(case.twin, case).request["statements"]
+        and not undeclared(case.features, None)
     ]
     verdicts = {case: outcome.verdict for case, outcome in outcomes(plain, cases).items()}
     assert cases and verdicts == dict.fromkeys(verdicts, "pass")
