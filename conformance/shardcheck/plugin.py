@@ -1,8 +1,12 @@
-"""The pytest plugin's options. Without `--impl` it imports nothing more and changes nothing."""
+"""The pytest plugin's options. Without `--impl` it imports nothing more and changes nothing.
+
+Each option is registered as `--shardcheck-NAME`. `--impl-NAME` is only rewritten to that, so a host project
+may define an option of that name in any conftest, even one that pytest loads after reading the options.
+"""
 
 import argparse
-from collections.abc import Generator
-from contextlib import suppress
+from collections.abc import Generator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import pytest
@@ -21,7 +25,7 @@ _OPTIONS: list[tuple[str, dict[str, Any], str]] = [
     ("profile", {"metavar": "NAME"}, "Only that family of real layouts"),
     ("known-failures", {"metavar": "FILE"}, "Expect exactly these failures"),
     ("write-known-failures", {"metavar": "FILE"}, "Write or update a known-failures file from this run"),
-    ("min-pass", {"type": int, "default": 1, "metavar": "N"}, "Fail if fewer cases pass (default 1)"),
+    ("min-pass", {"type": int, "metavar": "N"}, "Fail if fewer cases pass (default 1)"),
     ("exact-codes", {"action": "store_true"}, "A refusal must carry a code that the case expects"),
     ("timeout", {"type": float, "default": 30.0, "metavar": "SECONDS"}, "For one case (default 30)"),
     (
@@ -40,6 +44,10 @@ _OPTIONS: list[tuple[str, dict[str, Any], str]] = [
     ("seed", {"type": int, "default": 0, "metavar": "N"}, "For the generated cases (default 0)"),
     ("save", {"metavar": "DIR"}, "Save a generated failure, shrunk, as a case under DIR"),
 ]
+_LONG_NAMES = {"--impl": "--shardcheck-impl"} | {f"--impl-{n}": f"--shardcheck-{n}" for n, _, _ in _OPTIONS}
+_WITH_VALUES = {f"--impl-{name}" for name, settings, _ in _OPTIONS if "metavar" in settings}
+# The short names that the host project has not taken, and their long ones.
+_ALIASES = pytest.StashKey[dict[str, str]]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -47,30 +55,65 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add(
         "--shardcheck-impl",
         metavar="IMPL",
-        help=f"{_IMPL_HELP}. The same as --impl, for projects that have their own",
+        help="The same as --impl, if your project has its own. Each --impl-NAME is --shardcheck-NAME too",
     )
-    for option, settings, text in _OPTIONS:
-        add(f"--impl-{option}", dest=f"shardcheck_{option.replace('-', '_')}", help=text, **settings)
+    for name, settings, _ in _OPTIONS:
+        add(f"--shardcheck-{name}", help=argparse.SUPPRESS, **settings)
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_load_initial_conftests(parser: pytest.Parser) -> Generator[None]:
-    """Claim `--impl` last, when a host project's conftest has had its chance to."""
+def pytest_load_initial_conftests(
+    early_config: pytest.Config, parser: pytest.Parser, args: list[str]
+) -> Generator[None]:
+    known = early_config.known_args_namespace
+    # pytest took our options' values for paths, and would look for conftests there instead.
+    for word in {*args} - {*_without_our_values(args)}:
+        if word in known.file_or_dir:
+            known.file_or_dir.remove(word)
     try:
         return (yield)
     finally:
-        with suppress(ValueError, argparse.ArgumentError):
-            parser.getgroup("shardcheck").addoption(
-                "--impl", dest="shardcheck_impl", metavar="IMPL", help=_IMPL_HELP
-            )
+        groups = [parser._anonymous, *parser._groups]
+        taken = {name for group in groups for option in group.options for name in option.names()}
+        aliases = early_config.stash[_ALIASES] = {k: v for k, v in _LONG_NAMES.items() if k not in taken}
+        for index, (name, equals, value) in enumerate(word.partition("=") for word in args):
+            args[index] = aliases.get(name, name) + equals + value
+        if known.help:
+            _list_in_help(parser, aliases)
+
+
+def _list_in_help(parser: pytest.Parser, aliases: dict[str, str]) -> None:
+    others = [(f"--impl-{name}", settings, text) for name, settings, text in _OPTIONS]
+    for name, settings, text in [("--impl", {"metavar": "IMPL"}, _IMPL_HELP), *others]:
+        if name in aliases:
+            parser.getgroup("shardcheck").addoption(name, dest=name, help=text, **settings)
+
+
+def _without_our_values(words: Sequence[str]) -> list[str]:
+    """The words of a command line, but for the `--impl-NAME` options that take a value, and those values."""
+    return [
+        word
+        for before, word in pairwise(["", *words])
+        if before not in _WITH_VALUES and word.partition("=")[0] not in _WITH_VALUES
+    ]
 
 
 def pytest_configure(config: pytest.Config) -> None:
     if config.option.help:
         return
+    aliases, typed = config.stash.get(_ALIASES, {}), [str(word) for word in config.invocation_params.args]
     if config.option.shardcheck_impl is not None:
         from shardcheck.suite.starting import start
 
-        start(config)
-    elif any(getattr(config.option, f"shardcheck_{name}") for name in ("cases", "select", "report", "fuzz")):
-        raise pytest.UsageError("the --impl-* options need --impl=IMPL, or --shardcheck-impl=IMPL")
+        start(config, aliases, _without_our_values(typed))
+        return
+    # A project may keep settings in `addopts`, for the runs that do have --impl. These four ask for a run.
+    stray = [
+        f"--impl-{n}" for n in ("cases", "select", "report", "fuzz") if config.getoption(f"shardcheck_{n}")
+    ]
+    ours = {*aliases, *_LONG_NAMES.values()}
+    stray += [name for word in typed if (name := word.partition("=")[0]) in ours]
+    if stray:
+        raise pytest.UsageError(
+            f"{stray[0]}: the --impl-* options need --impl=IMPL, or --shardcheck-impl=IMPL"
+        )

@@ -64,7 +64,7 @@ def test_a_broken_protocol_is_a_crash_and_never_a_refusal(tmp_path):
     assert (run.report["implementation"]["name"], run.report["implementation"]["version"]) == ("rude", "2")
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_an_interrupt_leaves_no_process_or_folder(tmp_path, number):
     scratch, pids = tmp_path / "scratch", tmp_path / "pids"
     scratch.mkdir()
@@ -81,8 +81,8 @@ def test_an_interrupt_leaves_no_process_or_folder(tmp_path, number):
         cwd=tmp_path,
         env=inherited | {"TMPDIR": str(scratch), "PID_FILE": str(pids)},
         stdout=subprocess.DEVNULL,
-        # A shell's background job starts with SIGINT ignored.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        # A shell's background job starts with SIGINT ignored, and one under nohup with SIGHUP.
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),
     ) as process:
         while process.poll() is None and not (pids.exists() and pids.read_text()):
             time.sleep(0.05)

@@ -18,6 +18,8 @@ class Greeting:
     statements: tuple[str, ...] | None = None
     output_dtype: str | None = None
     distributed: bool = False
+    # Names of its own that are ignored, each with the name that it resembles.
+    near_misses: tuple[tuple[str, str], ...] | None = None
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,13 @@ def find_cases(root: Path) -> list[Case]:
 
 
 def case_folders(root: Path) -> Iterator[Path]:
+    seen = set()
     for folder, children, files in os.walk(root, followlinks=True):
+        # A link may lead back to a folder above it.
+        if (real := os.path.realpath(folder)) in seen:
+            children.clear()
+            continue
+        seen.add(real)
         children[:] = sorted(child for child in children if not child.startswith((".", "__MACOSX")))
         if CASE_FILE in files:
             children.clear()

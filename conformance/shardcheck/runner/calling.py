@@ -2,8 +2,10 @@
 
 import inspect
 import json
+import sys
 import traceback
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,10 +26,12 @@ from shardcheck.contract.operations import (
 from shardcheck.contract.protocol import Greeting, Reply, read_message
 from shardcheck.kit.models import ModelRequest
 from shardcheck.kit.request import Request
+from shardcheck.runner import spelling
 from shardcheck.runner.loading import summarize
 
 # The operations whose requests have helpers of their own.
 REQUESTS: dict[str, type[Request]] = {"convert_model": ModelRequest}
+_STREAMS: dict[int, object] = {}
 
 
 def instantiate(implementation: Any) -> Any:
@@ -43,8 +47,9 @@ def greet(implementation: Any) -> Greeting:
     """What a class or its instance declares."""
     kind = implementation if isinstance(implementation, type) else type(implementation)
     operations = [name for name in OPERATIONS if callable(getattr(implementation, name, None))]
+    near_misses = spelling.in_class(implementation)
     if not operations:
-        methods = ", ".join(OPERATIONS)
+        methods = ", ".join(OPERATIONS) + "".join(f"; is {a!r} meant to be {b!r}?" for a, b in near_misses)
         if inspect.isroutine(implementation):
             raise InputError(
                 f"{implementation.__name__} is a function; name a class with a method: {methods}"
@@ -68,6 +73,7 @@ def greet(implementation: Any) -> Greeting:
         "statements": statements if statements is None else list(statements),
         "output_dtype": dtype if dtype is None else str(dtype).removeprefix("torch."),
         "distributed": bool(getattr(implementation, "distributed", False)),
+        "near_misses": [list(pair) for pair in near_misses] or None,
     }
     return read_message(declared, Greeting, kind.__name__)
 
@@ -98,6 +104,15 @@ def call(
             raise
         frames = traceback.format_list(traceback.extract_tb(error.__traceback__)[1:][-6:])
         return Reply("error", f"{type(error).__name__}: {error}\n{''.join(frames)}".rstrip())
+
+
+def flush_output() -> None:
+    """After a worker's case, whatever the implementation has made of the standard streams."""
+    for stream in (sys.stdout, sys.stderr):
+        # A wrapper that a later one replaces would close the stream under both, if it were collected.
+        _STREAMS[id(stream)] = stream
+        with suppress(AttributeError, OSError, ValueError):
+            stream.flush()
 
 
 def _listed(names: Any) -> Any:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.operations import PROTOCOL_VERSION
 from shardcheck.contract.protocol import Greeting, Reply, read_message
-from shardcheck.runner import loading
+from shardcheck.runner import loading, spelling
 from shardcheck.runner.process import Broken, Worker
 
 if TYPE_CHECKING:
@@ -155,10 +155,13 @@ def _named(spec: str, client: "InProcess | OnRanks") -> Client:
 
 def _parse(line: bytes, kind: type[T]) -> T:
     try:
-        return read_message(json.loads(line), kind, "broke the protocol")
+        parsed = read_message(message := json.loads(line), kind, "broke the protocol")
     except (ValueError, RecursionError) as error:
         raise Broken(
             f"broke the protocol: stdout has {line[:200]!r}, which is not JSON; log to stderr"
         ) from error
     except InputError as error:
         raise Broken(str(error)) from error
+    if isinstance(parsed, Greeting) and not parsed.near_misses:
+        return replace(parsed, near_misses=tuple(spelling.in_greeting(message)))
+    return parsed

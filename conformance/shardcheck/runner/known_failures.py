@@ -57,8 +57,8 @@ def load(path: Path, version: str, case_ids: Collection[str], hint: str = "") ->
     return holding
 
 
-def write(path: Path, version: str, results: Iterable[Mapping[str, Any]]) -> None:
-    """List a run's failures, keeping the file's reasons and what it says of other cases and versions."""
+def updated(path: Path, version: str, results: Iterable[Mapping[str, Any]]) -> str:
+    """The file with a run's failures. It keeps its reasons and what it says of other cases and versions."""
     seen = {result["case"]: result for result in results}
     old = read(path, version) if path.exists() else []
     entries = [
@@ -76,7 +76,7 @@ def write(path: Path, version: str, results: Iterable[Mapping[str, Any]]) -> Non
         "\n[[failure]]\n" + tomli_w.dumps({key: value for key, value in asdict(entry).items() if value})
         for entry in sorted(entries, key=lambda entry: entry.case)
     )
-    path.write_text("version = 1\n" + "".join(tables), encoding="utf-8")
+    return "version = 1\n" + "".join(tables)
 
 
 def _first_line(result: Mapping[str, Any]) -> str:

@@ -1,5 +1,6 @@
 """From the value of `--impl` to a Python object or a command line."""
 
+import ast
 import importlib
 import importlib.util
 import os
@@ -86,6 +87,9 @@ def _import_file(path: Path) -> ModuleType:
         raise InputError(f"--impl: {path}: no such file")
     # As for a script, its neighbours can be imported. Its own name must not hide a library's.
     sys.path.insert(0, str(path.resolve().parent))
+    tree = ast.parse(path.read_bytes(), path)
+    if dots := max((node.level for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)), default=0):
+        return _import_in_package(path.resolve(), dots)
     name = f"_impl_{path.stem}" if path.stem in sys.modules else path.stem
     found = importlib.util.spec_from_file_location(name, path.resolve())
     if found is None or found.loader is None:
@@ -93,3 +97,18 @@ def _import_file(path: Path) -> ModuleType:
     module = sys.modules[name] = importlib.util.module_from_spec(found)
     found.loader.exec_module(module)
     return module
+
+
+def _import_in_package(path: Path, dots: int) -> ModuleType:
+    """A file whose relative imports have up to that many dots."""
+    above = list(path.parents)[dots:]
+    root = next((folder for folder in above if not (folder / "__init__.py").exists()), path.parents[-1])
+    sys.path.insert(0, str(root))
+    parts = path.relative_to(root).with_suffix("").parts
+    found = importlib.util.find_spec(parts[0])
+    places = [Path(place).resolve() for place in (found and found.submodule_search_locations) or ()]
+    if root / parts[0] not in places:
+        raise InputError(
+            f"--impl: {path}: has relative imports, but {parts[0]!r} does not import its package"
+        )
+    return importlib.import_module(".".join(parts).removesuffix(".__init__"))

@@ -5,10 +5,12 @@ import selectors
 import signal
 import subprocess
 import tempfile
+import threading
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -135,6 +137,29 @@ class Worker:
             else:
                 self._stderr = (self._stderr + data)[-_STDERR_KEPT:]
         return bool(ready)
+
+
+@contextmanager
+def interrupted_by_signals() -> Iterator[None]:
+    """A cancelled job or a closed terminal must also end the workers, which are in sessions of their own."""
+    is_main = threading.current_thread() is threading.main_thread()
+    fatal = (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+    numbers = [number for number in fatal if is_main and signal.getsignal(number) == signal.SIG_DFL]
+
+    def handle_with(handler: Any) -> None:
+        for number in numbers:
+            signal.signal(number, handler)
+
+    def interrupt(*_: object) -> None:
+        # A hang-up often comes twice, and the second must not cut the cleaning short.
+        handle_with(lambda *_: None)
+        raise KeyboardInterrupt
+
+    handle_with(interrupt)
+    try:
+        yield
+    finally:
+        handle_with(signal.SIG_DFL)
 
 
 def describe_exit(status: int) -> str:

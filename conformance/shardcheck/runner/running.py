@@ -1,8 +1,12 @@
 """Putting one case to an implementation."""
 
+import errno
+import os
+import shutil
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
 
 from shardcheck.authoring.restating import Declaration
 from shardcheck.contract.errors import Unsupported
@@ -57,6 +61,16 @@ class Runner:
             stage = cleanup.enter_context(staged(case))
             reply = self.client.ask(case.operation, stage.input, stage.output)
             outcome = judge(case, reply, stage, self._exact_codes)
+            outcome = replace(outcome, stderr=self.client.stderr())
+            if outcome.failed:
+                _check_room(stage.output.parent, outcome)
             if isinstance(self.client, Remote):
                 self.client.chores.push(cleanup.pop_all())
-        return replace(outcome, stderr=self.client.stderr())
+        return outcome
+
+
+def _check_room(folder: Path, outcome: Outcome) -> None:
+    """An implementation is not to blame for a scratch disk that is full."""
+    full = os.strerror(errno.ENOSPC)
+    if full in outcome.message + outcome.stderr and shutil.disk_usage(folder.parent).free < 2**20:
+        raise OSError(errno.ENOSPC, full, str(folder.parent))

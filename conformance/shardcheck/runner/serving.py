@@ -2,6 +2,7 @@
 
 import faulthandler
 import gc
+import io
 import json
 import os
 import sys
@@ -16,6 +17,7 @@ from shardcheck.contract.operations import PROTOCOL_VERSION
 from shardcheck.contract.protocol import Ask, Reply, read_message
 from shardcheck.contract.text import printable
 from shardcheck.runner import loading
+from shardcheck.runner.calling import flush_output
 from shardcheck.runner.clients import Client, Limits, local
 
 
@@ -60,7 +62,8 @@ def _claim_standard_streams() -> tuple[BinaryIO, BinaryIO]:
     with Path(os.devnull).open("rb") as nothing:
         os.dup2(nothing.fileno(), 0)
     os.dup2(2, 1)
-    sys.stdout = sys.stderr
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
     return questions, answers
 
 
@@ -77,7 +80,7 @@ def _parse(line: bytes) -> Ask | dict[str, Any]:
 
 
 def _send(answers: BinaryIO, message: dict[str, Any]) -> None:
-    sys.stderr.flush()
+    flush_output()
     given = {key: value for key, value in message.items() if value is not None and value is not False}
     answers.write(json.dumps(given).encode() + b"\n")
     answers.flush()

@@ -15,7 +15,7 @@ from shardcheck.corpus.case import Case
 from shardcheck.runner.fuzzing import Campaign, Finding
 from shardcheck.runner.running import Runner
 from shardcheck.strategies.generating import FUZZED_OPERATIONS, recipes_with_cases
-from shardcheck.suite.items import FUZZ_RESULT, Failure, SuiteItem, describe_failure
+from shardcheck.suite.items import FUZZ_RESULT, Failure, SuiteItem, describe_failure, stopping_on_our_errors
 
 
 class FuzzItem(SuiteItem):
@@ -39,7 +39,8 @@ class FuzzItem(SuiteItem):
         except ValueError as error:
             raise Failure(f"--impl-fuzz: {error}") from error
         campaign = Campaign(lambda cases: self._runner(cases).run(cases[-1]))
-        campaign.run(strategy, options.fuzz, options.seed)
+        with stopping_on_our_errors():
+            campaign.run(strategy, options.fuzz, options.seed)
         summary: dict[str, Any] = {"seed": options.seed, "verdicts": dict(campaign.tried)}
         if finding := campaign.finding:
             summary["failure"] = {
@@ -75,7 +76,7 @@ class FuzzItem(SuiteItem):
         again = [f"--impl-fuzz={options.fuzz}", f"--impl-seed={options.seed}", *narrowing, "-k", "fuzz"]
         lines.append(f"rerun: {options.command(*again)}")
         if options.keep:
-            lines.append(f"kept:  {self.keep(case, finding.outcome, self._runner(cases))}")
+            lines.append(self.keep(case, finding.outcome, self._runner(cases)))
         if finding.is_flaky:
             return "\n".join(lines)
         if not options.save:
@@ -83,7 +84,7 @@ class FuzzItem(SuiteItem):
         try:
             if not Path(options.save, case.id).exists():
                 freeze([recipe], Path(options.save))
-        except InputError as error:
+        except (InputError, OSError) as error:
             return "\n".join([*lines, f"not saved: {error}"])
         return "\n".join(
             [*lines, f"saved: {options.command(f'--impl-cases={options.save}', f'--impl-select={case.id}')}"]

@@ -2,7 +2,8 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,17 +11,19 @@ from typing import Any
 import pytest
 
 from shardcheck.contract import tensorfile
-from shardcheck.contract.text import printable
+from shardcheck.contract.errors import InputError
 from shardcheck.corpus.case import Case, case_files
 from shardcheck.judge.outcome import SKIPS, Outcome
 from shardcheck.runner.known_failures import KnownFailure
 from shardcheck.runner.running import Runner
 from shardcheck.suite.options import Options
+from shardcheck.suite.output import hanging, inert, write_whole
 
 NODE = "shardcheck"
 # The names under which results travel to the controller, in `user_properties`.
 RESULT = "shardcheck"
 FUZZ_RESULT = "shardcheck-fuzz"
+COMPLAINT = "shardcheck-complaint"
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ class Failure(Exception):
     """Shown as its text alone."""
 
     def __init__(self, text: str) -> None:
-        super().__init__(printable(text, keep="\n"))
+        super().__init__(inert(text, keep="\n"))
 
 
 class SuiteCollector(pytest.Collector):
@@ -52,13 +55,18 @@ class SuiteItem(pytest.Item):
     def __init__(self, name: str, context: Context, **arguments: Any) -> None:
         super().__init__(name=name, nodeid=f"{NODE}::{name}", **arguments)
         self.context = context
+        # What a host's hooks read from a test function.
+        self.module, self.cls, self.instance, self.originalname = sys.modules[__name__], None, None, name
+        self.function = self.obj = type(self).runtest
+        self.fixturenames: list[str] = []
+        self.funcargs: dict[str, object] = {}
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.config.rootpath / NODE, 0, self.name
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
         if isinstance(excinfo.value, pytest.xfail.Exception):
-            return printable(str(excinfo.value), keep="\n")
+            return str(excinfo.value)
         if not isinstance(excinfo.value, Failure):
             return super().repr_failure(excinfo, style)
         shown = excinfo.getrepr(style="value", chain=False)
@@ -67,18 +75,21 @@ class SuiteItem(pytest.Item):
             shown.reprcrash.message = str(excinfo.value).partition("\n")[0]
         return shown
 
-    def keep(self, case: Case, outcome: Outcome, runner: Runner | None = None) -> Path:
-        """Write the case as it was asked, plus the answer, under `--impl-keep`."""
+    def keep(self, case: Case, outcome: Outcome, runner: Runner | None = None) -> str:
+        """Write the case as asked, and the answer, under `--impl-keep`. Returns a line about it."""
         folder = Path(self.context.options.keep or "", case.id)
         files = case_files((runner or self.context.runner).restate(case))
         files["verdict.txt"] = describe_failure(case, outcome).encode(errors="replace") + b"\n"
         if outcome.actual:
             files["actual.safetensors"] = tensorfile.encode(outcome.actual)
-        (folder / "actual.safetensors").unlink(missing_ok=True)
-        for name, data in files.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(data)
-        return folder
+        try:
+            (folder / "actual.safetensors").unlink(missing_ok=True)
+            for name, data in files.items():
+                write_whole(folder / name, data)
+        except OSError as error:
+            self.user_properties.append((COMPLAINT, f"{folder}: cannot be written: {error.strerror}"))
+            return f"not kept: {error.strerror}"
+        return f"kept:  {folder}"
 
 
 class CaseItem(SuiteItem):
@@ -90,9 +101,10 @@ class CaseItem(SuiteItem):
 
     def runtest(self) -> None:
         case, options = self.case, self.context.options
-        outcome, known = self.context.runner.run(case), self.context.known.get(case.id)
+        with stopping_on_our_errors():
+            outcome, known = self.context.runner.run(case), self.context.known.get(case.id)
         if self.config.getoption("capture", None) == "no" and outcome.stderr:
-            print(printable(outcome.stderr, keep="\n\t"), file=sys.stderr)
+            print(inert(outcome.stderr, keep="\n\t"), file=sys.stderr)
         as_listed = known.reason if known and known.verdict == outcome.verdict else None
         result = as_result(case, outcome, options.rerun(case.id)) | (
             {"known_failure": as_listed} if as_listed else {}
@@ -100,17 +112,26 @@ class CaseItem(SuiteItem):
         self.user_properties.append((RESULT, json.dumps(result)))
         kept = self.keep(case, outcome) if options.keep and outcome.failed else None
         if outcome.verdict in SKIPS and (as_listed or not known):
-            pytest.skip(printable(f"{outcome.verdict}: {outcome.message.splitlines()[0]}"))
+            pytest.skip(inert(f"{outcome.verdict}: {outcome.message.splitlines()[0]}"))
         if as_listed:
-            pytest.xfail(printable(f"{outcome.verdict}: {as_listed}"))
+            pytest.xfail(inert(f"{outcome.verdict}: {as_listed}"))
         if known or outcome.failed:
-            surprise = f"listed as a known failure ({known.verdict}), but the verdict is " if known else ""
+            surprise = ""
+            if known and not as_listed:
+                surprise = f"listed as a known failure ({known.verdict}), but the verdict is "
             lines = [surprise + describe_failure(case, outcome), f"rerun: {options.rerun(case.id)}"]
             if outcome.failed:
-                lines.append(
-                    f"kept:  {kept}" if kept else "add --impl-keep=DIR to keep its inputs and tensors"
-                )
+                lines.append(kept or "add --impl-keep=DIR to keep its inputs and tensors")
             raise Failure("\n".join(lines))
+
+
+@contextmanager
+def stopping_on_our_errors() -> Iterator[None]:
+    """A full scratch disk or a damaged case is no verdict on the implementation."""
+    try:
+        yield
+    except (OSError, InputError) as error:
+        pytest.exit(inert(f"shardcheck cannot go on: {error}"), pytest.ExitCode.USAGE_ERROR)
 
 
 def markers(case: Case) -> list[str]:
@@ -138,6 +159,13 @@ def as_result(case: Case, outcome: Outcome, rerun: str) -> dict[str, Any]:
 
 
 def describe_failure(case: Case, outcome: Outcome) -> str:
-    stderr = [f"its stderr:\n{outcome.stderr}"] if outcome.stderr else []
-    headline = ": ".join(filter(None, [outcome.verdict, outcome.message[:6000]]))
-    return "\n".join([headline, *stderr, "", f"case:  {case.purpose}"])
+    stderr = [hanging(f"its stderr:\n{outcome.stderr}")] if outcome.stderr else []
+    return "\n".join(
+        [headline(outcome.verdict, outcome.message), *stderr, "", hanging(f"case:  {case.purpose}")]
+    )
+
+
+def headline(verdict: str, message: str) -> str:
+    """The judge lays out a wrong answer's lines. Any other message is the implementation's."""
+    text = ": ".join(filter(None, [verdict, message[:6000]]))
+    return text if verdict == "wrong" else hanging(text)

@@ -1,8 +1,10 @@
 """The `--impl-*` options, checked."""
 
+import errno
 import math
 import os
 import shlex
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from pathlib import Path
 
@@ -22,7 +24,7 @@ class Options:
     profile: str | None
     known_failures: str | None
     write_known_failures: str | None
-    min_pass: int
+    min_pass: int | None
     exact_codes: bool
     timeout: float
     startup_timeout: float | None
@@ -32,8 +34,8 @@ class Options:
     fuzz: int
     seed: int
     save: str | None
-    # How this project spells `--impl`.
-    flag: str
+    # The options that this project spells `--impl` or `--impl-NAME`. The rest are `--shardcheck-NAME`.
+    short_names: frozenset[str]
 
     @property
     def limits(self) -> Limits:
@@ -43,11 +45,16 @@ class Options:
 
     def command(self, *more: str) -> str:
         """A command line with every option that bears on a verdict."""
-        words = ["pytest", f"{self.flag}={self.impl}"]
+        words = ["pytest", f"--impl={self.impl}"]
         words += ["--impl-exact-codes"] * self.exact_codes
         words += [f"--impl-timeout={self.timeout:g}"] * (self.timeout != Limits.timeout)
         words += [f"--impl-max-ranks={self.max_ranks}"] * (self.max_ranks != Limits.max_ranks)
-        return shlex.join([*words, *more])
+        return " ".join(_quote(self._spell(word)) for word in [*words, *more])
+
+    def _spell(self, word: str) -> str:
+        if not word.startswith("--impl") or word.partition("=")[0] in self.short_names:
+            return word
+        return "--shardcheck-" + word.removeprefix("--impl-").removeprefix("--")
 
     def rerun(self, case_id: str) -> str:
         return self.command(
@@ -55,14 +62,14 @@ class Options:
         )
 
 
-def read_options(config: pytest.Config) -> Options:
+def read_options(config: pytest.Config, short_names: Iterable[str]) -> Options:
     given = {
         field.name: getattr(config.option, f"shardcheck_{field.name}", None) for field in fields(Options)
     }
     long_form = any(
         str(argument).startswith("--shardcheck-impl") for argument in config.invocation_params.args
     )
-    given["flag"] = "--shardcheck-impl" if long_form or hasattr(config.option, "impl") else "--impl"
+    given["short_names"] = frozenset(short_names) - ({"--impl"} if long_form else set())
     options = Options(**given)  # type: ignore[arg-type]
     if options.grade not in (None, *GRADES):
         raise InputError(f"--impl-grade={options.grade}: the grades are {', '.join(GRADES)}")
@@ -70,7 +77,7 @@ def read_options(config: pytest.Config) -> Options:
         if (value := getattr(options, name)) is not None and not 0 < value < math.inf:
             raise InputError(f"--impl-{name.replace('_', '-')}: must be above 0")
     for name in ("min_pass", "fuzz"):
-        if getattr(options, name) < 0:
+        if (getattr(options, name) or 0) < 0:
             raise InputError(f"--impl-{name.replace('_', '-')}: cannot be negative")
     if options.save and not options.fuzz:
         raise InputError("--impl-save needs --impl-fuzz=N; --impl-keep=DIR keeps the failures of fixed cases")
@@ -83,12 +90,30 @@ def read_options(config: pytest.Config) -> Options:
         if Path(file).is_dir():
             raise InputError(f"{file}: is a folder")
         _check_folder(Path(file).parent)
+        _check_links(Path(file))
     for folder in filter(None, [options.keep, options.save]):
         _check_folder(Path(folder))
     return options
 
 
 def _check_folder(folder: Path) -> None:
-    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    _check_links(nearest)
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise InputError(f"{nearest}: is not a folder that can be written to")
+
+
+def _check_links(path: Path) -> None:
+    try:
+        path.stat()
+    except OSError as error:
+        if error.errno != errno.ENOENT:
+            raise InputError(f"{path}: {error.strerror}") from error
+
+
+def _quote(word: str) -> str:
+    """For a shell. A name that is not UTF-8, or that a terminal would obey, is given by its bytes."""
+    if word.isprintable():
+        return shlex.quote(word)
+    escaped = (chr(b) if 32 <= b < 127 and chr(b) not in "'\\" else f"\\x{b:02x}" for b in os.fsencode(word))
+    return f"$'{''.join(escaped)}'"

@@ -2,23 +2,33 @@
 
 import json
 from collections.abc import Generator, Iterator
-from pathlib import Path
 from typing import Any
 
 import pytest
 
 from shardcheck.contract.operations import GRADES, OPERATIONS
-from shardcheck.contract.text import printable, suggestion
+from shardcheck.contract.text import suggestion
 from shardcheck.corpus.case import format_json
 from shardcheck.corpus.discovery import load_corpus
 from shardcheck.corpus.features import vocabulary
 from shardcheck.corpus.features.opt_in import STANDARD
+from shardcheck.judge.outcome import FAILURES
 from shardcheck.runner import known_failures
 from shardcheck.runner.clients import Client
 from shardcheck.runner.running import Runner
-from shardcheck.suite import selection
-from shardcheck.suite.items import FUZZ_RESULT, RESULT, CaseItem, Context, SuiteCollector, markers
+from shardcheck.suite import hosting, selection
+from shardcheck.suite.items import (
+    COMPLAINT,
+    FUZZ_RESULT,
+    RESULT,
+    CaseItem,
+    Context,
+    SuiteCollector,
+    headline,
+    markers,
+)
 from shardcheck.suite.options import Options
+from shardcheck.suite.output import inert, write_whole
 from shardcheck.suite.summary import summary_lines
 
 
@@ -42,14 +52,12 @@ class Suite:
             meanings | dict.fromkeys(GRADES + OPERATIONS, "shardcheck cases") | vocabulary()
         ).items():
             config.addinivalue_line("markers", f"{name}: {meaning}")
-        # The host project's own tests run too only if the command line names them.
-        if config.args_source != pytest.Config.ArgsSource.ARGS:
-            config.args = []
+        config.pluginmanager.register(hosting)
 
     def pytest_report_header(self) -> list[str]:
         profile = f", profile {self.profile}" if self.profile else ""
         return [
-            printable(
+            inert(
                 f"shardcheck: {self._title()}{profile}; {len(self.cases)} of {len(self.corpus.cases)} cases"
             )
         ]
@@ -70,6 +78,8 @@ class Suite:
                 self.results[result["case"]] = result
             elif name == FUZZ_RESULT:
                 self.fuzzed = json.loads(str(value))
+            elif name == COMPLAINT:
+                self.complaint = str(value)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         finished = session.exitstatus in (
@@ -82,33 +92,51 @@ class Suite:
         passes = sum(result["verdict"] == "pass" for result in self.results.values())
         passes += self.fuzzed.get("verdicts", {}).get("pass", 0)
         ran = self.results or self.fuzzed
-        if finished and not ran and not session.testsfailed:
+        least = (
+            int(not self._lone_known_failure()) if self.options.min_pass is None else self.options.min_pass
+        )
+        if self.complaint:
+            session.exitstatus = pytest.ExitCode.USAGE_ERROR
+        elif finished and not ran and not session.testsfailed:
             self.complaint = "no case ran: -k, -m or another option deselected them all"
             if self.config.option.keyword == "fuzz" and not self.options.fuzz:
                 self.complaint = "no case ran: -k fuzz needs --impl-fuzz=N"
             session.exitstatus = pytest.ExitCode.USAGE_ERROR
-        elif session.exitstatus == pytest.ExitCode.OK and passes < self.options.min_pass:
-            self.complaint = f"{passes} cases passed, fewer than --impl-min-pass={self.options.min_pass}"
+        elif session.exitstatus == pytest.ExitCode.OK and passes < least:
+            self.complaint = f"{passes} cases passed, fewer than --impl-min-pass={least}"
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
         if ran and (finished or session.shouldfail or session.shouldstop):
-            try:
-                self._write_files()
-            except OSError as error:
-                self.complaint = f"{error.filename}: cannot be written: {error.strerror}"
-                session.exitstatus = pytest.ExitCode.USAGE_ERROR
+            for name, data in self._files():
+                try:
+                    write_whole(self.config.invocation_params.dir / name, data)
+                except OSError as error:
+                    self.complaint = f"{name}: cannot be written: {error.strerror}"
+                    session.exitstatus = pytest.ExitCode.USAGE_ERROR
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if known := self._lone_known_failure():
+            terminalreporter.section(inert(f"{known['case']}: a known failure"))
+            terminalreporter.line(inert(headline(known["verdict"], known["message"]), keep="\n"))
+            terminalreporter.line(
+                f"\ncase:  {inert(known['purpose'])}\nknown: {inert(known['known_failure'])}"
+            )
         if self.results:
-            terminalreporter.section(printable(f"shardcheck: {self._title()}"))
+            terminalreporter.section(inert(f"shardcheck: {self._title()}"))
             terminalreporter.line("\n".join(summary_lines(list(self.results.values()))))
         if self.fuzzed:
             counts = ", ".join(f"{count} {verdict}" for verdict, count in self.fuzzed["verdicts"].items())
             terminalreporter.line(f"\ngenerated cases, seed {self.fuzzed['seed']}: {counts or 'none fit'}")
         for feature in sorted(set(self.greeting.features or ()) - {STANDARD, *vocabulary()}):
             hint = suggestion(feature, vocabulary())
-            terminalreporter.line(f"warning: it declares the unknown feature {feature!r}{hint}", yellow=True)
+            terminalreporter.line(
+                inert(f"warning: it declares the unknown feature {feature!r}{hint}"), yellow=True
+            )
+        for name, meant in self.greeting.near_misses or ():
+            terminalreporter.line(
+                inert(f"warning: {name!r} is ignored; did you mean {meant!r}?"), yellow=True
+            )
         if self.complaint:
-            terminalreporter.line(printable(f"ERROR: {self.complaint}"), red=True, bold=True)
+            terminalreporter.line(inert(f"ERROR: {self.complaint}"), red=True, bold=True)
 
     def _items(self, parent: pytest.Collector) -> Iterator[pytest.Item]:
         for case in self.cases:
@@ -121,7 +149,12 @@ class Suite:
     def _title(self) -> str:
         return f"{self.greeting.name} {self.greeting.version}".strip()
 
-    def _write_files(self) -> None:
+    def _lone_known_failure(self) -> dict[str, Any] | None:
+        """A run of one case, as a rerun command makes, is for reading about that case."""
+        first, *others = self.results.values() or [{}]
+        return first if "known_failure" in first and first["verdict"] in FAILURES and not others else None
+
+    def _files(self) -> Iterator[tuple[str, bytes]]:
         results = [self.results[case_id] for case_id in sorted(self.results)]
         if self.options.report:
             report = {
@@ -129,19 +162,13 @@ class Suite:
                 "implementation": {
                     "name": self.greeting.name,
                     "version": self.greeting.version,
-                    "spec": self.options.impl,
+                    "spec": self.options.impl.encode(errors="backslashreplace").decode(),
                 },
                 "corpus_digest": self.corpus.digest,
                 "results": results,
                 **({"fuzz": self.fuzzed} if self.fuzzed else {}),
             }
-            self._output(self.options.report).write_bytes(format_json(report))
-        if self.options.write_known_failures:
-            known_failures.write(
-                self._output(self.options.write_known_failures), self.greeting.version, results
-            )
-
-    def _output(self, name: str) -> Path:
-        path = self.config.invocation_params.dir / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        return path
+            yield self.options.report, format_json(report)
+        if name := self.options.write_known_failures:
+            path = self.config.invocation_params.dir / name
+            yield name, known_failures.updated(path, self.greeting.version, results).encode()

@@ -1,40 +1,47 @@
 """Starting a run. The implementation starts first, and imports its libraries while we import ours."""
 
-import signal
-import threading
+import io
+import os
+import shlex
+import sys
+from collections.abc import Collection
+from contextlib import ExitStack
 
 import pytest
 
 from shardcheck.contract.errors import InputError
-from shardcheck.contract.text import printable
 from shardcheck.runner.clients import connect
+from shardcheck.runner.process import interrupted_by_signals
 from shardcheck.suite.options import read_options
+from shardcheck.suite.output import hanging, inert
 
 
-def start(config: pytest.Config) -> None:
-    _treat_termination_as_interrupt(config)
+def start(config: pytest.Config, short_names: Collection[str], typed: Collection[str]) -> None:
+    """`short_names` are our options that the host left free, and `typed` the words that may be paths."""
+    _drop_unnamed_paths(config, typed)
+    cleanup = ExitStack()
+    config.add_cleanup(cleanup.close)
+    cleanup.enter_context(interrupted_by_signals())
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # For one character that stdout lacks, pytest would escape a whole message, newlines and all.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        options = read_options(config)
+        options = read_options(config, short_names)
         client = connect(
             options.impl, options.limits, config.getoption("usepdb", False), config.getini("pythonpath")
         )
-        config.add_cleanup(client.close)
+        cleanup.callback(client.close)
         from shardcheck.suite.session import Suite
 
         config.pluginmanager.register(Suite(config, options, client), "shardcheck-suite")
     except InputError as error:
-        raise pytest.UsageError(printable(str(error), keep="\n")) from error
+        raise pytest.UsageError(inert(hanging(str(error)), keep="\n")) from error
+    except OSError as error:
+        raise pytest.UsageError(inert(str(error))) from error
 
 
-def _treat_termination_as_interrupt(config: pytest.Config) -> None:
-    """A cancelled CI job must also take the worker with it, which is in a session of its own."""
-    if (
-        threading.current_thread() is threading.main_thread()
-        and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-    ):
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
-        config.add_cleanup(_restore_termination)
-
-
-def _restore_termination() -> None:
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+def _drop_unnamed_paths(config: pytest.Config, typed: Collection[str]) -> None:
+    """The host's tests run too only if the command line names them."""
+    settings = [*config.getini("addopts"), *shlex.split(os.environ.get("PYTEST_ADDOPTS", ""))]
+    given = config.args if config.args_source == pytest.Config.ArgsSource.ARGS else []
+    config.args = [path for path in given if path in typed or path not in settings]

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from shardcheck.contract.operations import GRADES
-from shardcheck.contract.text import printable
 from shardcheck.judge.outcome import FAILURES, SKIPS, VERDICTS
+from shardcheck.suite.output import inert
 
 Result = Mapping[str, Any]
 _REASONS_SHOWN = 10
@@ -22,7 +22,7 @@ def summary_lines(results: Sequence[Result]) -> Iterator[str]:
     if reasons:
         yield "\nskipped, by reason:"
     for reason, count in reasons.most_common(_REASONS_SHOWN):
-        yield f"{count:5}  {printable(reason)[:150]}"
+        yield f"{count:5}  {inert(reason)[:150]}"
     if rest := reasons.most_common()[_REASONS_SHOWN:]:
         yield f"{sum(count for _, count in rest):5}  for {len(rest)} other reasons; -rs lists them"
 

@@ -35,6 +35,7 @@ def run(spec: str, rank: int, world_size: int, folder: Path, connection: Connect
     except Exception as error:
         connection.send(Reply("error", f"did not start: {error}"))
         return
+    calling.flush_output()
     connection.send(Reply("ok"))
     while True:
         try:
@@ -44,5 +45,5 @@ def run(spec: str, rank: int, world_size: int, folder: Path, connection: Connect
         reply = calling.call(
             instance, operation, root, answer, output=shared, rank=rank, world_size=world_size
         )
-        sys.stdout.flush()
+        calling.flush_output()
         connection.send(reply)

@@ -1,0 +1,32 @@
+"""Living in a host project, whose hooks were written for its own tests."""
+
+from collections.abc import Generator
+
+import pytest
+
+from shardcheck.suite.items import SuiteItem
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(
+    session: pytest.Session, config: pytest.Config, items: list[pytest.Item]
+) -> Generator[None]:
+    """A host's hook may assume anything of an item. If it fails, it is run again on the host's alone."""
+    ours = [item for item in items if isinstance(item, SuiteItem)]
+    theirs = [item for item in items if not isinstance(item, SuiteItem)]
+    try:
+        yield
+    except Exception:
+        if not ours:
+            raise
+        hook = config.hook.pytest_collection_modifyitems
+        hook(session=session, config=config, items=theirs)
+        foreign = [
+            each.plugin
+            for each in hook.get_hookimpls()
+            if not each.function.__module__.startswith("_pytest.")
+        ]
+        config.pluginmanager.subset_hook_caller(hook.name, foreign)(
+            session=session, config=config, items=ours
+        )
+        items[:] = [*theirs, *ours]
