@@ -49,10 +49,11 @@ class MakesFolder:
         return os.mkdir, (str(self.path),)
 
 
-def test_code_in_the_metadata_is_refused_by_name(refused, tmp_path):
+def test_code_in_the_metadata_is_not_run(run, tmp_path):
     folder = samples.save_dcp(tmp_path / "dcp", model())
     edit_metadata(folder, lambda metadata: setattr(metadata, "planner_data", MakesFolder(tmp_path / "ran")))
-    refused(folder, ".metadata", "posix.mkdir", "allow-list")
+    assert run("digest", folder, "--json").json["tensors"] == described(model())
+    assert not (tmp_path / "ran").exists()
 
 
 def test_code_in_a_record_is_refused_by_name(refused, tmp_path):

@@ -86,6 +86,15 @@ def test_ties_and_labels_are_kept_and_a_target_can_be_given(capture, tmp_path, l
     assert {target["rank"] for target in request["targets"]} == {0, 1}
 
 
+def test_braces_in_a_name_are_kept(capture, tmp_path):
+    callback = "ModelCheckpoint{'monitor': 'loss', 'mode': 'min'}"
+    torch.save(
+        {"callbacks": {callback: {"best": torch.tensor(1.0)}}, "w{0..1}": torch.ones(9)}, tmp_path / "a.ckpt"
+    )
+    names = {fragment["fqn"] for fragment in capture(tmp_path / "a.ckpt")["fragments"]}
+    assert names == {f"callbacks.{callback}.best", "w{0..1}"}
+
+
 def test_nothing_is_replaced_or_put_in_the_source(run, tmp_path):
     folder = samples.save_dcp(tmp_path / "dcp", samples.model())
     assert run("capture", folder, "--out", tmp_path / "cases", "--json").json["case"] == "captured/dcp"

@@ -164,7 +164,7 @@ def test_code_in_a_rank_file_is_not_run(folder, tmp_path):
             return os.mkdir, (str(tmp_path / "ran"),)
 
     torch.save({"w": MakesFolder()}, rank_file(folder, 1))
-    assert "mkdir" in refusal(folder)
+    assert refusal(folder).startswith(f"{rank_file(folder, 1)}: ")
     assert not (tmp_path / "ran").exists()
 
 

@@ -171,7 +171,7 @@ def test_no_code_in_the_folder_is_run(tmp_path):
 
     folder = real_copy(2, tmp_path)
     torch.save({"module": MakesFolder()}, folder / "mp_rank_00_model_states.pt")
-    assert "mkdir" in refusal(folder)
+    assert "is not a file of a ZeRO checkpoint" in refusal(folder)
     assert not (tmp_path / "ran").exists()
 
 

@@ -79,11 +79,15 @@ def main(save):
             torch.multiprocessing.start_processes(_rank, arguments, size, start_method="fork")
 
 
-def _rank(rank, size, store, save, cases, out):
+def join_gloo(rank, size, store):
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(size))
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     torch.set_num_threads(1)
     dist.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=size)
+
+
+def _rank(rank, size, store, save, cases, out):
+    join_gloo(rank, size, store)
     for case in cases:
         (out / case.id).mkdir(parents=True, exist_ok=True)
         save(case, out / case.id)

@@ -37,7 +37,7 @@ def build_model(table: Mapping[str, Any], default_dtype: str = "float32") -> Mod
     fields = {"role": "role", "component": "component_id", "fqn": "fqn"}
     for pattern, entry in table.items():
         spec: Mapping[str, Any] = {"shape": entry} if isinstance(entry, list) else entry
-        for name in expand(pattern):
+        for name in [pattern] if spec.get("literal") else expand(pattern):
             where = f"tensors.{name!r}"
             if not name or name in model.arrays or name == "__metadata__":
                 raise InputError(f"{where}: the name is empty or already taken")

@@ -2,6 +2,12 @@
 
 MAX_DOCUMENT_BYTES = 4 * 2**30
 MAX_NESTING = 64
+MAX_PICKLE_NESTING = 100
+# What a pickle may unfold into, with a shared value counted each time: this many, and more for each byte.
+PICKLED_VALUES = 100_000
+PICKLED_VALUES_PER_BYTE = 8
+# What the tensors of one `torch.save` may hold beyond their storages, as `expand` makes them.
+MAX_EXPANDED_BYTES = 2**30
 MAX_RANK = 16
 MAX_FRAGMENTS = 4_000_000
 MAX_WORLD_SIZE = 2**20

@@ -7,7 +7,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from shardcheck import Refusal
+from shardcheck import Refusal, Unsupported
 from shardcheck.contract import gguffile
 from shardcheck.contract.data import CASES
 from shardcheck.reference.adapters import LlamaBase, convert_to_gguf, load_gguf, load_peft
@@ -28,6 +28,26 @@ def test_without_a_base_any_architecture_loads(tmp_path):
     (tmp_path / "a.gguf").write_bytes(gguffile.encode(LORA | {"adapter.lora.alpha": 2.0}, tensors))
     module = load_gguf(tmp_path / "a.gguf").modules["blk.0.ssm_alpha"]
     assert (module.a.shape, module.b.shape, module.scale) == (a.shape, b.shape, 0.5)
+
+
+PAIR = {"blk.0.attn_q.weight.lora_a": (2, 4), "blk.0.attn_q.weight.lora_b": (4, 2)}
+EXPERTS = {"blk.0.ffn_up_exps.weight.lora_a": (3, 2, 4), "blk.0.ffn_up_exps.weight.lora_b": (3, 6, 2)}
+
+
+@pytest.mark.parametrize(
+    ("shapes", "tokens", "named"),
+    [
+        (PAIR, [5, 6], "invocation_tokens"),
+        (PAIR | EXPERTS, None, "ffn_up_exps"),
+        (PAIR | {"blk.0.attn_norm.weight": (4,)}, None, "attn_norm"),
+    ],
+)
+def test_other_valid_adapters_are_unsupported(tmp_path, shapes, tokens, named):
+    metadata = LORA | ({gguf.Keys.Adapter.ALORA_INVOCATION_TOKENS: tokens} if tokens else {})
+    tensors = {name: np.ones(shape, np.float32) for name, shape in shapes.items()}
+    (tmp_path / "a.gguf").write_bytes(gguffile.encode(metadata, tensors))
+    with pytest.raises(Unsupported, match=named):
+        load_gguf(tmp_path / "a.gguf")
 
 
 def test_a_quantised_tensor_comes_as_float32(tmp_path):

@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from shardcheck.cli.terminal import say
-from shardcheck.contract.errors import InputError
 
 app = typer.Typer()
 
@@ -27,7 +26,6 @@ def capture(
     """Make a small golden case with the layout of a real checkpoint, and none of its weights."""
     from shardcheck.authoring.freezing import freeze
     from shardcheck.authoring.recipes import parse_recipe
-    from shardcheck.authoring.tensors import expand
     from shardcheck.checkpoints.commands.capture.recipe import shrunk_layout
     from shardcheck.checkpoints.formats.catalogue import open_checkpoint
     from shardcheck.checkpoints.storage.folders import locate
@@ -39,9 +37,6 @@ def capture(
     target = load_toml(layout) if layout else {}
     parse_layout(target, str(layout))
     checkpoint = open_checkpoint(path)
-    for tensor in checkpoint.tensors:
-        if next(expand(tensor), None) != tensor:
-            raise InputError(f"{path}: {tensor!r} cannot be captured: in a recipe, its braces make a list")
     name = name or re.sub(r"[^A-Za-z0-9._-]+", "-", path.absolute().name).strip("-._")[:100] or "checkpoint"
     document = {
         "family": "captured",

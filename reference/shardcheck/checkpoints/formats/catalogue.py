@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from shardcheck.checkpoints.engine.arrangement import Arrangement
 from shardcheck.checkpoints.engine.folder_plan import FolderPlan
-from shardcheck.checkpoints.formats import torch_save
+from shardcheck.checkpoints.formats import megatron, torch_save
 from shardcheck.checkpoints.formats.dcp import reader as dcp
 from shardcheck.checkpoints.formats.dcp import writer as dcp_writer
 from shardcheck.checkpoints.formats.fsdp import reader as fsdp
@@ -52,6 +52,7 @@ FORMATS = (
         torch_save.detect,
         torch_save.read,
     ),
+    Format("megatron", "Megatron's mp_rank_* folders", megatron.detect, megatron.read),
 )
 WRITERS = {each.name: each.lay_out for each in FORMATS if each.lay_out}
 

@@ -10,7 +10,7 @@ import torch
 
 from shardcheck.contract.adapters import LlamaBase
 from shardcheck.contract.arrays import to_torch
-from shardcheck.contract.errors import Refusal
+from shardcheck.contract.errors import Refusal, Unsupported
 from shardcheck.contract.files import naming
 from shardcheck.reference.adapters import llama, lora
 from shardcheck.reference.adapters.files import read_file
@@ -19,6 +19,7 @@ from shardcheck.reference.adapters.lora import LoraAdapter, LoraModule
 A_ENDING, B_ENDING = ".weight.lora_a", ".weight.lora_b"
 ALPHA = "adapter.lora.alpha"
 ARCHITECTURE = "general.architecture"
+INVOCATION = "adapter.alora.invocation_tokens"
 IS_LORA = {"general.type": "adapter", "adapter.type": "lora"}
 
 
@@ -32,8 +33,23 @@ def load_gguf(path: Path | str, base: LlamaBase | None = None) -> LoraAdapter:
         check_metadata(metadata, base)
         alpha = alpha_of(metadata)
         tensors = {key: to_torch(array) for key, array in arrays.items()}
+        _check_supported(path, metadata, tensors)
         modules = {name: _module(tensors, name, alpha, base) for name in module_names(tensors)}
         return LoraAdapter(MappingProxyType(modules))
+
+
+def _check_supported(
+    path: Path | str, metadata: Mapping[str, Any], tensors: Mapping[str, torch.Tensor]
+) -> None:
+    """What llama.cpp's converter writes, and plain pairs cannot express."""
+    if INVOCATION in metadata:
+        raise Unsupported(f"{path}: {INVOCATION} makes it an activated LoRA, which is not supported")
+    for key, tensor in tensors.items():
+        if key.endswith(("_norm.weight", "_norm.bias")):
+            raise Unsupported(f"{path}: {key!r} replaces a norm's weights, which is not supported")
+        name, b = key.removesuffix(A_ENDING), tensors.get(key.removesuffix(A_ENDING) + B_ENDING)
+        if name.endswith("_exps") and b is not None and tensor.ndim == b.ndim == 3:
+            raise Unsupported(f"{path}: {name!r} has a pair for each expert, which is not supported")
 
 
 def check_metadata(metadata: Mapping[str, Any], base: LlamaBase | None) -> None:

@@ -11,7 +11,7 @@ from shardcheck.contract import tensorfile
 from shardcheck.contract.adapters import PEFT_CONFIG_FILE, PEFT_PREFIX, PEFT_WEIGHTS_FILE, ModuleKind
 from shardcheck.contract.arrays import to_torch
 from shardcheck.contract.boxes import Shape
-from shardcheck.contract.errors import Refusal
+from shardcheck.contract.errors import Refusal, Unsupported
 from shardcheck.contract.files import naming
 from shardcheck.contract.text import suggestion
 from shardcheck.reference.adapters import lora
@@ -130,12 +130,21 @@ def magnitude_of(config: PeftConfig, name: str, found: torch.Tensor | None, rows
     return found
 
 
+def _is_convolution(a: torch.Tensor | None, b: torch.Tensor | None) -> bool:
+    """A is [rank, in, *kernel], and B has a kernel of ones."""
+    if a is None or b is None or not 3 <= a.ndim == b.ndim <= 5:
+        return False
+    return bool(a.numel()) and all(size == 1 for size in b.shape[2:])
+
+
 def _module(
     config: PeftConfig, tensors: Mapping[str, torch.Tensor], name: str, is_embedding: bool
 ) -> LoraModule:
     check_targeted(config, name)
     if is_embedding and any(name + ending in tensors for ending in _LINEAR):
         raise Refusal(f"{name!r} has the keys of both an embedding and a linear layer", "missing_tensor")
+    if _is_convolution(*(tensors.get(name + ending) for ending in _LINEAR)):
+        raise Unsupported(f"{name!r} is the LoRA of a convolution, which is not supported")
     a, b = lora.pair_of(tensors, *(name + ending for ending in (_EMBEDDING if is_embedding else _LINEAR)))
     lora.check_rank(name, a, b, config.rank_of(name))
     magnitude = magnitude_of(config, name, tensors.get(name + _MAGNITUDE), len(b))

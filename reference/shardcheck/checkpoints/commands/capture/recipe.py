@@ -82,6 +82,8 @@ def _moved(corner: Iterable[int], axes: list[dict[int, int]]) -> list[int]:
 def _tensor_table(tensor: StoredTensor, first: StoredTensor, shape: list[int]) -> dict[str, Any]:
     fragment = tensor.groups[0][0]
     table: dict[str, Any] = {"shape": shape, "dtype": tensor.info.dtype}
+    if "{" in tensor.name:
+        table["literal"] = True
     labels = {
         "role": (fragment.role, "parameter"),
         "component": (fragment.component_id, "model"),

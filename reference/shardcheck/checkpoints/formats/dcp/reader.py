@@ -5,8 +5,10 @@ import warnings
 from collections import defaultdict
 from typing import Any
 
+from shardcheck.checkpoints.formats.dcp.flattened import Grid, true_shapes
+from shardcheck.checkpoints.formats.shared import iterations
 from shardcheck.checkpoints.formats.shared.archives import ZIP_MAGIC, Archive
-from shardcheck.checkpoints.formats.shared.pickles import PLAIN, Record, inert, is_a, unpickle
+from shardcheck.checkpoints.formats.shared.pickles import Record, dtype_name, is_a, unpickle
 from shardcheck.checkpoints.storage.files import Blob
 from shardcheck.checkpoints.storage.folders import SourceFolder
 from shardcheck.checkpoints.tensors.inventory import Builder, Inventory, Payload
@@ -18,34 +20,24 @@ _METADATA = ".metadata"
 # What `use_collectives=False` writes in its place.
 _RANK_METADATA = r"__\d+\.metadata"
 _DATA = r"__(\d+)_\d+\.distcp"
-_CLASSES = {
-    "torch.distributed.checkpoint.metadata": """
-        Metadata MetadataIndex StorageMeta TensorStorageMetadata BytesStorageMetadata ChunkStorageMetadata
-        TensorProperties _MEM_FORMAT_ENCODING""",
-    "torch.distributed._shard.sharded_tensor.metadata": "TensorProperties MEM_FORMAT_ENCODING",
-    "torch.distributed.checkpoint.filesystem": "_StorageInfo _StoragePrefix",
-    "torch.distributed.checkpoint.planner": """
-        SavePlan WriteItem WriteItemType TensorWriteData BytesIOWriteData""",
-    "megatron.core.dist_checkpointing.strategies.torch": "MCoreMetadata MCoreSavePlan",
-    "pathlib": "Path PosixPath WindowsPath PurePosixPath",
-    "pathlib._local": "Path PosixPath WindowsPath PurePosixPath",
-}
-_ALLOWED = {
-    **PLAIN,
-    **inert(*(f"{module}.{name}" for module, names in _CLASSES.items() for name in names.split())),
-}
 
 
 def detect(source: SourceFolder) -> bool:
+    return _is_here(source) or (iterations.is_tracked(source) and iterations.latest_holds(source, _METADATA))
+
+
+def _is_here(source: SourceFolder) -> bool:
     return source.is_folder and bool(_METADATA in source.names or source.matching(_DATA))
 
 
 def read(source: SourceFolder) -> Inventory:
+    if not _is_here(source):
+        iterations.follow_tracker(source)
     builder = Builder()
     used: dict[str, int] = defaultdict(int)
     for name in [_METADATA] if _METADATA in source.names else source.matching(_RANK_METADATA) or [_METADATA]:
         file = source.file(name)
-        metadata = unpickle(file.read(0, file.size), file.path, _ALLOWED)
+        metadata = unpickle(file.read(0, file.size), file.path)
         with understanding(file.path, "DCP's metadata"):
             for record in _add_metadata(source, builder, metadata.fields):
                 used[record.file.path.name] += record.length
@@ -65,17 +57,17 @@ def _add_metadata(source: SourceFolder, builder: Builder, metadata: dict[str, An
     for index, info in metadata["storage_data"].items():
         name, offset = index.fields["fqn"], index.fields.get("offset")
         records[name, None if offset is None else sizes(offset)] = _locate(source, name, info.fields)
+    flattened = true_shapes(metadata)
     for name, entry in metadata["state_dict_metadata"].items():
         if is_a(entry, "BytesStorageMetadata"):
             _add_entry(builder, name, _record_of(source, records, name, None))
         else:
-            _add_tensor(source, builder, name, entry.fields, records)
+            _add_tensor(source, builder, name, entry.fields, records, flattened.get(name))
     for name in {name for name, _ in records} - metadata["state_dict_metadata"].keys():
         builder.extras.left_behind.append(f"the record of {name!r}, which the metadata does not describe")
     if isinstance(paths := metadata.get("planner_data"), dict):
         builder.extras.key_paths |= {name: path for name, path in paths.items() if _is_key_path(path)}
-    if metadata.get("mcore_data"):
-        builder.extras.left_behind.append("Megatron's mcore_data in .metadata")
+    builder.extras.flattened |= flattened.keys()
     return list(records.values())
 
 
@@ -98,7 +90,7 @@ def _record_of(
 
 
 def _add_entry(builder: Builder, name: str, record: Blob) -> None:
-    """It is never unpickled, but its CRC32s are checked if it has any."""
+    """Its bytes are kept as they are, and its CRC32s are checked if it has any."""
     if record.length >= len(ZIP_MAGIC) and record.file.read(record.start, len(ZIP_MAGIC)) == ZIP_MAGIC:
         Archive(record, f"the record of {name!r}")
     builder.extras.entries.setdefault(name, record)
@@ -110,8 +102,10 @@ def _add_tensor(
     name: str,
     entry: dict[str, Any],
     records: dict[tuple[str, Shape | None], Blob],
+    true_shape: Shape | None,
 ) -> None:
     shape, dtype = sizes(entry["size"]), _dtype(entry["properties"])
+    grid = None if true_shape is None else Grid.stored_as(name, true_shape, shape)
     chunks = [(sizes(chunk.fields["offsets"]), sizes(chunk.fields["sizes"])) for chunk in entry["chunks"]]
     if not chunks and 0 not in shape:
         raise Refusal(f"{source.root / _METADATA}: no chunk holds any of {name!r}", "coverage_gap")
@@ -124,15 +118,19 @@ def _add_tensor(
             offset = tuple(min(a, max(size - b, 0)) for a, b, size in zip(offset, extent, shape, strict=True))
         else:
             payload = _payload(name, _record_of(source, records, name, offset), extent, dtype)
-        rank = re.fullmatch(_DATA, payload.file.path.name)
-        builder.add(name, payload, shape=shape, offset=offset, rank=int(rank[1]) if rank else 0)
+        rank = int(found[1]) if (found := re.fullmatch(_DATA, payload.file.path.name)) else 0
+        if grid:
+            grid.add(builder, name, payload, offset, rank)
+        else:
+            builder.add(name, payload, shape=shape, offset=offset, rank=rank)
 
 
 def _payload(name: str, record: Blob, extent: Shape, dtype: str) -> Payload:
     what = f"the record of {name!r}"
     payload = Archive(record, what).load()
     if not isinstance(payload, Payload):
-        raise Refusal(f"{record.file.path}: {what} is not a tensor", "corrupt_file")
+        kind = type(payload).kind if isinstance(payload, Record) else type(payload).__name__
+        raise Refusal(f"{record.file.path}: {what} is not a plain tensor, but a {kind}", "corrupt_file")
     if (payload.dtype, payload.shape) != (dtype, extent):
         cause = f"holds {payload.dtype} {list(payload.shape)}, but the metadata says {dtype} {list(extent)}"
         code = "shape_mismatch" if payload.dtype == dtype else "dtype_mismatch"
@@ -141,7 +139,7 @@ def _payload(name: str, record: Blob, extent: Shape, dtype: str) -> Payload:
 
 
 def _dtype(properties: Record) -> str:
-    return str(properties.state[0] if isinstance(properties.state, tuple) else properties.state["dtype"])
+    return dtype_name(properties.state[0 if isinstance(properties.state, tuple) else "dtype"])
 
 
 def _is_key_path(path: object) -> bool:

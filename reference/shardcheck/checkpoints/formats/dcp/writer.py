@@ -1,6 +1,7 @@
 """A torch.distributed.checkpoint folder. It has only plain boxes, and one copy of each."""
 
 import pickle
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 from shardcheck.checkpoints.engine.arrangement import Arrangement
 from shardcheck.checkpoints.engine.folder_plan import FilePlan, FolderPlan, add_side_files
 from shardcheck.checkpoints.engine.jobs import Job
+from shardcheck.checkpoints.formats.dcp.flattened import Grid, mcore_data
 from shardcheck.checkpoints.formats.dcp.record_frames import frame
 from shardcheck.checkpoints.storage.checksums import Hash
 from shardcheck.checkpoints.tensors.inventory import Extras
@@ -29,16 +31,16 @@ class _Record(NamedTuple):
 def lay_out(arrangement: Arrangement, extras: Extras) -> FolderPlan:
     files: dict[int, FilePlan] = {}
     records: list[_Record] = []
+    chunks = list(_chunks(arrangement))
+    grids = _grids(arrangement, extras, chunks)
 
     def file_of(rank: int) -> FilePlan:
         if rank not in files:
             files[rank] = FilePlan(f"__{rank}_0.distcp")
-            files[rank].framing = partial(_framing, files[rank])
+            files[rank].framing = partial(_framing, files[rank], grids)
         return files[rank]
 
-    groups = [
-        [_append(file_of(rank), output, records) for rank, output in group] for group in _chunks(arrangement)
-    ]
+    groups = [[_append(file_of(rank), output, grids, records) for rank, output in group] for group in chunks]
     entries = {name: blob for name, blob in extras.entries.items() if name not in arrangement.tensors}
     for name, blob in entries.items():
         records.append(_Record(name, None, file_of(0).name, file_of(0).append_blob(blob), blob.length))
@@ -46,7 +48,7 @@ def lay_out(arrangement: Arrangement, extras: Extras) -> FolderPlan:
         files=[files[rank] for rank in sorted(files)],
         groups=groups,
         index_names=[_METADATA],
-        index=lambda *_: [_metadata(arrangement.tensors, records, extras)],
+        index=lambda *_: [_metadata(arrangement.tensors, records, grids, extras)],
         left_behind=[
             f"the entry {n!r}, whose name a tensor took" for n in extras.entries if n not in entries
         ],
@@ -66,38 +68,58 @@ def _chunks(arrangement: Arrangement) -> Iterator[list[tuple[int, Output]]]:
             yield [(0, Output(box_target(name, info), []))]
 
 
-def _append(file: FilePlan, output: Output, records: list[_Record]) -> Job:
-    head, tail = frame(_stored(output), 0)
+def _grids(
+    arrangement: Arrangement, extras: Extras, chunks: list[list[tuple[int, Output]]]
+) -> dict[str, Grid]:
+    """Megatron loads a tensor that it saved flattened only if it is flattened still."""
+    boxes = defaultdict(list)
+    for _, (target, _) in (chunk for group in chunks for chunk in group):
+        if target.logical_tensor_id in extras.flattened and target.box.size:
+            boxes[target.logical_tensor_id].append(target.box)
+    return {name: Grid.of_boxes(name, arrangement.tensors[name].shape, held) for name, held in boxes.items()}
+
+
+def _append(file: FilePlan, output: Output, grids: Mapping[str, Grid], records: list[_Record]) -> Job:
+    head, tail = frame(_stored(output, grids), 0)
     start = file.size
     file.size += len(head)
     job = file.append(Job(output, Hash("crc32")))
     file.size += len(tail)
     records.append(
-        _Record(output.target.logical_tensor_id, output.target.box, file.name, start, file.size - start)
+        _Record(output.target.logical_tensor_id, _box(output, grids), file.name, start, file.size - start)
     )
     return job
 
 
-def _framing(file: FilePlan) -> Iterator[tuple[int, bytes]]:
+def _framing(file: FilePlan, grids: Mapping[str, Grid]) -> Iterator[tuple[int, bytes]]:
     for job in file.jobs:
         assert job.content_hash
-        head, tail = frame(_stored(job.output), job.content_hash.crc32)
+        head, tail = frame(_stored(job.output, grids), job.content_hash.crc32)
         yield job.start - len(head), head
         yield job.start + job.nbytes, tail
 
 
-def _stored(output: Output) -> TensorInfo:
-    return TensorInfo(output.target.element_extent, output.target.dtype)
+def _box(output: Output, grids: Mapping[str, Grid]) -> Box:
+    grid = grids.get(output.target.logical_tensor_id)
+    return grid.stored_box(output.target.box) if grid else output.target.box
 
 
-def _metadata(tensors: Mapping[str, TensorInfo], records: list[_Record], extras: Extras) -> bytes:
+def _stored(output: Output, grids: Mapping[str, Grid]) -> TensorInfo:
+    return TensorInfo(_box(output, grids).extent, output.target.dtype)
+
+
+def _metadata(
+    tensors: Mapping[str, TensorInfo], records: list[_Record], grids: Mapping[str, Grid], extras: Extras
+) -> bytes:
     """With torch's own classes, so that it is what this version of torch writes."""
     import torch
     from torch.distributed.checkpoint import filesystem, metadata
 
     described: dict[str, Any] = {
         name: metadata.TensorStorageMetadata(
-            metadata.TensorProperties(getattr(torch, dtype)), torch.Size(shape), []
+            metadata.TensorProperties(getattr(torch, dtype)),
+            torch.Size(grids[name].stored_shape if name in grids else shape),
+            [],
         )
         for name, (shape, dtype) in tensors.items()
     }
@@ -112,4 +134,6 @@ def _metadata(tensors: Mapping[str, TensorInfo], records: list[_Record], extras:
     key_paths = {name: extras.key_paths.get(name, (name,)) for name in described}
     result = metadata.Metadata(described, key_paths, storage, metadata.StorageMeta())
     result.version = filesystem.CURRENT_DCP_VERSION
+    if grids:
+        vars(result)["mcore_data"] = mcore_data(grids)
     return pickle.dumps(result)

@@ -4,15 +4,18 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from shardcheck.checkpoints.formats.shared.pickles import AllowList, Record, inert, is_a
+from shardcheck.checkpoints.formats.shared.pickles import Record, is_a
+from shardcheck.checkpoints.formats.shared.state_dicts import ShardOfTensor
 from shardcheck.checkpoints.tensors.inventory import Payload
 from shardcheck.contract.boxes import Box, Shape, chunk
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.files import sizes
 
+_CUTS = ("Shard", "_StridedShard")
+
 
 @dataclass(frozen=True)
-class SavedDTensor:
+class SavedDTensor(ShardOfTensor):
     local: Payload
     shape: Shape
     placements: tuple[Record, ...]
@@ -49,7 +52,21 @@ class SavedDTensor:
             position = position * size + index
         return int(self.mesh["_flatten_mesh_list"][position])
 
-    def box(self, where: str) -> Box:
+    def pieces(self, where: str) -> list[tuple[Shape, Payload]]:
+        """What this rank holds, each with its offset."""
+        for name in {type(placement).name for placement in self.placements} - {*_CUTS, "Replicate"}:
+            cause = "whose ranks were never reduced" if "Partial" in name else "which is not read"
+            raise Refusal(f"{where} is a {name} DTensor, {cause}", "invalid_document")
+        box, local = self._box(where), self.local
+        if local.shape == box.extent:
+            return [(box.offset, local)]
+        # Some versions give an empty shard the shape [0], whatever its tensor's.
+        if box.size or local.nbytes:
+            cause = f"is stored with shape {list(local.shape)}, but this rank's shard is {list(box.extent)}"
+            raise Refusal(f"{where} {cause}", "shape_mismatch")
+        return []
+
+    def _box(self, where: str) -> Box:
         """Each mesh axis cuts what the one before it left, as `torch.chunk` does."""
         offset, extent = [0] * len(self.shape), list(self.shape)
         for dim in range(len(self.shape)):
@@ -62,7 +79,7 @@ class SavedDTensor:
     def describe(self) -> str:
         """The same on every rank."""
         placements = ", ".join(
-            type(placement).__name__ + (f"({_dim(placement)})" if _dim(placement) is not None else "")
+            type(placement).name + (f"({_dim(placement)})" if _dim(placement) is not None else "")
             for placement in self.placements
         )
         return f"{self.local.dtype} {list(self.shape)} as {placements} on a mesh {list(self.mesh_shape)}"
@@ -82,44 +99,13 @@ class SavedDTensor:
         return order
 
 
-def is_partial(tensor: SavedDTensor) -> bool:
-    return any(is_a(placement, "Partial") for placement in tensor.placements)
-
-
 def _dim(placement: Record) -> int | None:
-    return int(placement.fields["dim"]) if type(placement).__name__.endswith("Shard") else None
+    return int(placement.fields["dim"]) if type(placement).name in _CUTS else None
 
 
-def _from_type(rebuild: Any, kind: Any, arguments: Any, state: Any) -> object:
-    """What pickle calls for a tensor subclass. `rebuild` came through the allow-list too."""
-    if getattr(kind, "kind", None) not in _DTENSOR:
-        return rebuild(*arguments)
+def read_dtensor(arguments: Any, state: Any) -> SavedDTensor:
     fields = {key: value for part in state for key, value in (part or {}).items()}
     local, spec = fields["_local_tensor"], fields["_spec"].fields
     if not isinstance(local, Payload):
         raise ValueError("a DTensor holds something other than a plain tensor")
     return SavedDTensor(local, sizes(arguments[2]), tuple(spec["placements"]), spec["mesh"].fields)
-
-
-_DTENSOR = ("torch.distributed.tensor.DTensor", "torch.distributed._tensor.api.DTensor")
-_PLACEMENTS = ("Shard", "_StridedShard", "Replicate", "Partial")
-
-ALLOWED: AllowList = {
-    "torch._tensor._rebuild_from_type_v2": _from_type,
-    **inert(
-        *_DTENSOR,
-        "torch._utils._rebuild_wrapper_subclass",
-        "torch.distributed.device_mesh.DeviceMesh",
-        "torch.distributed._mesh_layout._MeshLayout",
-        "torch.distributed._mesh_layout._FlatLayout",
-        "torch.distributed.tensor._dtensor_spec.DTensorSpec",
-        "torch.distributed.tensor._dtensor_spec.ShardOrderEntry",
-        "torch.distributed.tensor._dtensor_spec.TensorMeta",
-        *(f"torch.distributed.tensor.placement_types.{name}" for name in _PLACEMENTS),
-        # Where they lived up to torch 2.4.
-        *(
-            f"torch.distributed._tensor.placement_types.{name}"
-            for name in (*_PLACEMENTS, "DTensorSpec", "TensorMeta")
-        ),
-    ),
-}

@@ -1,14 +1,17 @@
-"""One `torch.save` file for each rank, holding DTensors: what FSDP2 gives, and verl saves."""
+"""One `torch.save` file for each rank, holding FSDP2's DTensors or FSDP1's ShardedTensors."""
 
 import re
+import warnings
 from collections import Counter
+from typing import Any
 
-from shardcheck.checkpoints.formats.fsdp import dtensors
-from shardcheck.checkpoints.formats.fsdp.dtensors import SavedDTensor
+from shardcheck.checkpoints.formats.fsdp.dtensors import SavedDTensor, read_dtensor
+from shardcheck.checkpoints.formats.fsdp.sharded_tensors import SavedShardedTensor, read_sharded_tensor
 from shardcheck.checkpoints.formats.shared import rank_files
-from shardcheck.checkpoints.formats.shared.archives import Archive
+from shardcheck.checkpoints.formats.shared.archives import Archive, from_type
+from shardcheck.checkpoints.formats.shared.pickles import StandIn
 from shardcheck.checkpoints.formats.shared.rank_files import RANK, RankFile
-from shardcheck.checkpoints.formats.torch_save import leaves
+from shardcheck.checkpoints.formats.shared.state_dicts import Leaf, add_rank_values, split
 from shardcheck.checkpoints.storage.files import SourceFile
 from shardcheck.checkpoints.storage.folders import SourceFolder
 from shardcheck.checkpoints.tensors.inventory import Builder, Inventory, Payload
@@ -33,13 +36,25 @@ def read(source: SourceFolder) -> Inventory:
     files = [source.file(name) for name in _model_files(source)]
     _check_one_series(files)
     builder = Builder()
-    ranks = [_load(rank, file, builder) for rank, file in rank_files.by_rank(files).items()]
+    loaded = [_load(rank, file) for rank, file in rank_files.by_rank(files).items()]
+    ranks = [held for held, _ in loaded]
     rank_files.check_alike([(held.file, _facts(held)) for held in ranks])
     _check_complete(ranks)
     for held in ranks:
         with understanding(held.file.path, _WHAT):
-            _add(builder, held, is_sharded=bool(_dtensors(held)))
-    return builder.finish()
+            _add(builder, held, is_sharded=bool(_sharded(held)))
+    add_rank_values(builder.extras, ((held.rank, held.file, values) for held, values in loaded))
+    for name, tensor in ranks[0].saved.items():
+        if isinstance(tensor, SavedShardedTensor) and 0 in tensor.shape:
+            builder.add(name, Payload(ranks[0].file, 0, tensor.dtype, tensor.shape, (0,) * len(tensor.shape)))
+    inventory = builder.finish()
+    for name in sorted(ranks[0].saved.keys() - {fragment.fqn for fragment in inventory.fragments}):
+        if 0 not in ranks[0].saved[name].shape:
+            raise Refusal(f"{source.path}: no rank holds any of {name!r}", "coverage_gap")
+    if any(name.rpartition(".")[2] in ("_flat_param", "flat_param") for name in ranks[0].saved):
+        cause = "is FSDP1's local state dict, which does not record the parameters in each flat buffer"
+        warnings.warn(f"{source.path}: {cause}; each buffer is read as one tensor", stacklevel=1)
+    return inventory
 
 
 def _model_files(source: SourceFolder) -> list[str]:
@@ -59,35 +74,34 @@ def _check_one_series(files: list[SourceFile]) -> None:
             raise Refusal(f"{file.path}: {cause}", "unexpected_file")
 
 
-def _load(rank: int, file: SourceFile, builder: Builder) -> RankFile:
-    """Its `saved` holds the tensors, by name."""
-    tensors: dict[str, Payload | SavedDTensor] = {}
+def _load(rank: int, file: SourceFile) -> tuple[RankFile, list[Leaf]]:
+    """Its `saved` holds the tensors, by name. The other values come beside it."""
+    state = Archive(file.whole).load({"torch._tensor._rebuild_from_type_v2": _from_type})
+    tensors, values = split(file, state)
+    held = RankFile(rank, file, {name: leaf.value for name, leaf in tensors.items()})
     with understanding(file.path, _WHAT):
-        state = Archive(file.whole).load(dtensors.ALLOWED)
-        if not isinstance(state, dict):
-            raise ValueError("it holds no dict")
-        for path, value in leaves(state):
-            name = ".".join(map(str, path))
-            if name in tensors:
-                raise ValueError(f"two entries are named {name!r} once nested keys are joined with dots")
-            if isinstance(value, Payload | SavedDTensor):
-                tensors[name] = value
-            elif rank == 0:
-                builder.extras.left_behind.append(f"the entry {name!r}, which is not a tensor")
-        held = RankFile(rank, file, tensors)
-        for writer in {tensor.writer for tensor in _dtensors(held)} - {None, rank}:
+        for writer in {tensor.writer for tensor in _sharded(held)} - {None, rank}:
             raise rank_files.duplicated(file, rank, writer or 0)
-    return held
+    return held, values
 
 
-def _dtensors(held: RankFile) -> list[SavedDTensor]:
-    return [tensor for tensor in held.saved.values() if isinstance(tensor, SavedDTensor)]
+def _from_type(rebuild: Any, kind: StandIn, arguments: Any, state: Any) -> object:
+    """What pickle calls for a tensor subclass."""
+    if kind.module.startswith("torch.distributed.") and kind.name == "DTensor":
+        return read_dtensor(arguments, state)
+    if kind.module.startswith("torch.distributed.") and kind.name == "ShardedTensor":
+        return read_sharded_tensor(state)
+    return from_type(rebuild, kind, arguments, state)
+
+
+def _sharded(held: RankFile) -> list[SavedDTensor | SavedShardedTensor]:
+    return [tensor for tensor in held.saved.values() if not isinstance(tensor, Payload)]
 
 
 def _facts(held: RankFile) -> dict[str, object]:
     with understanding(held.file.path, _WHAT):
         return {
-            repr(name): t.describe() if isinstance(t, SavedDTensor) else f"{t.dtype} {list(t.shape)}"
+            repr(name): f"{t.dtype} {list(t.shape)}" if isinstance(t, Payload) else t.describe()
             for name, t in held.saved.items()
         }
 
@@ -95,29 +109,20 @@ def _facts(held: RankFile) -> dict[str, object]:
 def _check_complete(ranks: list[RankFile]) -> None:
     path = ranks[0].file.path
     with understanding(path, _WHAT):
-        stated = [tensor.world_size for held in ranks for tensor in _dtensors(held)]
+        stated = [tensor.world_size for held in ranks for tensor in _sharded(held)]
     named = [int(size) for size in _WORLD_SIZE.findall(path.name)]
     if not stated and max([len(ranks), *named]) > 1:
-        raise Refusal(
-            f"{path}: holds no DTensor, so nothing says how the ranks' tensors join", "invalid_document"
-        )
+        cause = "holds no DTensor or ShardedTensor, so nothing says how the ranks' tensors join"
+        raise Refusal(f"{path}: {cause}", "invalid_document")
     if stated:
         rank_files.check_complete({held.rank: held.file for held in ranks}, max(stated + named))
 
 
 def _add(builder: Builder, held: RankFile, is_sharded: bool) -> None:
     for name, tensor in held.saved.items():
-        where = f"{held.file.path}: {name!r}"
         if isinstance(tensor, Payload):
             # FSDP shards every parameter, so what it leaves plain is a buffer.
             builder.add(name, tensor, rank=held.rank, role="persistent_buffer" if is_sharded else "parameter")
             continue
-        if dtensors.is_partial(tensor):
-            raise Refusal(f"{where} is a Partial DTensor, whose ranks were never reduced", "invalid_document")
-        box, local = tensor.box(where), tensor.local
-        if local.shape == box.extent:
-            builder.add(name, local, shape=tensor.shape, offset=box.offset, rank=held.rank)
-        # Some versions give an empty shard the shape [0], whatever its tensor's.
-        elif box.size or local.nbytes:
-            cause = f"is stored with shape {list(local.shape)}, but this rank's shard is {list(box.extent)}"
-            raise Refusal(f"{where} {cause}", "shape_mismatch")
+        for offset, payload in tensor.pieces(f"{held.file.path}: {name!r}"):
+            builder.add(name, payload, shape=tensor.shape, offset=offset, rank=held.rank)

@@ -1,17 +1,28 @@
 """Reading what `torch.save` writes, a ZIP of a pickle and raw storages, without loading any tensor."""
 
 import io
+import math
 import struct
 import warnings
 import zipfile
 import zlib
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
-from shardcheck.checkpoints.formats.shared.pickles import PLAIN, AllowList, unpickle
+from shardcheck.checkpoints.formats.shared.pickles import (
+    StandIn,
+    Substitutes,
+    check_unfolded,
+    dtype_name,
+    repickle,
+    stand_in,
+    unpickle,
+)
 from shardcheck.checkpoints.storage.checksums import crc32_text
 from shardcheck.checkpoints.storage.files import Blob
 from shardcheck.checkpoints.storage.locations import Reader
 from shardcheck.checkpoints.tensors.inventory import Payload
+from shardcheck.contract import limits
 from shardcheck.contract.dtypes import itemsize
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.files import sizes
@@ -24,11 +35,12 @@ _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _STORAGE_DTYPES = {
     "Bool": "bool", "Char": "int8", "Short": "int16", "Int": "int32", "Long": "int64", "Byte": "uint8",
     "Half": "float16", "BFloat16": "bfloat16", "Float": "float32", "Double": "float64",
-    "ComplexFloat": "complex64", "ComplexDouble": "complex128",
+    "ComplexFloat": "complex64", "ComplexDouble": "complex128", "Untyped": "uint8",
 }  # fmt: skip
 
 
-class _Storage(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Storage:
     blob: Blob
     dtype: str
 
@@ -39,6 +51,7 @@ class Archive:
     def __init__(self, blob: Blob, what: str = "the archive") -> None:
         """`what` names it within its file, as in "the record of 'w'"."""
         self._origin = f"{blob.file.path}: {what}"
+        self._repeated_bytes = 0
         self._members: dict[str, tuple[Blob, int]] = {}
         try:
             with blob.file.opened() as reader:
@@ -63,8 +76,8 @@ class Archive:
             elif zlib.crc32(self._small[name]) != crc:
                 raise Refusal(f"{self._origin} is damaged: {name} does not have its CRC32", "digest_mismatch")
 
-    def load(self, allowed: AllowList | None = None) -> Any:
-        """The saved object, with a `Payload` for each tensor. `allowed` adds to the allow-list."""
+    def load(self, substitutes: Substitutes | None = None) -> Any:
+        """The saved object, with a `Payload` for each tensor. Its other classes are stand-ins."""
         if self._small.get("byteorder", b"little") != b"little":
             raise Refusal(f"{self._origin} is not little-endian", "corrupt_file")
         if "data.pkl" not in self._small:
@@ -73,8 +86,10 @@ class Archive:
             "torch._utils._rebuild_tensor_v2": self._tensor_v2,
             "torch._utils._rebuild_tensor_v3": self._tensor_v3,
         }
-        everything = {**_ALLOWED, **tensors, **(allowed or {})}
-        return unpickle(self._small["data.pkl"], self._origin, everything, self._storage)
+        data = self._small["data.pkl"]
+        saved = unpickle(data, self._origin, {**_WRAPPERS, **tensors, **(substitutes or {})}, self._storage)
+        check_unfolded(saved, len(data), self._origin)
+        return saved
 
     def _list_members(self, view: "_Slice") -> None:
         with zipfile.ZipFile(view) as archive:
@@ -89,41 +104,55 @@ class Archive:
                 member = Blob(view.blob.file, view.blob.start + start, info.file_size)
                 self._members[info.filename.partition("/")[2]] = member, info.CRC
 
-    def _storage(self, key: Any) -> _Storage:
-        _, dtype, name, *_ = key
-        return _Storage(self._members[f"data/{name}"][0], dtype)
+    def _storage(self, key: Any) -> Storage:
+        _, kind, name, *_ = key
+        dtype = _STORAGE_DTYPES.get(kind.name.removesuffix("Storage"), kind.kind)
+        return Storage(self._members[f"data/{name}"][0], dtype)
 
-    def _tensor_v2(self, storage: _Storage, offset: int, shape: Any, strides: Any, *rest: Any) -> Payload:
+    def _tensor_v2(self, storage: Storage, offset: int, shape: Any, strides: Any, *rest: Any) -> Payload:
         return self._tensor_v3(storage, offset, shape, strides, *rest[:2], storage.dtype, *rest[2:])
 
-    def _tensor_v3(self, storage: _Storage, offset: int, shape: Any, strides: Any, *rest: Any) -> Payload:
+    def _tensor_v3(self, storage: Storage, offset: int, shape: Any, strides: Any, *rest: Any) -> Payload:
         _requires_grad, _hooks, dtype, *more = rest
+        dtype = dtype_name(dtype) if isinstance(dtype, StandIn) else dtype
         check_dtype(dtype, self._origin)
         flags = (more[0] if more else None) or {}
         (offset,), shape, strides = sizes([offset]), sizes(shape), sizes(strides)
         last = offset + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
         if 0 not in shape and (last + 1) * itemsize(dtype) > storage.blob.length:
             raise Refusal(f"{self._origin} has a tensor that leaves its storage", "corrupt_file")
+        self._repeated_bytes += max(math.prod(shape) * itemsize(dtype) - storage.blob.length, 0)
+        if self._repeated_bytes > limits.MAX_EXPANDED_BYTES:
+            cause = f"has a tensor of shape {list(shape)} that is expanded from {storage.blob.length} bytes"
+            limit = f"the limit is {limits.MAX_EXPANDED_BYTES} repeated bytes in a file"
+            raise Refusal(f"{self._origin} {cause}; {limit}", "limit_exceeded")
         start = storage.blob.start + offset * itemsize(dtype)
         conjugate, negative = bool(flags.get("conj")), bool(flags.get("neg"))
         return Payload(storage.blob.file, start, dtype, shape, strides, conjugate, negative)
+
+
+def archive_of(value: object) -> bytes:
+    """What `torch.save` writes of a value that holds no tensor."""
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w") as archive:
+        for name, content in {"data.pkl": repickle(value), "version": b"3\n"}.items():
+            archive.writestr(zipfile.ZipInfo(f"archive/{name}"), content)
+    return data.getvalue()
 
 
 def _first(tensor: object, *_: object) -> object:
     return tensor
 
 
-def _from_type(rebuild: Any, _type: object, arguments: Any, _state: object) -> object:
-    """A plain tensor that has Python attributes. `rebuild` came through the allow-list too."""
-    return rebuild(*arguments)
+def from_type(rebuild: Any, kind: StandIn, arguments: Any, state: object) -> object:
+    """A plain tensor that has Python attributes, or a subclass, whose meaning only its own code knows."""
+    if kind.kind == "torch.Tensor":
+        return rebuild(*arguments)
+    return stand_in("torch._tensor", "_rebuild_from_type_v2")(rebuild(*arguments), kind, state)
 
 
-_ALLOWED: AllowList = {
-    **PLAIN,
-    **{f"torch.{name}Storage": dtype for name, dtype in _STORAGE_DTYPES.items()},
-    "torch.storage.UntypedStorage": "uint8",
-    "torch.Tensor": "Tensor",
-    "torch._tensor._rebuild_from_type_v2": _from_type,
+_WRAPPERS: Substitutes = {
+    "torch._tensor._rebuild_from_type_v2": from_type,
     "torch._utils._rebuild_parameter": _first,
     "torch._utils._rebuild_parameter_with_state": _first,
 }

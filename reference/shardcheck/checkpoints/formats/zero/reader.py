@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from shardcheck.checkpoints.formats.shared.rank_files import RankFile
 from shardcheck.checkpoints.formats.zero import zero_files
@@ -13,8 +13,11 @@ from shardcheck.contract.dtypes import FLOATS
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.files import sizes, understanding
 
+# Each rank's flat buffers, of weights or of one moment.
+Flats: TypeAlias = Sequence[Sequence[Payload]]
 
-class _Holding(NamedTuple):
+
+class Holding(NamedTuple):
     name: str
     shape: Shape
     payload: Payload
@@ -37,18 +40,30 @@ def read(source: SourceFolder) -> Inventory:
     builder = Builder()
     with understanding(models[0].file.path, zero_files.WHAT):
         model = models[0].saved
-        trainable = _joined(model, optimizers) if stage < 3 else _each_split(model, optimizers)
+        flats = [master_weights(held, stage) for held in optimizers]
+        trainable = unflattened(stage, model, optimizers, flats)
         pieces = [*_buffers(model), *_frozen(models, stage), *trainable]
         pieces += _aliases(model, pieces)
         for piece in pieces:
-            _add(builder, piece)
+            add(builder, piece)
         lost = sorted(model["module"].keys() - {piece.name for piece in pieces})
     builder.extras.left_behind.append("the optimizer's moments and the trainer's state")
     builder.extras.left_behind += [f"{name!r}, which zero_to_fp32 leaves out too" for name in lost]
     return builder.finish()
 
 
-def _add(builder: Builder, piece: _Holding) -> None:
+def master_weights(held: RankFile, stage: int) -> list[Payload]:
+    with understanding(held.file.path, zero_files.WHAT):
+        return list(held.saved["single_partition_of_fp32_groups" if stage < 3 else "fp32_flat_groups"])
+
+
+def unflattened(
+    stage: int, model: dict[str, Any], optimizers: Sequence[RankFile], flats: Flats
+) -> Iterator[Holding]:
+    return _joined(model, optimizers, flats) if stage < 3 else _each_split(model, optimizers, flats)
+
+
+def add(builder: Builder, piece: Holding) -> None:
     builder.add(
         piece.name,
         piece.payload,
@@ -61,9 +76,9 @@ def _add(builder: Builder, piece: _Holding) -> None:
     )
 
 
-def _aliases(model: dict[str, Any], pieces: Sequence[_Holding]) -> list[_Holding]:
+def _aliases(model: dict[str, Any], pieces: Sequence[Holding]) -> list[Holding]:
     """Stage 2 also lists as tied what merely starts at one address. What is stored by itself is not tied."""
-    by_name: dict[str, list[_Holding]] = {}
+    by_name: dict[str, list[Holding]] = {}
     for piece in pieces:
         by_name.setdefault(piece.name, []).append(piece)
     return [
@@ -74,29 +89,29 @@ def _aliases(model: dict[str, Any], pieces: Sequence[_Holding]) -> list[_Holding
     ]
 
 
-def _buffers(model: dict[str, Any]) -> Iterator[_Holding]:
+def _buffers(model: dict[str, Any]) -> Iterator[Holding]:
     """Rank 0's. DeepSpeed does not keep the ranks' buffers in step."""
     for name in model["buffer_names"]:
         if name in model["module"]:
-            yield _Holding(
+            yield Holding(
                 name, model["module"][name].shape, model["module"][name], 0, role="persistent_buffer"
             )
 
 
-def _frozen(models: Sequence[RankFile], stage: int) -> Iterator[_Holding]:
+def _frozen(models: Sequence[RankFile], stage: int) -> Iterator[Holding]:
     for name, shape in (models[0].saved.get("frozen_param_shapes") or {}).items():
         for held in models:
             with understanding(held.file.path, zero_files.WHAT):
                 payload = held.saved["frozen_param_fragments"][name]
                 if stage < 3:
-                    yield _Holding(name, sizes(shape), payload, 0)
+                    yield Holding(name, sizes(shape), payload, 0)
                     continue
                 share, flat_range = _share(math.prod(sizes(shape)), held.rank, len(models))
                 _check_length(held, payload.shape, share, share, repr(name))
-                yield _Holding(name, sizes(shape), payload, held.rank, flat_range)
+                yield Holding(name, sizes(shape), payload, held.rank, flat_range)
 
 
-def _joined(model: dict[str, Any], optimizers: Sequence[RankFile]) -> Iterator[_Holding]:
+def _joined(model: dict[str, Any], optimizers: Sequence[RankFile], flats: Flats) -> Iterator[Holding]:
     """Stages 1 and 2 join a group's parameters, pad to a multiple of twice the world size, and split."""
     gaps = optimizers[0].saved.get("param_alignment_paddings")
     for group, shapes in enumerate(model["param_shapes"]):
@@ -107,7 +122,7 @@ def _joined(model: dict[str, Any], optimizers: Sequence[RankFile]) -> Iterator[_
         share = 2 * -(-total // (2 * len(optimizers)))
         for held in optimizers:
             with understanding(held.file.path, zero_files.WHAT):
-                payload, begin = held.saved["single_partition_of_fp32_groups"][group], held.rank * share
+                payload, begin = flats[held.rank][group], held.rank * share
                 # The padding is there or not, depending on the version.
                 _check_length(held, payload.shape, _clamp(total - begin, share), share, f"group {group}")
             for name, start in starts.items():
@@ -115,23 +130,23 @@ def _joined(model: dict[str, Any], optimizers: Sequence[RankFile]) -> Iterator[_
                 first, last = _clamp(begin - start, size), _clamp(begin + share - start, size)
                 if first < last or (size == 0 and held.rank == 0):
                     at = start + first - begin if size else 0
-                    yield _Holding(name, shapes[name], payload, held.rank, (first, last), at)
+                    yield Holding(name, shapes[name], payload, held.rank, (first, last), at)
 
 
-def _each_split(model: dict[str, Any], optimizers: Sequence[RankFile]) -> Iterator[_Holding]:
+def _each_split(model: dict[str, Any], optimizers: Sequence[RankFile], flats: Flats) -> Iterator[Holding]:
     """Stage 3 pads and splits each parameter by itself. A rank's parts fill its flat groups in order."""
     shapes = {name: sizes(shape) for group in model["param_shapes"] for name, shape in group.items()}
     for held in optimizers:
         parts = {name: _share(math.prod(shape), held.rank, len(optimizers)) for name, shape in shapes.items()}
         with understanding(held.file.path, zero_files.WHAT):
-            groups = held.saved["fp32_flat_groups"]
+            groups = flats[held.rank]
             total = sum(share for share, _ in parts.values())
             _check_length(held, (sum(group.shape[0] for group in groups),), total, total, "its flat groups")
             group = start = 0
             for name, (share, flat_range) in parts.items():
                 while share and start == groups[group].shape[0]:
                     group, start = group + 1, 0
-                yield _Holding(name, shapes[name], groups[group], held.rank, flat_range, start)
+                yield Holding(name, shapes[name], groups[group], held.rank, flat_range, start)
                 start += share
 
 

@@ -2,16 +2,14 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from shardcheck.checkpoints.formats.shared import rank_files
 from shardcheck.checkpoints.formats.shared.archives import Archive
-from shardcheck.checkpoints.formats.shared.pickles import AllowList, inert
+from shardcheck.checkpoints.formats.shared.pickles import Substitutes
 from shardcheck.checkpoints.formats.shared.rank_files import RankFile
+from shardcheck.checkpoints.formats.shared.state_dicts import number_in
 from shardcheck.checkpoints.storage.files import SourceFile
 from shardcheck.checkpoints.storage.folders import SourceFolder
 from shardcheck.checkpoints.tensors.inventory import Payload
-from shardcheck.contract.dtypes import NUMPY
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.files import understanding
 
@@ -25,28 +23,7 @@ _STRANGER = (
     "is not a file of a plain ZeRO checkpoint; copies, and tensor, pipeline or expert ranks, are not read"
 )
 
-# None of these holds a weight. Beside DeepSpeed's own are the ones that trainers put in `client_state`.
-_ALLOWED: AllowList = {
-    "deepspeed.runtime.zero.config.ZeroStageEnum": int,
-    "collections.defaultdict": lambda *_: {},
-    "collections.Counter": dict,
-    "builtins.dict": dict,
-    **inert(
-        "deepspeed.runtime.fp16.loss_scaler.DynamicLossScaler",
-        "deepspeed.runtime.fp16.loss_scaler.LossScaler",
-        "deepspeed.utils.tensor_fragment.fragment_address",
-        "_codecs.encode",
-        "argparse.Namespace",
-        "numpy.dtype",
-        "numpy.ndarray",
-        *(
-            f"numpy.{core}.multiarray.{name}"
-            for core in ("core", "_core")
-            for name in ("_reconstruct", "scalar")
-        ),
-        "pathlib.PosixPath",
-    ),
-}
+_SUBSTITUTES: Substitutes = {"deepspeed.runtime.zero.config.ZeroStageEnum": int}
 
 
 class ZeroFiles(NamedTuple):
@@ -110,7 +87,7 @@ def _load_ranks(source: SourceFolder, pattern: str, first: str) -> list[RankFile
 
 
 def _load(file: SourceFile) -> Any:
-    return Archive(file.whole).load(_ALLOWED)
+    return Archive(file.whole).load(_SUBSTITUTES)
 
 
 def _optimizer_facts(held: RankFile) -> dict[str, Any]:
@@ -136,7 +113,7 @@ def _step(optimizer: Any) -> object:
     holders = [*optimizer.get("state", {}).values(), *optimizer.get("param_groups", [])]
     step = next((holder["step"] for holder in holders if "step" in holder), None)
     if isinstance(step, Payload):
-        return np.frombuffer(step.file.read(step.start, step.nbytes), NUMPY[step.dtype]).item()
+        return number_in(step)
     return step
 
 
