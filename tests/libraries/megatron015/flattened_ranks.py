@@ -13,6 +13,7 @@ from shardcheck.cli import build_app
 WHOLE = {
     "ranges": torch.arange(8.0).reshape(2, 4),
     "bias": torch.arange(6.0),
+    "cut": -torch.arange(48.0).reshape(2, 4, 6),
     "stacked": torch.arange(48.0).reshape(2, 4, 6),
 }
 
@@ -25,16 +26,20 @@ def flat(key, local, part, *offsets, **options):
 
 
 def state(whole, rank):
-    """Two tensors in uneven ranges, and two layers that are cut by columns and then flattened."""
+    """Uneven ranges, and stacked layers that are cut by columns or into ranges."""
     held = {
         "ranges": flat("ranges", whole["ranges"], [slice(0, 3), slice(3, 8)][rank]),
         "bias": flat("bias", whole["bias"], [slice(0, 4), slice(4, 6)][rank]),
     }
     for layer in range(2):
-        local = whole["stacked"][layer].chunk(2, 1)[rank]
-        for part in (slice(0, 5), slice(5, 12)):
-            offsets = (0, layer, 2), (2, rank, 2)
-            held[f"{layer}.{part.start}"] = flat("stacked", local, part, *offsets, prepend_axis_num=1)
+        local = whole["cut"][layer].chunk(2, 1)[rank]
+        held[f"cut{layer}"] = flat(
+            "cut", local, slice(0, 12), (0, layer, 2), (2, rank, 2), prepend_axis_num=1
+        )
+        part = [slice(0, 7), slice(7, 24)][rank]
+        held[f"stacked{layer}"] = flat(
+            "stacked", whole["stacked"][layer], part, (0, layer, 2), prepend_axis_num=1
+        )
     return held
 
 
