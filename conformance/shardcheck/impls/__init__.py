@@ -25,6 +25,7 @@ BUILTINS = {
     "llama-cpp": Builtin("llama_cpp:command", is_program=True),
     "deepspeed": Builtin("deepspeed:ZeroToFp32", "deepspeed"),
     "megatron": Builtin("megatron:Megatron", "megatron"),
+    "vllm": Builtin("vllm:Vllm"),
     "orbax": Builtin("orbax:Orbax", "orbax"),
 }
 

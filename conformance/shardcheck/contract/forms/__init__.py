@@ -5,6 +5,7 @@ from shardcheck.contract.forms.description import Extra
 from shardcheck.contract.forms.fsdp import DCP
 from shardcheck.contract.forms.hf import HF, HF_STACKED
 from shardcheck.contract.forms.quant import QUANT
+from shardcheck.contract.forms.vllm import VLLM
 
 FORMS = {
     kind.name: kind
@@ -12,6 +13,7 @@ FORMS = {
         HF,
         HF_STACKED,
         DCP,
+        VLLM,
         ANY,
     )
 }

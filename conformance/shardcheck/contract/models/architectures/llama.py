@@ -27,6 +27,8 @@ LLAMA = Architecture(
         "many-heads": {"num_attention_heads": 12, "num_key_value_heads": 6, "head_dim": 6}
         | {"intermediate_size": 60, "vocab_size": 67, "num_hidden_layers": 3},
         "buffer": {},
+        # On eight ranks, each KV head has four copies, and some ranks hold only padding of the vocabulary.
+        "eight-heads": {"num_attention_heads": 8, "head_dim": 6, "vocab_size": 67},
     },
     # A trainer's own buffer, whose name sorts before every parameter's.
     {"buffer": {"ema_decay": {"shape": [3], "buffer": True, "coarse": True, "optional": "ema_decay"}}},

@@ -1,0 +1,141 @@
+"""One rank of a vLLM engine on a CPU. Process groups and the choice of kernels are stand-ins."""
+
+import importlib
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, Self
+from unittest import mock
+
+import torch
+
+from shardcheck.contract.configs import CONFIG_FILE
+from shardcheck.contract.forms.description import Settings
+from shardcheck.contract.forms.vllm import Place, places
+from shardcheck.contract.text import load_json
+
+# vLLM reads these as it is imported.
+os.environ.update(VLLM_TARGET_DEVICE="cpu", VLLM_NO_USAGE_STATS="1", VLLM_HOST_IP="127.0.0.1")
+os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
+
+import vllm
+from vllm import config as configs
+from vllm.distributed import parallel_state
+from vllm.model_executor import model_loader
+from vllm.model_executor.layers.fused_moe import unquantized_fused_moe_method
+from vllm.model_executor.layers.fused_moe.oracle.unquantized import UnquantizedMoeBackend
+from vllm.utils.torch_utils import set_default_torch_dtype
+
+VERSION: str = vllm.__version__
+
+
+@dataclass(frozen=True)
+class _Group:
+    """Stands in for a process group. Loading sends nothing."""
+
+    rank_in_group: int = 0
+    world_size: int = 1
+
+    @property
+    def is_first_rank(self) -> bool:
+        return self.rank_in_group == 0
+
+    @property
+    def is_last_rank(self) -> bool:
+        return self.rank_in_group == self.world_size - 1
+
+    @property
+    def device_group(self) -> Self:
+        return self
+
+    def rank(self) -> int:
+        return self.rank_in_group
+
+    def size(self) -> int:
+        return self.world_size
+
+
+@dataclass(frozen=True)
+class Rank:
+    config: Any
+    model: torch.nn.Module
+
+    def load(self, folder: Path, load_format: str = "auto") -> None:
+        self.config.model_config.model = str(folder)
+        options = configs.LoadConfig(load_format=load_format, use_tqdm_on_load=False)
+        model_loader.get_model_loader(options).load_weights(self.model, self.config.model_config)
+
+
+@contextmanager
+def playing(folder: Path, settings: Settings, place: Place) -> Iterator[Rank]:
+    """The model of the config in `folder`, as the rank at `place` builds it. Nothing is loaded yet."""
+    tp, pp, dp = settings["tp"], settings["pp"], places(settings)[-1].dp + 1
+    groups = {
+        "_TP": _Group(place.tp, tp),
+        "_PP": _Group(place.pp, pp),
+        "_DP": _Group(place.dp, dp),
+        "_EP": _Group(place.dp * tp + place.tp, dp * tp),
+        "_PCP": _Group(),
+        "_DCP": _Group(),
+    }
+    with ExitStack() as stack:
+        # vLLM's CPU platform sets variables for the workers that it would start.
+        stack.enter_context(mock.patch.dict(os.environ))
+        stack.enter_context(mock.patch.multiple(parallel_state, **groups))
+        stack.enter_context(_pinned_kernels())
+        config = _config(folder, tp, pp, dp, settings["ep"] > 1)
+        stack.enter_context(configs.set_current_vllm_config(config))
+        stack.enter_context(set_default_torch_dtype(config.model_config.dtype))
+        stack.enter_context(torch.no_grad())
+        with _marking_unwritten_memory():
+            model = model_loader.utils.initialize_model(config)
+        yield Rank(config, model)
+
+
+def _config(folder: Path, tp: int, pp: int, dp: int, deals_experts: bool) -> Any:
+    saved = load_json(folder / CONFIG_FILE)
+    _import_class(saved["architectures"][0])
+    return configs.VllmConfig(
+        # Left to itself, vLLM runs a float32 model in 16 bits.
+        model_config=configs.ModelConfig(
+            str(folder), dtype=saved["dtype"], skip_tokenizer_init=True, enforce_eager=True
+        ),
+        parallel_config=configs.ParallelConfig(
+            tensor_parallel_size=tp,
+            pipeline_parallel_size=pp,
+            data_parallel_size=dp,
+            enable_expert_parallel=deals_experts,
+        ),
+    )
+
+
+@cache
+def _import_class(architecture: str) -> None:
+    """vLLM would start a process to inspect a class that it has not imported."""
+    listed = vllm.ModelRegistry.models[architecture]
+    found = getattr(importlib.import_module(listed.module_name), listed.class_name)
+    vllm.ModelRegistry.register_model(architecture, found)
+
+
+@contextmanager
+def _pinned_kernels() -> Iterator[None]:
+    """No kernel runs, and vLLM would find none for such small sizes."""
+    chosen = UnquantizedMoeBackend.CPU, None
+    with mock.patch.object(
+        unquantized_fused_moe_method, "select_unquantized_moe_backend", return_value=chosen
+    ):
+        yield
+
+
+@contextmanager
+def _marking_unwritten_memory() -> Iterator[None]:
+    """`torch.empty` gives NaN, so a parameter that no loader writes is the same in every run."""
+    before = torch.are_deterministic_algorithms_enabled()
+    torch.use_deterministic_algorithms(True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(before)
