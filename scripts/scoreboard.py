@@ -43,6 +43,7 @@ IMPLEMENTATIONS = {
     "deepspeed": Entry("deepspeed", "deepspeed", 58),
     "megatron": Entry("megatron", "megatron", 280),
     "orbax": Entry("orbax", "orbax", 190),
+    "vllm": Entry("vllm", "vllm", 40),
 }
 AS_LISTED, SURPRISING = "as listed", "not as listed"
 CONFIRMED, FIXED, BROKEN = "confirmed", "not reproduced", "the script failed"
