@@ -4,12 +4,14 @@ They share no code with the readers of `shardcheck.checkpoints`, so that each ca
 A module imports torch only when it is used.
 """
 
-from shardcheck.containers import anything, dcp, hf, vllm
+from shardcheck.containers import anything, dcp, hf, megatron, vllm
 from shardcheck.containers.saving import Container
 
 CONTAINERS = {
     "hf": Container(hf.write, hf.read),
     "dcp": Container(dcp.write, dcp.read),
     "vllm": Container(vllm.write, vllm.read),
+    "megatron": Container(megatron.write_ranks, megatron.read_ranks),
+    "megatron-dist": Container(megatron.write_dist, megatron.read_dist),
     "any": Container(hf.write, anything.read),
 }

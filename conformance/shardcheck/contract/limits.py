@@ -17,3 +17,5 @@ MAX_MODEL_TENSORS = 1_000_000
 # Of a tiny model, whose every float32 element has a value of its own.
 MAX_MODEL_ELEMENTS = 2**23
 MAX_MODEL_RANKS = 256
+# Characters of a Megatron pipeline layout, once its repeats are spelled out.
+MAX_MODEL_LAYOUT = 10_000

@@ -25,7 +25,9 @@ class ModelRequest(Request):
     @property
     def checkpoint(self) -> Path:
         """The source, a folder in its real format."""
-        return self.root / conversion.CHECKPOINT_FOLDER
+        if not (folder := self.root / conversion.CHECKPOINT_FOLDER).exists():
+            raise Unsupported(f"no files can hold {self.source_form}: only state_dict() has it")
+        return folder
 
     @property
     def previous(self) -> Path | None:
@@ -66,7 +68,7 @@ class ModelRequest(Request):
         if isinstance(returned, str | os.PathLike):
             return Answer(facts=facts | {"path": os.fspath(Path(returned).absolute())})
         if isinstance(returned, Mapping):
-            return Answer(returned, facts | {"held": "whole"})
+            return Answer(_weights(returned), facts | {"held": "whole"})
         if isinstance(returned, Sequence):
             ranks = conversion.by_rank([*map(_without_chunks, returned)])
             return Answer(ranks, facts | {"held": "ranks"})
@@ -93,11 +95,18 @@ class ModelRequest(Request):
 def _without_chunks(held: object) -> Mapping[str, Any]:
     """A rank with virtual stages may give a list, with a dict for each."""
     if isinstance(held, Mapping):
-        return held
+        return _weights(held)
     if not isinstance(held, Sequence) or not all(isinstance(chunk, Mapping) for chunk in held):
         raise TypeError(
             f"convert_model() returned a list with a {type(held).__name__}, not a dict for each rank"
         )
     if len(held) == 1:
         return _without_chunks(held[0])
-    return {f"model{n}.{name}": tensor for n, chunk in enumerate(held) for name, tensor in chunk.items()}
+    return {
+        f"model{n}.{name}": tensor for n, chunk in enumerate(held) for name, tensor in _weights(chunk).items()
+    }
+
+
+def _weights(state: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A module's extra state, which Megatron's layers all have, is no part of the model."""
+    return {name: value for name, value in state.items() if not str(name).endswith("._extra_state")}

@@ -19,7 +19,9 @@ def fits(case: Case, reads: Form, writes: Form) -> bool:
     if case.operation != OPERATION:
         return False
     request = case.request
-    return reads.admits(Form.of(request["source_form"])) and writes.admits(Form.of(request["target_form"]))
+    return reads.admits(Form.of(request["source_form"])) and writes.admits(
+        Form.of(request["target_form"]), as_target=True
+    )
 
 
 def model_cases(

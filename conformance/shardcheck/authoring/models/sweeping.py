@@ -25,7 +25,10 @@ def sweep(
     specs: Sequence[ModelSpec], reads: Form, writes: Form, each: int, defects_every: int = 3
 ) -> tuple[list[dict[str, Any]], dict[str, str]]:
     """Entries for a recipe's `sweep`, up to `each` for a model; and why each model that has none cannot."""
-    sources, targets = _resolved(reads), _resolved(writes) if writes.kind.sweeps_as_target else [writes]
+    sources, targets = (
+        _resolved(reads),
+        _resolved(writes, as_target=True) if writes.kind.sweeps_as_target else [writes],
+    )
     count = max(len(sources), len(targets))
     # Where both sides have sizes, the offset keeps them from always being the same.
     pairs = [(sources[n % len(sources)], targets[(n + 1) % len(targets)]) for n in range(count)]
@@ -48,12 +51,12 @@ def sweep(
     return entries, misfits
 
 
-def _resolved(form: Form) -> list[Form]:
+def _resolved(form: Form, as_target: bool = False) -> list[Form]:
     """Each of its sweep's settings, under those that are pinned."""
     defaults = form.kind.settings
     stated = ({k: v for k, v in settings.items() if v != defaults[k]} for settings in form.kind.sweep)
     forms = (Form(form.name, {**settings, **form.given}) for settings in stated)
-    return [*{str(one): one for one in forms if form.admits(one)}.values()]
+    return [*{str(one): one for one in forms if form.admits(one, as_target)}.values()]
 
 
 def _fitting(

@@ -4,6 +4,7 @@ from shardcheck.contract.forms.anything import ANY
 from shardcheck.contract.forms.description import Extra
 from shardcheck.contract.forms.fsdp import DCP
 from shardcheck.contract.forms.hf import HF, HF_STACKED
+from shardcheck.contract.forms.megatron.forms import MEGATRON, MEGATRON_DIST
 from shardcheck.contract.forms.quant import QUANT
 from shardcheck.contract.forms.vllm import VLLM
 
@@ -14,6 +15,8 @@ FORMS = {
         HF_STACKED,
         DCP,
         VLLM,
+        MEGATRON,
+        MEGATRON_DIST,
         ANY,
     )
 }

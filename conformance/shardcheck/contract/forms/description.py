@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from shardcheck.contract.boxes import Box
+from shardcheck.contract.boxes import Box, Shape
 from shardcheck.contract.models.model import Model
 from shardcheck.contract.models.views import View
 
@@ -24,6 +24,10 @@ class Holding:
     # If not None, an answer of whole tensors may use any of these names too, and need have each of
     # the model's tensors only once.
     also: Mapping[str, View] | None = None
+    # An answer may have any finite values where these views have zeros.
+    padding_is_free: bool = False
+    # From the shapes of an answer: the holding with the choices that it made, if they are others and allowed.
+    refit: "Callable[[Mapping[str, Shape]], Holding | None] | None" = None
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,8 @@ class FormKind:
     sweeps_as_target: bool = True
     # Fills in settings whose default depends on others.
     resolve: Callable[[Settings], Settings] = dict
+    # Sizes that cannot be pinned to "off". A source's files state them, but a target has them only if given.
+    asked_of_target: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

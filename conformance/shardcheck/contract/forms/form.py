@@ -58,12 +58,12 @@ class Form:
     def extras(self) -> dict[str, str]:
         return {name: self.given[name] for name in EXTRAS if name in self.given}
 
-    def admits(self, other: "Form") -> bool:
+    def admits(self, other: "Form", as_target: bool = False) -> bool:
         """Whether a case in the form `other` is one of this form's. Only sizes are left open."""
         return self.name == other.name and all(
             other.settings[key] == value
             for key, value in self.settings.items()
-            if key in self.given or self._choices(key)
+            if key in self.given or self._choices(key) or (as_target and key in self.kind.asked_of_target)
         )
 
     def dress(self, model: Model) -> Model:

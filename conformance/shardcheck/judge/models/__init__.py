@@ -11,6 +11,7 @@ from shardcheck.judge.models.answers import answer_path, read_answer
 from shardcheck.judge.models.comparing import compare
 from shardcheck.judge.models.configs import config_difference
 from shardcheck.judge.models.explaining import explain, explain_changed_source
+from shardcheck.judge.models.freedoms import with_freedoms
 from shardcheck.judge.outcome import Outcome
 
 
@@ -25,7 +26,11 @@ def judge_model(case: Case, output: Path, facts: Mapping[str, Any]) -> Outcome:
     found = read_answer(conversion.target, output, facts)
     if conversion.target.form.name == "any":
         return judge_accounts(case, conversion.target.model, found.tensors)
-    if faults := compare(case, conversion, found):
+    faults = compare(case, conversion, found)
+    if faults and (conversion.target.holding.refit or conversion.target.holding.padding_is_free):
+        case, conversion, found = with_freedoms(case, conversion, found)
+        faults = compare(case, conversion, found)
+    if faults:
         return explain(case, conversion, faults, found.tensors)
     if found.config is not None and (difference := config_difference(conversion, found.config)):
         return Outcome("wrong", f"config.json describes another model: {difference}", "config_changed")

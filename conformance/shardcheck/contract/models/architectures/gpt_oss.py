@@ -43,7 +43,10 @@ GPT_OSS = Architecture(
         "rope_scaling": {"rope_type": "yarn", "factor": 2.0, "original_max_position_embeddings": 32}
         | {"beta_fast": 32.0, "beta_slow": 1.0, "truncate": False}
     },
-    {"square": {**SQUARE, "dtype": "float32", "num_local_experts": 4}},
+    {
+        "square": {**SQUARE, "dtype": "float32", "num_local_experts": 4},
+        "four-layers": {"num_hidden_layers": 4},
+    },
     large={
         "blocks": {"hidden_size": 64, "intermediate_size": 128, "num_local_experts": 4},
         "square-blocks": {"hidden_size": 64, "intermediate_size": 64, "num_local_experts": 2},

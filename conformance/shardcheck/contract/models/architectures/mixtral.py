@@ -26,5 +26,5 @@ MIXTRAL = Architecture(
     "mixtral",
     describe,
     tiny("mixtral", "MixtralForCausalLM", num_local_experts=6, num_experts_per_tok=2, intermediate_size=20),
-    {"square": {**SQUARE, **BFLOAT16, "num_local_experts": 4}},
+    {"square": {**SQUARE, **BFLOAT16, "num_local_experts": 4}, "four-layers": {"num_hidden_layers": 4}},
 )

@@ -20,7 +20,10 @@ QWEN3 = Architecture(
     "qwen3",
     describe,
     tiny("qwen3", "Qwen3ForCausalLM", attention_bias=False, vocab_size=55, num_hidden_layers=5),
-    {"square": {**SQUARE, **TIED, **BFLOAT16, "num_hidden_layers": 2}},
+    {
+        "square": {**SQUARE, **TIED, **BFLOAT16, "num_hidden_layers": 2},
+        "four-layers": {"num_hidden_layers": 4},
+    },
     large={
         "blocks": {**BLOCKS, **TIED, "dtype": "float32", "num_key_value_heads": 1, "intermediate_size": 256}
     },

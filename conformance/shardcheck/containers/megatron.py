@@ -1,0 +1,152 @@
+"""One iteration's folder as Megatron saves it: with a folder for each rank, or as torch_dist."""
+
+import json
+import pickle
+import re
+from argparse import Namespace
+from collections import OrderedDict
+from collections.abc import Mapping
+from itertools import product
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from shardcheck.containers import dcp
+from shardcheck.containers.saving import Found, Saved, torch_saved
+from shardcheck.contract.arrays import to_numpy, to_torch
+from shardcheck.contract.conversion import Side, by_rank
+from shardcheck.contract.dtypes import Array
+from shardcheck.contract.errors import BadOutput
+from shardcheck.contract.forms.megatron.arguments import model_args, parallel_args
+from shardcheck.contract.forms.megatron.forms import run_for
+
+_RANK_FILE = "model_optim_rng.pt"
+_TRACKER = "latest_checkpointed_iteration.txt"
+_BACKENDS = {"sharded_backend": "torch_dist", "sharded_backend_version": 1}
+_BACKENDS |= {"common_backend": "torch", "common_backend_version": 1}
+# Each linear layer has an entry for FP8's state, which is None without FP8.
+_LINEAR = re.compile(r"(.*\.(?:linear_\w+|eh_proj)|output_layer)\.weight0?")
+_EXTRA_STATE = "._extra_state"
+
+
+def write_ranks(saved: Saved) -> dict[str, bytes]:
+    """Nothing, at sizes that the folders cannot hold."""
+    run, files = run_for(saved.side.model, saved.side.form.settings), {}
+    common = _common(saved.side, "torch")
+    for folder, rank in (run.folders() or {}).items():
+        if rank not in saved.lost_ranks:
+            chunks = {key: _state_dict(saved.ranks[rank], prefix) for key, prefix in _chunks(run.vpp).items()}
+            files[f"{folder}/{_RANK_FILE}"] = torch_saved(common | chunks)
+    return files
+
+
+def write_dist(saved: Saved) -> dict[str, bytes]:
+    objects: dict[str, object] = {}
+    for key, array in saved.whole.items():
+        if (linear := _LINEAR.fullmatch(key)) and linear[1] != "output_layer":
+            stacked = array.shape[:-2] or (1,)
+            for index in product(*map(range, stacked)):
+                objects[f"{linear[1]}{_EXTRA_STATE}/shard_{_dotted(index)}_{_dotted(stacked)}"] = [None]
+    return dcp.dcp_files(saved, None, objects) | {
+        "common.pt": torch_saved(_common(saved.side, "torch_dist")),
+        "metadata.json": json.dumps(_BACKENDS).encode(),
+    }
+
+
+def read_ranks(path: Path, side: Side) -> Found:
+    run, path = run_for(side.model, side.form.settings), _iteration(path)
+    if (folders := run.folders()) is None:
+        raise BadOutput(f"mp_rank_* folders cannot hold {side.form}: answer with a dict for each rank")
+    # Some converters write a folder for every rank, and Megatron would load those too.
+    others = {run.folder(rank): rank for rank in reversed(range(run.world))}
+    folders |= {name: rank for name, rank in others.items() if name not in folders and (path / name).is_dir()}
+    held = {rank: _read_rank(path / folder / _RANK_FILE, run.vpp) for folder, rank in folders.items()}
+    return Found(by_rank(held), sorted(held))
+
+
+def read_dist(path: Path, side: Side) -> Found:
+    path = _iteration(path)
+    found = dcp.read(path, side).tensors
+    if not (path / "metadata.json").is_file():
+        raise BadOutput(f"{path}: has no metadata.json, by which Megatron knows torch_dist")
+    aside = re.compile(r"(chained_\d+\.)?optimizer\.|.*\._extra_state")
+    return Found({key: array for key, array in found.items() if not aside.match(key)})
+
+
+def _common(side: Side, kind: str) -> dict[str, Any]:
+    import torch
+
+    args = model_args(side.model) | parallel_args(side.model, side.form.settings)
+    args |= {"ckpt_format": kind, "params_dtype": getattr(torch, side.model.config["dtype"])}
+    return {"args": Namespace(**args), "checkpoint_version": 3.0, "iteration": 100}
+
+
+def _chunks(vpp: int) -> dict[str, str]:
+    """Each chunk's key in a rank's file, and what its names start with in a holding."""
+    return {"model": ""} if vpp == 1 else {f"model{n}": f"model{n}." for n in range(vpp)}
+
+
+def _state_dict(held: Mapping[str, Array], prefix: str) -> dict[str, Any]:
+    state = OrderedDict[str, Any]()
+    for name, array in held.items():
+        if name.startswith(prefix):
+            state[name := name.removeprefix(prefix)] = to_torch(array)
+            if linear := _LINEAR.fullmatch(name):
+                state[linear[1] + _EXTRA_STATE] = None
+    # A tied head has no weight where the embedding is.
+    if "decoder.final_layernorm.weight" in state:
+        state.setdefault(f"output_layer{_EXTRA_STATE}", None)
+    return state
+
+
+def _dotted(numbers: tuple[int, ...]) -> str:
+    return ".".join(map(str, numbers))
+
+
+def _iteration(path: Path) -> Path:
+    """An answer may be the folder above, whose tracker names the iteration."""
+    if not (path / _TRACKER).is_file():
+        return path
+    latest = (path / _TRACKER).read_text(errors="replace").strip()
+    if not re.fullmatch(r"release|[0-9]{1,18}", latest):
+        raise BadOutput(f"{path / _TRACKER}: {latest!r:.40} is neither an iteration nor 'release'")
+    return path / (latest if latest == "release" else f"iter_{int(latest):07}")
+
+
+def _read_rank(file: Path, vpp: int) -> dict[str, Array]:
+    import torch
+
+    if not file.is_file():
+        raise BadOutput(f"{file}: is missing")
+    try:
+        tensors_only = SimpleNamespace(__name__="pickle", Unpickler=_TensorsOnly)
+        stored = torch.load(file, "cpu", tensors_only, weights_only=False)
+        return {
+            prefix + name: to_numpy(tensor)
+            for key, prefix in _chunks(vpp).items()
+            for name, tensor in stored[key].items()
+            if tensor is not None and _EXTRA_STATE not in name
+        }
+    except KeyError as error:
+        raise BadOutput(f"{file}: has no entry {error}") from error
+    except Exception as error:
+        raise BadOutput(f"{file}: cannot be read: {error}") from error
+
+
+class _Ignored(dict[Any, Any]):
+    def __init__(self, *arguments: object, **keywords: object) -> None:
+        pass
+
+    __setstate__ = append = extend = __init__
+
+
+class _TensorsOnly(pickle.Unpickler):
+    """Real `args` and random states hold objects of any class, which `weights_only` would refuse."""
+
+    _NEEDED = re.compile(
+        r"collections\.OrderedDict|torch\.storage\.UntypedStorage|torch\.(b?float|u?int)\d\w*"
+        r"|torch\._utils\._rebuild_(tensor_v[23]|parameter(_with_state)?)"
+    )
+
+    def find_class(self, module: str, name: str) -> Any:
+        return super().find_class(module, name) if self._NEEDED.fullmatch(f"{module}.{name}") else _Ignored
