@@ -40,8 +40,8 @@ COMMANDS = """
     capture diff digest features index init list mutants new report reshard serve setup-llama-cpp show verify
 """
 OPTIONS = """
-    cases exact-codes fuzz grade keep known-failures max-ranks min-pass profile report save seed select
-    startup-timeout timeout write-known-failures
+    cases exact-codes fuzz grade keep known-failures max-ranks min-pass model no-preload output-dtype profile
+    reads report save seed select startup-timeout timeout write-known-failures writes
 """
 
 

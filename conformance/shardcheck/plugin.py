@@ -12,7 +12,7 @@ from typing import Any
 import pytest
 
 _IMPL_HELP = (
-    "Run the conformance suite against IMPL: a built-in, pkg.module:Name, file.py:Name or cmd:PROGRAM"
+    "Run the suite against IMPL: a built-in, pkg.module:Name, file.py:Name, run:COMMAND or cmd:PROGRAM"
 )
 _OPTIONS: list[tuple[str, dict[str, Any], str]] = [
     (
@@ -20,6 +20,11 @@ _OPTIONS: list[tuple[str, dict[str, Any], str]] = [
         {"action": "append", "metavar": "DIR"},
         "Run the cases under DIR instead; `builtin` adds ours back",
     ),
+    ("reads", {"action": "append", "metavar": "FORM"}, "The form that a converter of whole models reads"),
+    ("writes", {"action": "append", "metavar": "FORM"}, "The form that it writes"),
+    ("model", {"action": "append", "metavar": "MODEL"}, "Only this model: a built-in, a folder or a hub id"),
+    ("output-dtype", {"metavar": "DTYPE"}, "It casts parameters to this dtype"),
+    ("no-preload", {"action": "store_true"}, "Start a Python command afresh for each case"),
     ("select", {"action": "append", "metavar": "GLOB"}, "Only cases whose id matches"),
     ("grade", {"metavar": "GRADE"}, "Only values, structure or integrity"),
     ("profile", {"metavar": "NAME"}, "Only that family of real layouts"),

@@ -6,6 +6,9 @@ from typing import Any, Literal, TypeVar
 
 T = TypeVar("T")
 
+# Without convert_model, an implementation may use these names for something of its own.
+MODEL_FIELDS = ("reads", "writes", "models")
+
 
 @dataclass(frozen=True)
 class Greeting:
@@ -18,6 +21,10 @@ class Greeting:
     statements: tuple[str, ...] | None = None
     output_dtype: str | None = None
     distributed: bool = False
+    # For convert_model: a form or several, and the models that it knows.
+    reads: str | tuple[str, ...] | None = None
+    writes: str | tuple[str, ...] | None = None
+    models: tuple[str, ...] | None = None
     # Names of its own that are ignored, each with the name that it resembles.
     near_misses: tuple[tuple[str, str], ...] | None = None
 
@@ -49,5 +56,9 @@ def read_message(message: object, kind: type[T], origin: str) -> T:
     if kind in (Ask, Reply):
         with suppress(msgspec.ValidationError):
             return msgspec.convert(message, kind)
+    if kind is Greeting and isinstance(message, dict):
+        offered = message.get("operations")
+        if not isinstance(offered, list) or "convert_model" not in offered:
+            message = {key: value for key, value in message.items() if key not in MODEL_FIELDS}
     schemas.validate(message, f"protocol#/$defs/{kind.__name__.lower()}", origin)
     return msgspec.convert(message, kind)

@@ -23,7 +23,7 @@ from shardcheck.contract.operations import (
     TRAITS,
     Answer,
 )
-from shardcheck.contract.protocol import Greeting, Reply, read_message
+from shardcheck.contract.protocol import MODEL_FIELDS, Greeting, Reply, read_message
 from shardcheck.kit.models import ModelRequest
 from shardcheck.kit.request import Request
 from shardcheck.runner import spelling
@@ -75,6 +75,10 @@ def greet(implementation: Any) -> Greeting:
         "distributed": bool(getattr(implementation, "distributed", False)),
         "near_misses": [list(pair) for pair in near_misses] or None,
     }
+    if "convert_model" in operations:
+        for key in MODEL_FIELDS:
+            value = getattr(implementation, key, None)
+            declared[key] = value if isinstance(value, str) and key != "models" else _listed(value)
     return read_message(declared, Greeting, kind.__name__)
 
 

@@ -4,7 +4,7 @@ import json
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
@@ -13,7 +13,9 @@ from shardcheck.contract.errors import InputError
 from shardcheck.contract.operations import PROTOCOL_VERSION
 from shardcheck.contract.protocol import Greeting, Reply, read_message
 from shardcheck.runner import loading, spelling
+from shardcheck.runner.commands.client import Command
 from shardcheck.runner.process import Broken, Worker
+from shardcheck.runner.process import Limits as Limits
 
 if TYPE_CHECKING:
     from shardcheck.runner.ranks.client import OnRanks
@@ -21,16 +23,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Limits:
-    timeout: float = 30
-    startup: float = 120
-    max_ranks: int = 8
-
-
 class Client(Protocol):
-    @property
-    def greeting(self) -> Greeting: ...
+    greeting: Greeting
 
     def ask(self, operation: str, root: Path, output: Path) -> Reply: ...
 
@@ -129,8 +123,16 @@ class Remote:
             raise
 
 
-def connect(spec: str, limits: Limits, in_process: bool = False, python_path: Sequence[Path] = ()) -> Client:
+def connect(
+    spec: str,
+    limits: Limits,
+    in_process: bool = False,
+    python_path: Sequence[Path] = (),
+    preload: bool = True,
+) -> Client:
     """Start the implementation that `--impl` names, without waiting for its greeting. Raises `InputError`."""
+    if spec.startswith("run:"):
+        return Command(loading.split(spec), limits, python_path, preload)
     command = loading.program(spec)
     if in_process and not command:
         return local(spec, limits, debug=True)

@@ -14,6 +14,9 @@ from shardcheck.contract.errors import InputError
 from shardcheck.contract.text import load_toml, suggestion
 from shardcheck.judge.outcome import FAILURES
 
+# Which of these cases there are depends on the run's options.
+_MADE_FOR_THE_RUN = "swept/"
+
 
 @dataclass(frozen=True)
 class KnownFailure:
@@ -48,7 +51,7 @@ def load(path: Path, version: str, case_ids: Collection[str], hint: str = "") ->
     holding: dict[str, KnownFailure] = {}
     for index, entry in enumerate(read(path, version)):
         where = f"{path}: failure[{index}].case"
-        if entry.case not in case_ids:
+        if entry.case not in case_ids and not entry.case.startswith(_MADE_FOR_THE_RUN):
             raise InputError(
                 f"{where}: {entry.case!r} is not in the corpus{suggestion(entry.case, case_ids)}{hint}"
             )

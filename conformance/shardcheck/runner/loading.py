@@ -23,14 +23,18 @@ def program(spec: str) -> list[str] | None:
     """The command line of an implementation that is a program; None for one in Python."""
     if spec in BUILTINS and BUILTINS[spec].is_program:
         return list(load(spec)())
-    if not spec.startswith("cmd:"):
-        return None
+    return split(spec) if spec.startswith("cmd:") else None
+
+
+def split(spec: str) -> list[str]:
+    """The words after `cmd:` or `run:`."""
+    kind, _, text = spec.partition(":")
     try:
-        words = shlex.split(spec.removeprefix("cmd:"))
+        words = shlex.split(text)
     except ValueError as error:
         raise InputError(f"--impl={spec}: {error}") from error
-    if not words:
-        raise InputError("--impl=cmd: needs a program to run")
+    if not words or not words[0]:
+        raise InputError(f"--impl={kind}: needs a program to run")
     return [os.path.expanduser(words[0]), *words[1:]]  # noqa: PTH111 - Path would drop a leading "./"
 
 
@@ -42,7 +46,7 @@ def registered_name(spec: str) -> str | None:
     if spec not in known and spec.endswith(".py"):
         raise InputError(f"--impl={spec}: name the class too, as in --impl={spec}:MyLoader")
     if spec not in known:
-        forms = f"{', '.join(known)}, pkg.module:Name, file.py:Name or cmd:PROGRAM"
+        forms = f"{', '.join(known)}, pkg.module:Name, file.py:Name, run:COMMAND or cmd:PROGRAM"
         raise InputError(f"--impl={spec}: no such implementation{suggestion(spec, known) or '.'} Use {forms}")
     return spec
 

@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,13 @@ _STDERR_KEPT = 4000
 _LONGEST_LINE = 64 * 2**20
 # Its descendants inherit this variable, so they can be found even after leaving its process group.
 _MARK = "SHARDCHECK_WORKER"
+
+
+@dataclass(frozen=True)
+class Limits:
+    timeout: float = 30
+    startup: float = 120
+    max_ranks: int = 8
 
 
 class Broken(Exception):

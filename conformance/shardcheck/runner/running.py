@@ -16,6 +16,8 @@ from shardcheck.corpus.staging import staged
 from shardcheck.judge.grading import judge
 from shardcheck.judge.outcome import Outcome
 from shardcheck.runner.clients import Client, Remote
+from shardcheck.runner.commands.client import Command
+from shardcheck.runner.forms import misfit
 
 
 class Runner:
@@ -53,13 +55,22 @@ class Runner:
             return Outcome("unsupported", f"does not declare {', '.join(missing)}")
         if greeting.grades is not None and case.grade not in greeting.grades:
             return Outcome("unsupported", f"does not declare the grade {case.grade}")
+        if case.operation == "convert_model" and (reason := misfit(case, greeting)):
+            return Outcome("unsupported", reason)
         try:
             case = self.restate(case)
         except Unsupported as unsupported:
             return Outcome("unsupported", str(unsupported))
+        if isinstance(self.client, Command):
+            return self.client.confirmed(lambda: self._put(case))
+        return self._put(case)
+
+    def _put(self, case: Case) -> Outcome:
         with ExitStack() as cleanup:
             stage = cleanup.enter_context(staged(case))
             reply = self.client.ask(case.operation, stage.input, stage.output)
+            if isinstance(self.client, Command) and reply.status == "refused" and not case.codes:
+                reply = replace(reply, status="error")
             outcome = judge(case, reply, stage, self._exact_codes)
             outcome = replace(outcome, stderr=self.client.stderr())
             if outcome.failed:

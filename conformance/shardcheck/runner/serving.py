@@ -23,6 +23,8 @@ from shardcheck.runner.clients import Client, Limits, local
 
 def serve(spec: str) -> None:
     """Answer lines on stdin until it closes."""
+    if spec.startswith("run:"):
+        raise InputError(f"{spec}: a command is run by pytest itself, and is not served")
     if command := loading.program(spec):
         os.execvp(command[0], command)
     loading.registered_name(spec)

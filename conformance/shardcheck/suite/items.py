@@ -16,6 +16,7 @@ from shardcheck.corpus.case import Case, case_files
 from shardcheck.judge.outcome import SKIPS, Outcome
 from shardcheck.runner.known_failures import KnownFailure
 from shardcheck.runner.running import Runner
+from shardcheck.suite.models import result_fields
 from shardcheck.suite.options import Options
 from shardcheck.suite.output import hanging, inert, write_whole
 
@@ -144,7 +145,13 @@ def markers(case: Case) -> list[str]:
 
 def as_result(case: Case, outcome: Outcome, rerun: str) -> dict[str, Any]:
     """An entry of the report's `results`."""
-    details = {"rerun": rerun, "cause": outcome.cause, "wrong_elements": outcome.wrong_elements}
+    details: dict[str, Any] = {
+        "rerun": rerun,
+        "cause": outcome.cause,
+        "wrong_elements": outcome.wrong_elements,
+    }
+    if case.operation == "convert_model":
+        details |= {**result_fields(case), "wrong_tensors": outcome.wrong_tensors}
     return {
         "case": case.id,
         "operation": case.operation,

@@ -14,6 +14,8 @@ from shardcheck.contract.errors import InputError
 from shardcheck.contract.operations import GRADES
 from shardcheck.runner.clients import Limits
 
+_OUTPUT_DTYPES = ("float16", "bfloat16", "float32", "float64")
+
 
 @dataclass(frozen=True)
 class Options:
@@ -34,6 +36,11 @@ class Options:
     fuzz: int
     seed: int
     save: str | None
+    reads: list[str] | None
+    writes: list[str] | None
+    model: list[str] | None
+    output_dtype: str | None
+    no_preload: bool
     # The options that this project spells `--impl` or `--impl-NAME`. The rest are `--shardcheck-NAME`.
     short_names: frozenset[str]
 
@@ -46,6 +53,10 @@ class Options:
     def command(self, *more: str) -> str:
         """A command line with every option that bears on a verdict."""
         words = ["pytest", f"--impl={self.impl}"]
+        for name in ("reads", "writes", "model"):
+            words += [f"--impl-{name}={value}" for value in getattr(self, name) or ()]
+        words += [f"--impl-output-dtype={self.output_dtype}"] * bool(self.output_dtype)
+        words += ["--impl-no-preload"] * self.no_preload
         words += ["--impl-exact-codes"] * self.exact_codes
         words += [f"--impl-timeout={self.timeout:g}"] * (self.timeout != Limits.timeout)
         words += [f"--impl-max-ranks={self.max_ranks}"] * (self.max_ranks != Limits.max_ranks)
@@ -73,6 +84,10 @@ def read_options(config: pytest.Config, short_names: Iterable[str]) -> Options:
     options = Options(**given)  # type: ignore[arg-type]
     if options.grade not in (None, *GRADES):
         raise InputError(f"--impl-grade={options.grade}: the grades are {', '.join(GRADES)}")
+    if options.output_dtype not in (None, *_OUTPUT_DTYPES):
+        raise InputError(
+            f"--impl-output-dtype={options.output_dtype}: the dtypes are {', '.join(_OUTPUT_DTYPES)}"
+        )
     for name in ("timeout", "startup_timeout", "max_ranks"):
         if (value := getattr(options, name)) is not None and not 0 < value < math.inf:
             raise InputError(f"--impl-{name.replace('_', '-')}: must be above 0")

@@ -15,8 +15,9 @@ from shardcheck.corpus.features.opt_in import STANDARD
 from shardcheck.judge.outcome import FAILURES
 from shardcheck.runner import known_failures
 from shardcheck.runner.clients import Client
+from shardcheck.runner.commands.client import Command
 from shardcheck.runner.running import Runner
-from shardcheck.suite import hosting, selection
+from shardcheck.suite import hosting, models, selection
 from shardcheck.suite.items import (
     COMPLAINT,
     FUZZ_RESULT,
@@ -35,14 +36,15 @@ from shardcheck.suite.summary import summary_lines
 class Suite:
     def __init__(self, config: pytest.Config, options: Options, client: Client) -> None:
         self.config, self.options = config, options
-        self.corpus = load_corpus(options.cases or ())
-        self.greeting = client.greeting
+        self.whole_corpus = load_corpus(options.cases or ())
+        self.greeting = client.greeting = models.declared(client, options)
+        self.corpus = models.narrowed(self.whole_corpus, self.greeting, options)
         self.profile = selection.chosen_profile(options, self.greeting, self.corpus)
         self.cases = selection.select(options, self.corpus, self.profile)
         self.runner = Runner(client, self.corpus.twins, options.exact_codes)
         selection.check_declaration(self.runner, self.cases)
         self.context = Context(
-            options, self.runner, selection.expected_failures(options, self.greeting, self.corpus)
+            options, self.runner, selection.expected_failures(options, self.greeting, self.whole_corpus)
         )
         self.results: dict[str, dict[str, Any]] = {}
         self.fuzzed: dict[str, Any] = {}
@@ -135,6 +137,8 @@ class Suite:
             terminalreporter.line(
                 inert(f"warning: {name!r} is ignored; did you mean {meant!r}?"), yellow=True
             )
+        for note in self.runner.client.notes if isinstance(self.runner.client, Command) else ():
+            terminalreporter.line(inert(f"warning: {note}"), yellow=True)
         if self.complaint:
             terminalreporter.line(inert(f"ERROR: {self.complaint}"), red=True, bold=True)
 
@@ -164,7 +168,7 @@ class Suite:
                     "version": self.greeting.version,
                     "spec": self.options.impl.encode(errors="backslashreplace").decode(),
                 },
-                "corpus_digest": self.corpus.digest,
+                "corpus_digest": self.whole_corpus.digest,
                 "results": results,
                 **({"fuzz": self.fuzzed} if self.fuzzed else {}),
             }

@@ -28,7 +28,11 @@ def start(config: pytest.Config, short_names: Collection[str], typed: Collection
     try:
         options = read_options(config, short_names)
         client = connect(
-            options.impl, options.limits, config.getoption("usepdb", False), config.getini("pythonpath")
+            options.impl,
+            options.limits,
+            config.getoption("usepdb", False),
+            config.getini("pythonpath"),
+            not options.no_preload,
         )
         cleanup.callback(client.close)
         from shardcheck.suite.session import Suite

@@ -6,6 +6,7 @@ from typing import Any
 
 from shardcheck.contract.operations import GRADES
 from shardcheck.judge.outcome import FAILURES, SKIPS, VERDICTS
+from shardcheck.suite.model_summary import model_lines
 from shardcheck.suite.output import inert
 
 Result = Mapping[str, Any]
@@ -16,6 +17,7 @@ def summary_lines(results: Sequence[Result]) -> Iterator[str]:
     yield from _table(results)
     if known := sum("known_failure" in result and result["verdict"] in FAILURES for result in results):
         yield f"\n{known} of the failures are listed as known"
+    yield from (inert(line, keep="\n") for line in model_lines(results))
     reasons = Counter(
         result["message"].partition("\n")[0] for result in results if result["verdict"] in SKIPS
     )

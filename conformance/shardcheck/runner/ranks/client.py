@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from shardcheck.contract import tensorfile
+from shardcheck.contract.conversion import OPERATION, by_rank, conversion_of
 from shardcheck.contract.digests import describe
 from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import Refusal, Unsupported
@@ -35,9 +36,11 @@ class OnRanks:
 
     def ask(self, operation: str, root: Path, output: Path) -> Reply:
         try:
-            size, owners = _ownership(Request.read(root))
+            request = Request.read(root)
+            size, owners = _ownership(request)
         except (Refusal, Unsupported) as error:
             return Reply("unsupported", f"cannot be shared out among ranks: {error}")
+        is_model = operation == OPERATION
         if size > self._max_ranks:
             return Reply("unsupported", f"needs more than {self._max_ranks} ranks; see --impl-max-ranks")
         with tempfile.TemporaryDirectory(prefix="ranks-", ignore_cleanup_errors=True) as name:
@@ -47,14 +50,23 @@ class OnRanks:
             replies = self._ensure_group(size)
             if all(reply.status == "ok" for reply in replies.values()):
                 for rank in range(size):
-                    _share(root, inputs[rank], {file for file, ranks in owners.items() if rank not in ranks})
+                    if is_model:
+                        inputs[rank] = root
+                    else:
+                        _share(root, inputs[rank], {f for f, ranks in owners.items() if rank not in ranks})
                     outputs[rank].mkdir()
                     self._groups[size].send(rank, operation, inputs[rank], outputs[rank], output)
                 replies = self._groups[size].collect(self._timeout)
             statuses = {reply.status for reply in replies.values()}
             if "error" in statuses or len(statuses) > 1 or len(replies) < size:
                 self._groups.pop(size).close()
-            return _gather(replies, outputs, output) if statuses == {"ok"} else _worst(replies)
+            if statuses != {"ok"}:
+                return _worst(replies)
+            return (
+                _gather_model(request, replies, outputs, output)
+                if is_model
+                else _gather(replies, outputs, output)
+            )
 
     def stderr(self) -> str:
         return ""
@@ -76,6 +88,8 @@ class OnRanks:
 def _ownership(request: Request) -> tuple[int, dict[str, set[int]]]:
     """The number of ranks, and which of them stored each payload file."""
     document = request.document
+    if "source_ranks" in document:
+        return max(document["source_ranks"], document["target_ranks"]), {}
     owners = defaultdict(set)
     for fragment in request.fragments if "fragments" in document else ():
         owners[fragment.payload_file].add(fragment.rank)
@@ -114,7 +128,6 @@ def _worst(replies: dict[int, Reply]) -> Reply:
 
 
 def _gather(replies: dict[int, Reply], outputs: list[Path], output: Path) -> Reply:
-    """Where ranks disagree on a name, both tensors are kept, so that the answer is judged wrong."""
     tensors: dict[str, Array] = {}
     facts: dict[str, Any] = {}
     for rank, folder in enumerate(outputs):
@@ -123,8 +136,32 @@ def _gather(replies: dict[int, Reply], outputs: list[Path], output: Path) -> Rep
             if path.name != RESULT_FILE:
                 shutil.copyfile(path, output / path.name)
                 continue
-            for name, tensor in tensorfile.decode(path.read_bytes()).items():
-                if describe(tensors.setdefault(name, tensor)) != describe(tensor):
-                    tensors[f"{name} (different, from rank {rank})"] = tensor
+            _merge(tensors, tensorfile.decode(path.read_bytes()), rank)
     (output / RESULT_FILE).write_bytes(tensorfile.encode(tensors))
     return Reply("ok", facts=facts)
+
+
+def _gather_model(request: Request, replies: dict[int, Reply], outputs: list[Path], output: Path) -> Reply:
+    """A rank's dict is its own tensors if the target has no whole ones. A rank may have nothing to add."""
+    is_per_rank = conversion_of(request.document).target.holding.whole is None
+    said = [replies[rank].facts or {} for rank in range(len(outputs))]
+    tensors: dict[str, Array] = {}
+    ways = {("path", facts["path"]) for facts in said if "path" in facts}
+    for rank, facts in enumerate(said):
+        if "held" in facts and (held := tensorfile.decode((outputs[rank] / RESULT_FILE).read_bytes())):
+            is_own = is_per_rank and facts["held"] == "whole"
+            _merge(tensors, by_rank({rank: held}) if is_own else held, rank)
+            ways.add(("held", "ranks" if is_own else facts["held"]))
+    if len(ways) > 1:
+        return Reply("error", "the ranks returned different paths, or different kinds of answer")
+    if tensors:
+        (output / RESULT_FILE).write_bytes(tensorfile.encode(tensors))
+    changed = sorted({name for facts in said for name in facts.get("changed", ())})
+    return Reply("ok", facts=dict(ways) | ({"changed": changed} if changed else {}))
+
+
+def _merge(tensors: dict[str, Array], more: dict[str, Array], rank: int) -> None:
+    """Where ranks disagree on a name, both tensors are kept, so that the answer is judged wrong."""
+    for name, tensor in more.items():
+        if describe(tensors.setdefault(name, tensor)) != describe(tensor):
+            tensors[f"{name} (different, from rank {rank})"] = tensor

@@ -1,0 +1,1 @@
+"""`--impl="run:COMMAND"`: a converter's own command line, run once for each case."""

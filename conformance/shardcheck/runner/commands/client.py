@@ -1,0 +1,149 @@
+"""Asking a command, and telling its faults from those of the way in which it was run."""
+
+import json
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from shardcheck.contract.protocol import Greeting, Reply
+from shardcheck.runner.commands import template
+from shardcheck.runner.process import Broken, Limits, Worker, describe_exit
+
+if TYPE_CHECKING:
+    from shardcheck.judge.outcome import Outcome
+
+_SERVER = str(Path(__file__).with_name("forkserver.py"))
+# What preloading could cause in a command that is right.
+_DOUBTFUL = ("crash", "timeout", "wrong")
+
+
+class Command:
+    """Any exit but 0 is a refusal here. The runner knows whether the case allows one."""
+
+    def __init__(
+        self, words: Sequence[str], limits: Limits, python_path: Sequence[Path] = (), preload: bool = True
+    ) -> None:
+        self.words, self._limits = words, limits
+        self.greeting = Greeting(_name(words), ("convert_model",))
+        # For the end of the run.
+        self.notes: list[str] = []
+        self._python = template.as_python(words) if preload else None
+        self._forks = Worker([*self._python.interpreter, _SERVER], python_path) if self._python else None
+        self._plain = self._last = Worker([sys.executable, "-P", "-S", _SERVER], python_path)
+        # The folder of the last case, if that imported what the server has not.
+        self._unlearnt: Path | None = None
+        self._import_seconds = 0.0
+        self._doubtful = set(_DOUBTFUL)
+        self._output = ""
+
+    def ask(self, operation: str, root: Path, output: Path) -> Reply:
+        from shardcheck.contract.conversion import CHECKPOINT_FOLDER, MODEL_FOLDER
+        from shardcheck.contract.operations import RawRequest
+
+        request = RawRequest.read(root).document
+        paths = {
+            "input": root / CHECKPOINT_FOLDER,
+            "model": root / MODEL_FOLDER,
+            "output": output / "converted",
+        }
+        values = template.setting_values(
+            request["source_form"]["settings"], request["target_form"]["settings"]
+        )
+        values |= {name: str(path) for name, path in paths.items()}
+        try:
+            ended = self._fork(values, root.parent) or self._exec(values)
+        except Broken as broken:
+            ended = {"error": f"the process that runs it {broken}"}
+        self._output = self._last.stderr().replace(str(root.parent), "...")
+        if "error" in ended:
+            return Reply("error", ended["error"])
+        if (status := ended["status"]) is None:
+            return Reply("error", f"did not exit within {self._limits.timeout:g} s", timed_out=True)
+        if status:
+            return Reply("error" if status < 0 else "refused", describe_exit(status))
+        # It may have added a suffix, as in `{output}.safetensors`.
+        written = [*output.iterdir()]
+        return Reply("ok", facts={"path": (written[0] if len(written) == 1 else paths["output"]).name})
+
+    def confirmed(self, put: Callable[[], "Outcome"]) -> "Outcome":
+        """The first failure of each kind in a fork is tried again in a new interpreter, which has the say."""
+        outcome = put()
+        if self._last is self._forks and self._import_seconds and outcome.verdict in self._doubtful:
+            self._doubtful.remove(outcome.verdict)
+            python, self._python = self._python, None
+            forked, outcome = outcome, put()
+            if outcome.verdict == forked.verdict:
+                self._python = python
+            else:
+                self._stop_forking(f"a case was {forked.verdict} with them and {outcome.verdict} without")
+        if outcome.verdict in ("crash", "timeout") and outcome.stderr:
+            message = f"{outcome.message}\nthe end of its output:\n{outcome.stderr}"
+            return replace(outcome, message=message, stderr="")
+        return outcome
+
+    def stderr(self) -> str:
+        return self._output
+
+    def close(self) -> None:
+        try:
+            self._plain.stop()
+        finally:
+            if self._forks:
+                self._forks.stop()
+
+    def _exec(self, values: dict[str, str]) -> dict[str, Any]:
+        timeout = self._limits.timeout + 2 * self._import_seconds
+        return self._tell(
+            self._plain, timeout, op="exec", words=template.fill(self.words, values), timeout=timeout
+        )
+
+    def _fork(self, values: dict[str, str], stage: Path) -> dict[str, Any] | None:
+        """None if it has to be started afresh."""
+        if not (self._python and self._forks):
+            return None
+        timeout, startup = self._limits.timeout, self._limits.startup
+        try:
+            if self._unlearnt:
+                start = time.monotonic()
+                self._tell(self._forks, startup, op="preload", stage=str(self._unlearnt))
+                self._import_seconds += time.monotonic() - start
+            words = template.fill(self._python.rest, values)
+            ended = self._tell(
+                self._forks, timeout + startup, op="fork", words=words, timeout=timeout, startup=startup
+            )
+        except Broken as broken:
+            self._stop_forking(f"the process that holds them {broken}")
+            return None
+        # An import may be what hangs.
+        self._unlearnt = stage if ended["imported"] and ended["status"] is not None else None
+        return ended
+
+    def _stop_forking(self, reason: str) -> None:
+        self._python = None
+        self.notes.append(f"the command's imports were not kept between cases: {reason}")
+
+    def _tell(self, server: Worker, seconds: float, **message: object) -> dict[str, Any]:
+        self._last = server
+        try:
+            if not server.is_idle():
+                server.start()
+            server.send(json.dumps(message).encode())
+            # The server keeps the time itself. This is for a server that is stuck.
+            reply: dict[str, Any] = json.loads(server.receive(seconds + 10))
+            # Read now, what it printed is not taken for the next command's.
+            server.stderr()
+        except (Broken, ValueError) as error:
+            server.stop()
+            raise Broken(str(error)) from error
+        return reply
+
+
+def _name(words: Sequence[str]) -> str:
+    """What a person would call it: `verl.model_merger`, `convert.py` or `cp`."""
+    python = template.as_python(words)
+    if not python or python.rest[0] == "-c":
+        return Path(words[0]).name or words[0]
+    return python.rest[1] if python.rest[0] == "-m" else Path(python.rest[0]).name

@@ -1,0 +1,103 @@
+"""The model cases of a run: what the converter declares, what the options say instead, and what fits."""
+
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+from shardcheck.authoring.models.choosing import model_cases
+from shardcheck.contract.conversion import OPERATION, spec_of
+from shardcheck.contract.errors import InputError
+from shardcheck.contract.forms import FORMS
+from shardcheck.contract.forms.form import Form
+from shardcheck.contract.models.catalogue import ModelSpec, models_named
+from shardcheck.contract.protocol import Greeting
+from shardcheck.corpus.case import Case
+from shardcheck.corpus.discovery import Corpus
+from shardcheck.runner.clients import Client
+from shardcheck.runner.commands import template
+from shardcheck.runner.commands.client import Command
+from shardcheck.runner.forms import declared_forms, forms_of, misfit
+from shardcheck.suite.options import Options
+
+
+def declared(client: Client, options: Options) -> Greeting:
+    """Its greeting, with the options in place of what they name. Raises `InputError`."""
+    lists = {"reads": options.reads, "writes": options.writes, "models": options.model}
+    given: dict[str, Any] = {key: tuple(value) for key, value in lists.items() if value}
+    greeting = replace(
+        client.greeting, **given, output_dtype=options.output_dtype or client.greeting.output_dtype
+    )
+    if OPERATION not in greeting.operations:
+        if given:
+            raise InputError(
+                f"{greeting.name} does not offer {OPERATION}, which --impl-reads, --impl-writes and "
+                "--impl-model are for. A converter's own command line goes after --impl=run:"
+            )
+        return greeting
+    for key in ("reads", "writes"):
+        if not getattr(greeting, key):
+            how = f"--impl-{key}=FORM" + ("" if isinstance(client, Command) else f", or declare `{key}`")
+            raise InputError(
+                f"say which form {greeting.name} {key}: give {how}. The forms are {', '.join(FORMS)}"
+            )
+    pairs = [*product(declared_forms(greeting.reads), declared_forms(greeting.writes))]
+    for source, target in pairs if isinstance(client, Command) else ():
+        template.check_placeholders(client.words, template.setting_values(source.settings, target.settings))
+    return greeting
+
+
+def narrowed(corpus: Corpus, greeting: Greeting, options: Options) -> Corpus:
+    """Of the built-in model cases, those that fit, and new ones where none does. Raises `InputError`."""
+    if OPERATION not in greeting.operations:
+        return corpus
+    specs = [*{spec.name: spec for name in greeting.models or () for spec in specs_named(name)}.values()]
+    frozen = [case for case in corpus.cases.values() if case.operation == OPERATION]
+    chosen = [
+        case
+        for case in frozen
+        if (not specs or spec_of(case.request) in specs)
+        # The user's own case that does not fit is skipped, with the reason.
+        and not (case.id in corpus.builtin_ids and misfit(case, greeting))
+    ]
+    made = _made(chosen, greeting, specs) if corpus.builtin_ids or options.model else []
+    only_models = greeting.operations == (OPERATION,) or options.reads or options.writes or options.model
+    others = [
+        case
+        for case in corpus.cases.values()
+        if case.operation != OPERATION and not (only_models and case.id in corpus.builtin_ids)
+    ]
+    cases = {case.id: case for case in sorted([*others, *made, *chosen], key=lambda case: case.id)}
+    if not cases:
+        raise InputError(f"no case is of the models {', '.join(greeting.models or ())}")
+    twins = corpus.twins | {case.twin: cases[case.twin] for case in made if case.twin}
+    return Corpus(cases, twins, corpus.builtin_ids | {case.id for case in made})
+
+
+def specs_named(name: str) -> list[ModelSpec]:
+    """What one `--impl-model`, or one entry of `models`, stands for."""
+    return models_named(name)
+
+
+def result_fields(case: Case) -> dict[str, str]:
+    """What a report's result adds for a model case."""
+    source, target = map(_in_full, forms_of(case))
+    return {"model": case.request["model_name"], "source_form": source, "target_form": target}
+
+
+def _made(chosen: list[Case], greeting: Greeting, specs: list[ModelSpec]) -> list[Case]:
+    reads, writes = declared_forms(greeting.reads), declared_forms(greeting.writes)
+    if not (reads and writes):
+        # For every form at once there are only the frozen cases. A model that has none is tried in hf.
+        covered = {case.request["model_name"] for case in chosen}
+        specs = [spec for spec in specs if spec.name not in covered]
+        if chosen and not specs:
+            return []
+    plain = [Form.parse("hf")]
+    pairs = product(reads or plain, writes or plain)
+    return [case for source, target in pairs for case in model_cases(chosen, source, target, specs)[1]]
+
+
+def _in_full(form: Form) -> str:
+    """With every size, unless its sizes only say how it is split into files."""
+    sizes = {key: value for key, value in form.settings.items() if isinstance(value, int)}
+    return str(Form(form.name, {**sizes, **form.given}) if form.kind.sweeps_as_target else form)
