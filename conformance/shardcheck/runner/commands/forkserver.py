@@ -39,9 +39,9 @@ class ImportLog:
         self._path, self._pid = path, os.getpid()
 
     def find_spec(self, name: str, *_: object) -> None:
-        names = [frame.f_code.co_name for frame in _frames()]
+        names = [frame.f_code.co_name for frame in _frames() if "importlib" in frame.f_code.co_filename]
         # Asking whether a module exists is no import.
-        if os.getpid() == self._pid and names[2:3] == ["_find_and_load_unlocked"]:
+        if os.getpid() == self._pid and names[:2] == ["_find_spec", "_find_and_load_unlocked"]:
             is_outermost = names.count("_find_and_load_unlocked") == 1
             entry = [
                 name,
@@ -144,8 +144,9 @@ def _frames() -> Iterator[types.FrameType]:
 
 def _wait(pid: int, poll: Callable[[], int | None], is_late: Callable[[], bool]) -> int | None:
     """The exit status, or None if it came too late. Its process group does not outlive it."""
+    start = time.monotonic()
     while (status := poll()) is None and not is_late():
-        time.sleep(0.001)
+        time.sleep(min(0.02, 0.001 + (time.monotonic() - start) / 50))
     with suppress(OSError):
         os.killpg(pid, signal.SIGKILL)
     while status is None and poll() is None:

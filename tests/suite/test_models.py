@@ -1,0 +1,140 @@
+"""Runs of converters of whole models."""
+
+import json
+import shlex
+
+import pytest
+
+from shardcheck.contract import schemas
+from shardcheck.suite.model_summary import model_lines
+from tests.helpers import cli, run_suite
+
+COPY = "--impl=run:cp -r {input} {output}"
+HF = "--impl-reads=hf", "--impl-writes=hf"
+# It hands back the first rank's tensors, which are whole only if it is the only one.
+FIRST_RANK = """
+class FirstRank:
+    reads, writes, models, grades = "dcp", "hf", ["llama", "qwen2"], ("values",)
+
+    def convert_model(self, request):
+        return {name: tensor for name, tensor in request.state_dict(0).items()}
+"""
+ON_RANKS = """
+import torch, torch.distributed as dist
+from safetensors.torch import save_file
+
+class Gather:
+    reads, writes, distributed, grades = "dcp:world=2", "hf", True, ("values",)
+
+    def convert_model(self, request):
+        ranks = [None] * request.world_size
+        dist.all_gather_object(ranks, request.state_dict(request.rank))
+        whole = {name: torch.cat([held[name] for held in ranks]) for name in ranks[0]}
+        name = request.document["model_name"]
+        if name == "llama-square":
+            return {key: tensor + request.rank for key, tensor in whole.items()}
+        if name == "llama-deep" and request.rank == 1:
+            request.state_dict(1)["model.norm.weight"].zero_()
+        if name == "llama-many-heads":
+            return whole
+        if request.rank == 0:
+            save_file(whole, request.output / "model.safetensors")
+"""
+
+
+def test_a_copy_passes_every_valid_case_from_hf_to_hf():
+    run = run_suite(COPY, *HF)
+    schemas.validate(run.report, "report", "the report")
+    results = run.results.values()
+    assert {(bool(result["codes"]), result["verdict"]) for result in results} == {
+        (False, "pass"),
+        (True, "accepted"),
+    }
+    assert 20 < len(results) <= 110
+    assert {result["source_form"] for result in results} == {"hf", "hf:files=3"}
+    assert {result["target_form"] for result in results} == {"hf"}
+    assert "models that pass every valid case: deepseek-v3, " in run.output
+
+
+def test_options_pin_sizes_and_models_and_a_made_case_can_be_rerun_or_listed(tmp_path):
+    options = COPY, "--impl-reads=hf:files=2", "--impl-writes=hf", "--impl-output-dtype=float16"
+    models = "--impl-model=qwen2-tied", "--impl-model=llama-square"
+    run = run_suite(*options, *models, "--impl-write-known-failures=known.toml", cwd=tmp_path)
+    assert {result["model"] for result in run.results.values()} == {"qwen2-tied", "llama-square"}
+    assert {result["source_form"] for result in run.results.values()} == {"hf:files=2"}
+    wrong = next(result for result in run.results.values() if result["verdict"] == "wrong")
+    assert "model.norm.weight" in wrong["wrong_tensors"]
+    assert run_suite(*shlex.split(wrong["rerun"])[1:]).verdicts == {wrong["case"]: "wrong"}
+    known = "--impl-known-failures=known.toml", "--impl-min-pass=0"
+    assert run_suite(*options, models[0], *known, cwd=tmp_path).status == 0
+
+
+def test_a_class_declares_its_forms_and_the_summary_names_the_setting(tmp_path):
+    (tmp_path / "mine.py").write_text(FIRST_RANK)
+    run = run_suite("--impl=mine.py:FirstRank", "--impl-grade=values", cwd=tmp_path)
+    for result in run.results.values():
+        assert result["model"].startswith(("llama", "qwen2"))
+        assert (result["verdict"] == "pass") == (result["source_form"] == "dcp:world=1,replicas=1")
+    assert "wrong, only when `world` > 1\n" in run.output
+    hello = json.loads(
+        cli("serve", "mine.py:FirstRank", input='{"op":"hello","protocol":1}', cwd=tmp_path).stdout
+    )
+    assert (hello["reads"], hello["writes"], hello["operations"]) == ("dcp", "hf", ["convert_model"])
+
+
+def test_a_converter_on_ranks(tmp_path):
+    (tmp_path / "mine.py").write_text(ON_RANKS)
+    models = [f"--impl-model=llama-{name}" for name in ("square", "deep", "many-heads")]
+    run = run_suite(
+        "--impl=mine.py:Gather", *models, "--impl-model=qwen2-square", "-m", "values", cwd=tmp_path
+    )
+    assert {result["model"]: result["verdict"] for result in run.results.values()} == {
+        **dict.fromkeys(["qwen2-square", "llama-many-heads"], "pass"),
+        **dict.fromkeys(["llama-square", "llama-deep"], "wrong"),
+    }
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "say which form cp reads: give --impl-reads=FORM. The forms are hf, "),
+        (["--impl-reads=dpc", HF[1]], "did you mean 'dcp'? The forms are hf, "),
+        (["--impl-reads=dcp:tp=2", HF[1]], "no setting 'tp'; its settings are world, replicas"),
+        ([*HF, "--impl-model=lama"], "did you mean 'llama'? The models are llama, "),
+        (["--impl-reads=dcp:world=3,replicas=2", HF[1]], "3 ranks do not divide into 2 replicas"),
+        ([*HF, "--impl-output-dtype=bf16"], "the dtypes are float16, bfloat16"),
+        ([*HF, "--impl=run:cp {inputs} {output}"], "there is no {inputs}"),
+        ([*HF, "--impl=run:"], "needs a program"),
+    ],
+)
+def test_a_usage_error_says_what_there_is(arguments, message):
+    run = run_suite(COPY, *arguments)
+    assert (run.status, message in run.output, "Traceback" in run.output) == (4, True, False), run.output
+
+
+def test_only_a_converter_takes_forms(suite):
+    assert "does not offer convert_model, which --impl-reads" in suite(*HF).output
+
+
+@pytest.mark.parametrize(
+    ("fails", "expected"),
+    [
+        (lambda model, world, to: world > 1, "wrong, only when the source's `world` > 1"),
+        (lambda model, world, to: to == 1, "wrong, only when the target's `world` < 2"),
+        (lambda model, world, to: world == 3, "wrong, only when the source's `world` is 3"),
+        (lambda model, world, to: model == "b", "wrong, only for b"),
+        (lambda model, world, to: model == "b" and world > 2, "only for b and when the source's `world` > 2"),
+        (lambda model, world, to: model == "b" and world == to, "`world` < 3 (2 such cases pass)"),
+        (lambda model, world, to: True, "  wrong"),
+    ],
+)
+def test_the_summary_says_only_what_every_failure_shares(fails, expected):
+    results = [
+        {"case": f"{model}{world}{to}", "model": model, "codes": [], "message": "Why."}
+        | {"source_form": f"dcp:world={world}", "target_form": f"dcp:world={to}"}
+        | {"verdict": "wrong" if fails(model, world, to) else "pass"}
+        for model in "abc"
+        for world in (1, 2, 3, 4)
+        for to in (1, 2)
+    ]
+    assert [*model_lines(results)][1].endswith(expected)
