@@ -1,5 +1,6 @@
 """Model cases made on the spot, and put to functions in this process."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 from shardcheck.authoring.models.making import made_whole
@@ -24,4 +25,4 @@ def staged_model(folder, model, source="hf", target="hf", **keys):
 
 def outcome_of(function, case, **declared):
     implementation = SimpleNamespace(convert_model=function, reads="*", writes="*", **declared)
-    return Runner(InProcess(implementation, debug=True), {}).run(case)
+    return Runner(InProcess(implementation, debug=True), {}).run(replace(case, twin=None))

@@ -31,14 +31,19 @@ def score(bug, corpus, most=None):
     """None for a bug that gives no wrong values: one that only accepts, refuses, crashes or misnames."""
     if not bug.causes and next(catches(bug, corpus))[1].verdict == "accepted":
         return None
-    valid = replace(corpus, cases={name: case for name, case in corpus.cases.items() if case.tensors})
+    valid = replace(corpus, cases={name: case for name, case in corpus.cases.items() if _has_values(case)})
     wrong_values = (
         (case.id, outcome.cause)
         for case, outcome in catches(bug, valid)
-        if outcome.verdict == "wrong" and outcome.actual.keys() == case.tensors.keys()
+        # In a model case, a wrong name or config has a cause too.
+        if outcome.verdict == "wrong" and (case.deferred or outcome.actual.keys() == case.tensors.keys())
     )
     named = dict(islice(wrong_values, most))
     return Score(bug, named) if named else None
+
+
+def _has_values(case):
+    return bool(case.tensors or (case.deferred and not case.codes))
 
 
 def main(pattern="*"):

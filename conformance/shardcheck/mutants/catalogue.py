@@ -9,6 +9,8 @@ from shardcheck.mutants.bugs import (  # noqa: F401
     fused_statements,
     integrity,
     manifests,
+    model_names,
+    model_scales,
     padding,
     plans,
     profiles,

@@ -27,6 +27,10 @@ Kind = Literal[
     "statements",
     "manifest",
     "token-blocks",
+    "model-names",
+    "model-experts",
+    "model-parallel",
+    "model-twice",
 ]
 
 

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -46,7 +46,7 @@ def explain(
 ) -> Outcome:
     accounts: dict[tuple[str, str], Account] = {}
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        for finding, some in _findings(Setting(case, conversion), faults):
+        for finding, some in _findings(Setting(case, conversion), faults, actual):
             accounts.setdefault(finding[:2], Account(finding, [])).faults.extend(some)
     names = {*actual, *(fault.name for fault in faults)}
     lines = [_line(account, names) for account in accounts.values()]
@@ -78,8 +78,10 @@ def _one_cause(causes: set[str]) -> str | None:
     return (causes.pop() or None) if len(causes) == 1 else None
 
 
-def _findings(setting: Setting, faults: Sequence[Fault]) -> Iterator[Account]:
-    missing = {_content(f.expected): f for f in faults if f.expected is not None and f.actual is None}
+def _findings(setting: Setting, faults: Sequence[Fault], given: Collection[str]) -> Iterator[Account]:
+    # An optional tensor is no fault where it is absent, but it may be there under a wrong name.
+    absent = [Fault(name, None, t, None) for name, t in setting.case.tensors.items() if name not in given]
+    missing = {_content(f.expected): f for f in (*absent, *faults) if f.actual is None}
     alike: dict[tuple[str, bool], list[Fault]] = defaultdict(list)
     renamed = set()
     for fault in faults:

@@ -36,10 +36,12 @@ def where(names: Iterable[str], among: Collection[str]) -> str:
     """Such as "in every layer" or "on rank 1, in layers 2 and 3". `among` are all that are like them."""
     some, everywhere, parts = [*map(place, names)], [*map(place, among)], []
     for index, (word, noun) in enumerate((("on", "rank"), ("in", "layer"), ("in", "expert"))):
-        numbers, possible = ({p[index] for p in places} - {None} for places in (some, everywhere))
+        numbers, possible = ({p[index] for p in places} for places in (some, everywhere))
+        if None in numbers:
+            continue
         if len(numbers) > 1 and numbers >= possible:
             parts.append(f"{word} every {noun}")
-        elif numbers:
+        else:
             parts.append(f"{word} {noun}{'s' * (len(numbers) > 1)} {listed(sorted(n or 0 for n in numbers))}")
     return ", ".join(parts)
 

@@ -45,19 +45,26 @@ def misplaced(study: Study) -> Finding | None:
         belongs, held = kinds.pop()
         at = "" if belongs == short(study.name) else f" where {belongs}'s belong"
         return Finding("other_tensor", f"holds {held}'s rows{at}")
+    if all(_are_fused(study, a, b) for a, b in names):
+        return Finding("reordered", "was taken from the wrong rows of its fused tensor")
     return None
+
+
+def _are_fused(study: Study, a: str, b: str) -> bool:
+    fused = ({*names_in(view)} for view in study.setting.source_views.values())
+    return place(a) == place(b) and any(a in names and b in names for names in fused)
 
 
 def _other_number(names: list[tuple[str, str]]) -> Finding:
     belongs, held = map(place, names[0])
     if belongs.layer != held.layer:
         return Finding(
-            "layer_order", "holds another layer's", f"layer {held.layer} in place of {belongs.layer}"
+            "layer_order", "holds another layer's values", f"layer {held.layer} in place of {belongs.layer}"
         )
     if belongs.expert != held.expert:
         example = f"expert {held.expert} in place of {belongs.expert}"
-        return Finding("expert_order", "holds another expert's", example)
-    return Finding("other_tensor", "holds another module's", names[0][1])
+        return Finding("expert_order", "holds another expert's values", example)
+    return Finding("other_tensor", "holds another module's values", names[0][1])
 
 
 def _other_expert_of_stack(study: Study, names: list[tuple[str, str]]) -> Finding | None:
@@ -71,7 +78,9 @@ def _other_expert_of_stack(study: Study, names: list[tuple[str, str]]) -> Findin
     (belongs, a), (held, b) = (divmod(provenance.offset_of(n), stack[0].size) for n in study.moves)
     if not np.array_equal(a, b):
         return None
-    return Finding("expert_order", "holds another expert's", f"expert {held[0]} in place of {belongs[0]}")
+    return Finding(
+        "expert_order", "holds another expert's values", f"expert {held[0]} in place of {belongs[0]}"
+    )
 
 
 def _other_share(study: Study) -> Finding | None:

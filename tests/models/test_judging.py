@@ -1,0 +1,183 @@
+"""An answer is right if its library would load the same model from it, and only then."""
+
+import json
+import shutil
+
+import pytest
+import torch
+from safetensors.torch import save_file
+
+from shardcheck import read_output
+from shardcheck.authoring.models.making import made_whole
+from shardcheck.contract.forms import FORMS
+from shardcheck.reference.models.converting import convert_model
+from tests.model_helpers import model_case, outcome_of
+
+
+def copy(request):
+    shutil.copytree(request.checkpoint, request.output, dirs_exist_ok=True)
+
+
+def editing(edit):
+    """Gives the source's tensors, changed."""
+    return lambda request: edit(request.state_dict(0))
+
+
+def without(text):
+    return editing(lambda held: {name: tensor for name, tensor in held.items() if text not in name})
+
+
+def with_config(**changes):
+    def convert(request):
+        copy(request)
+        config = {key: value for key, value in (request.config | changes).items() if value != "gone"}
+        (request.output / "config.json").write_text(json.dumps(config))
+
+    return convert
+
+
+@pytest.mark.parametrize("form", [name for name in FORMS if name != "any"])
+def test_a_copy_of_each_forms_own_files_is_right(form):
+    settings = ",".join(f"{key}={value}" for key, value in FORMS[form].sweep[0].items())
+    outcome = outcome_of(copy, model_case("qwen3-moe", f"{form}:{settings}", f"{form}:{settings}"))
+    assert outcome.verdict == "pass", outcome.message
+
+
+@pytest.mark.parametrize(
+    ("model", "source", "convert"),
+    [
+        ("mixtral", "hf-stacked", copy),
+        ("llama-tied", "dcp", editing(dict)),
+        ("llama-tied", "dcp", without("lm_head")),
+        ("llama-buffer", "hf", without("ema_decay")),
+        ("deepseek-v3-mtp", "hf", without("layers.2.")),
+        ("qwen2", "hf", editing(lambda held: {name: tensor.float() for name, tensor in held.items()})),
+        ("llama", "hf", lambda request: request.checkpoint),
+        ("llama", "hf", lambda request: request.checkpoint / "model.safetensors"),
+        ("llama", "hf", lambda request: [request.state_dict(0)]),
+        ("llama", "hf", lambda r: torch.save(r.state_dict(0), r.output / "pytorch_model.bin")),
+        (
+            "llama",
+            "hf",
+            with_config(transformers_version="9", use_cache=False, pad_token_id=0, hidden_act="gone"),
+        ),
+        (
+            "llama",
+            "hf",
+            with_config(rope_theta="gone", rope_parameters={"rope_theta": 500, "rope_type": "default"}),
+        ),
+        ("qwen3-moe", "hf", with_config(num_experts="gone", num_local_experts=4)),
+    ],
+)
+def test_these_hf_answers_are_right(model, source, convert):
+    outcome = outcome_of(convert, model_case(model, source))
+    assert outcome.verdict == "pass", outcome.message
+
+
+@pytest.mark.parametrize(
+    ("model", "source", "convert", "message"),
+    [
+        ("llama", "hf", without("lm_head"), "lm_head.weight is missing"),
+        ("qwen3-moe", "hf", without("experts.3."), "in every layer, in expert 3, each of gate_proj"),
+        (
+            "qwen3-moe",
+            "hf-stacked",
+            without("gate_up_proj"),
+            "in every layer, experts.gate_up_proj is missing",
+        ),
+        ("deepseek-v3-mtp", "hf", without("enorm"), "model.layers.2.enorm.weight is missing"),
+        ("llama", "hf", editing(lambda held: held | {"step": torch.ones(1)}), "step was not asked for"),
+        ("llama", "hf", editing(lambda held: {n: t.half() for n, t in held.items()}), "was cast to float16"),
+        (
+            "llama-tied",
+            "dcp",
+            editing(lambda held: held | {"lm_head.weight": torch.zeros_like(held["lm_head.weight"])}),
+            "lm_head.weight is filled with 0",
+        ),
+        (
+            "llama",
+            "hf",
+            lambda request: save_file(request.state_dict(0), request.output / "weights.safetensors"),
+            "transformers would find no weights",
+        ),
+        ("llama", "hf", with_config(num_hidden_layers=1), "num_hidden_layers is 1, not 2"),
+        ("llama", "hf", with_config(head_dim="gone"), "k_proj.weight is (12, 24)"),
+        ("llama", "hf", with_config(dtype="bfloat16", torch_dtype="bfloat16"), "would round"),
+        ("llama-tied", "hf", with_config(tie_word_embeddings="gone"), "lm_head.weight"),
+        ("qwen3-blocks", "hf:quant=awq", copy, "missing"),
+    ],
+)
+def test_these_hf_answers_are_wrong(model, source, convert, message):
+    outcome = outcome_of(convert, model_case(model, source))
+    assert outcome.verdict == "wrong" and message in outcome.message, outcome.message
+
+
+def test_a_dequantised_model_must_not_say_that_it_is_quantised():
+    def convert(request):
+        save_file(convert_model(request)[0], request.output / "model.safetensors")
+        shutil.copy(request.model / "config.json", request.output)
+
+    assert (
+        "still has quantization_config"
+        in outcome_of(convert, model_case("qwen3-blocks", "hf:quant=awq")).message
+    )
+
+
+def test_separate_experts_are_not_stacked_ones():
+    assert outcome_of(copy, model_case("mixtral", "hf", "hf-stacked")).verdict == "wrong"
+
+
+def test_a_declared_cast_spares_what_the_model_keeps_in_float32():
+    def cast(held):
+        return {name: t if "correction_bias" in name else t.bfloat16() for name, t in held.items()}
+
+    case = model_case("deepseek-v3-square")
+    assert outcome_of(editing(cast), case, output_dtype="bfloat16").verdict == "pass"
+    assert outcome_of(editing(dict), case, output_dtype="bfloat16").cause == "cast_skipped"
+
+
+def test_forty_tensors_that_are_wrong_in_one_way_are_one_finding():
+    def swap(held):
+        return {name: held[name.replace("k_proj", "v_proj")] for name in held}
+
+    outcome = outcome_of(editing(swap), model_case("llama-deep"))
+    assert outcome.message.splitlines()[0] == "in every layer, k_proj holds v_proj's rows"
+    assert len(outcome.message.splitlines()) == 3 and len(outcome.wrong_tensors) == 12
+
+
+def test_an_answer_of_nothing_is_a_crash_and_one_to_an_invalid_case_is_accepted():
+    assert outcome_of(lambda request: None, model_case("llama")).verdict == "crash"
+    invalid = model_case("llama", defect={"kind": "missing_tensors", "match": "*.k_proj.*"})
+    assert outcome_of(copy, invalid).verdict == "accepted"
+
+
+def test_the_previous_checkpoint_is_the_same_model_with_other_values():
+    def convert(request):
+        earlier, now = read_output(request.previous), request.state_dict(0)
+        assert earlier.keys() == now.keys() and not any(torch.equal(earlier[name], now[name]) for name in now)
+        return earlier
+
+    assert outcome_of(convert, model_case("llama", reload=True), features=["reload"]).cause == "stale"
+    assert not any(name.startswith("previous") for name in made_whole(model_case("llama")).inputs)
+
+
+@pytest.mark.parametrize(
+    ("edit", "verdict", "message"),
+    [
+        (
+            lambda flat: torch.cat([flat.flip(0), torch.zeros(3)]),
+            "pass",
+            "a permutation of the elements cannot",
+        ),
+        (lambda flat: flat[1:], "wrong", "1 elements of the source are nowhere"),
+        (lambda flat: torch.cat([flat, torch.tensor([7.0, torch.nan])]), "wrong", "2 elements of the answer"),
+    ],
+)
+def test_under_any_the_judge_keeps_accounts(edit, verdict, message):
+    def convert(request):
+        flat = torch.cat([tensor.flatten() for tensor in request.state_dict(0).values()])
+        (request.output / "deep").mkdir()
+        torch.save({"step": torch.tensor(3), "flat": edit(flat)}, request.output / "deep" / "all.pt")
+
+    outcome = outcome_of(convert, model_case("llama", "hf", "any"))
+    assert outcome.verdict == verdict and message in outcome.message
