@@ -6,6 +6,8 @@ import pytest
 
 from shardcheck.checkpoints.engine import streaming
 from shardcheck.cli import main
+from shardcheck.contract import schemas
+from tests.checkpoints import samples
 from tests.helpers import cases_of
 
 
@@ -36,6 +38,26 @@ def run(capsys, monkeypatch):
         with pytest.raises(SystemExit) as exit:
             main()
         return Run(exit.value.code or 0, *capsys.readouterr())
+
+    return call
+
+
+@pytest.fixture
+def compare(run, tmp_path_factory):
+    """The diff of two folders of these files. A saved digest of either must get the same verdict."""
+
+    def call(a, b, *options, digests=True):
+        root = tmp_path_factory.mktemp("compare")
+        paths = [samples.save_files(root / name, files) for name, files in (("a", a), ("b", b))]
+        done = run("diff", *paths, "--json", *options)
+        assert done.status < 2, done.err
+        schemas.validate(done.json, "diff", "the output")
+        words = run("diff", *paths, *options)
+        assert done.status == words.status == (0 if done.json["equal"] else 1)
+        if digests:
+            (root / "a.json").write_text(run("digest", paths[0], "--json").out)
+            assert run("diff", root / "a.json", paths[1], *options).status == done.status
+        return done.json | {"text": words.out}
 
     return call
 

@@ -66,7 +66,7 @@ def write_layout(folder, layout=LAYOUT):
 
 
 def save_single(path, tensors):
-    path.parent.mkdir(exist_ok=True)
+    path.parent.mkdir(exist_ok=True, parents=True)
     save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, path, {"format": "pt"})
     return path
 
@@ -146,6 +146,24 @@ def save_dcp(folder, state, ranks=3):
 def save_dcp_shards(folder, state, ranks=3):
     states = [rank_state(state, rank, ranks) for rank in range(ranks)]
     save_ranks(states, lambda: dcp.HuggingFaceStorageWriter(str(folder), save_distributed=True))
+    return folder
+
+
+def save_files(folder, files):
+    """Each file as its name says, by the library that writes it. A name that ends in / is a DCP folder."""
+    for name, content in files.items():
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, bytes):
+            path.write_bytes(content)
+        elif name.endswith("/"):
+            save_dcp(path, content, 1)
+        elif name.endswith(".json"):
+            path.write_text(json.dumps(content))
+        elif name.endswith(".safetensors"):
+            save_single(path, content)
+        else:
+            torch.save(content, path)
     return folder
 
 

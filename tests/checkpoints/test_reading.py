@@ -61,7 +61,7 @@ FORMATS = {
 @pytest.mark.parametrize("save", FORMATS.values(), ids=FORMATS)
 def test_the_digest_is_the_same_in_every_format(run, tmp_path, small_steps, save):
     done = run("digest", save(tmp_path, model()), "--json")
-    assert done.json == {
+    assert {key: done.json[key] for key in ("version", "digest", "tensors")} == {
         "version": 1,
         "digest": digest_json(described(model())),
         "tensors": described(model()),

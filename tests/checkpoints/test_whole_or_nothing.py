@@ -86,9 +86,41 @@ def test_a_run_that_is_still_going_is_not_cleared_away(tmp_path):
     assert theirs.exists()
 
 
-def test_a_request_to_stop_leaves_nothing(tmp_path, source):
-    done = python(INTERRUPTED, "SIGTERM", 0, "reshard", source, tmp_path / "out")
-    assert (done.returncode, done.stderr) == (128 + signal.SIGTERM, "")
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGHUP])
+def test_a_request_to_stop_leaves_nothing(tmp_path, source, stop):
+    hear = {"preexec_fn": lambda: signal.signal(stop, signal.SIG_DFL)}
+    done = python(INTERRUPTED, stop.name, 0, "reshard", source, tmp_path / "new/out", **hear)
+    assert (done.returncode, done.stderr) == (128 + stop, "")
+    assert samples.names(tmp_path) == ["dcp"]
+
+
+def test_under_nohup_a_hangup_stops_nothing(run, tmp_path, source):
+    deaf = {"preexec_fn": lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN)}
+    assert python(INTERRUPTED, "SIGHUP", 0, "reshard", source, tmp_path / "out", **deaf).returncode == 0
+    assert run("diff", source, tmp_path / "out").status == 0
+
+
+def test_a_failure_removes_the_parents_that_it_made_and_no_others(run, tmp_path, source):
+    (tmp_path / "mine").mkdir()
+    run("reshard", source, tmp_path / "mine/a" / ("b" * 300) / "out").assert_refused("cannot be written")
+    samples.flip_in(source, model()["embed.weight"][4])
+    run("reshard", source, tmp_path / "mine/a/b/out").assert_refused("damaged")
+    assert samples.names(tmp_path / "mine") == []
+
+
+@pytest.mark.parametrize(
+    "url", ["s3://bucket/x", "gs://me:secret@bucket/x?key=secret", "simplecache::s3://b/x"]
+)
+def test_a_url_is_not_taken_for_a_folder(run, tmp_path, source, monkeypatch, url):
+    monkeypatch.chdir(tmp_path)
+    for command in (
+        ["reshard", source, url],
+        ["reshard", source, url, "--dry-run"],
+        ["capture", source, "--out", url],
+    ):
+        done = run(*command)
+        done.assert_refused(url.partition("//")[0] + "//", "is a URL")
+        assert "secret" not in done.err
     assert samples.names(tmp_path) == ["dcp"]
 
 

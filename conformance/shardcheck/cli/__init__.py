@@ -1,5 +1,6 @@
 """The command line."""
 
+import io
 import sys
 import warnings
 from typing import Annotated, Any
@@ -33,6 +34,8 @@ def build_app() -> typer.Typer:
 
 def main() -> None:
     warnings.showwarning = _show_warning
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         build_app()(prog_name="shardcheck")
     except (InputError, Refusal) as error:

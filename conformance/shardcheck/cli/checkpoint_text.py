@@ -5,12 +5,24 @@ from typing import Any
 
 from rich.filesize import decimal
 
+_HOLDS = {
+    "weights": "model weights",
+    "copy": "a second copy of the weights",
+    "state": "training state",
+    "settings": "no tensors",
+}
+_STATUS = {"missing": "is only in A", "extra": "is only in B", "different": "differs"}
+
 
 def digest_lines(document: Mapping[str, Any]) -> Iterator[str]:
     for name, tensor in document["tensors"].items():
         yield f"{tensor['sha256']}  {name}  {_described(tensor)}"
     for name in document.get("not_tensors", ()):
-        yield f"not a tensor, so not covered: {name}"
+        yield f"not a tensor, so covered only by --json: {name}"
+    for name, part in document["parts"].items():
+        if part["holds"] != "weights" and part["names"]:
+            yield f"{_HOLDS[part['holds']]}, so covered only by --json: {_part(name, part)}"
+    yield from (f"not covered: {what}" for what in document.get("not_covered", ()))
     yield f"digest of {_counted(len(document['tensors']), 'tensor')}: {document['digest']}"
 
 
@@ -20,11 +32,22 @@ def diff_lines(result: Mapping[str, Any]) -> Iterator[str]:
     yield from (f"extra      {name}  (only in B)" for name in result["extra"])
     for label in ("different", "tolerated"):
         yield from (f"{label}  {name}: {_difference(entry)}" for name, entry in result[label].items())
+    yield from (f"different  {name}: {_values(each)}" for name, each in result["different_values"].items())
     yield from (f"hint       {_hint(hint)}" for hint in result["hints"])
-    yield from (f"skipped    {name}  (not a tensor)" for name in result["not_compared"])
+    for name, part in result["parts"].items():
+        yield f"part       {_part(name, part)} {_STATUS[part['status']]}; it holds {_HOLDS[part['holds']]}"
+    yield from (f"note       {name}: {_values(each)}" for name, each in result["remarks"].items())
+    yield from (
+        f"skipped    {name}  (not a tensor, and only one side has it)" for name in result["not_compared"]
+    )
+    yield from (f"skipped    {what}" for what in result["not_covered"])
     counts = [
         f"{len(result[key])} {key}" for key in ("tolerated", "different", "missing", "extra") if result[key]
     ]
+    if result["different_values"]:
+        counts.append(f"{_counted(len(result['different_values']), 'other value')} different")
+    if alone := sum(part["status"] != "different" for part in result["parts"].values()):
+        counts.append(f"{_counted(alone, 'part')} on one side only")
     verdict = "equal" if result["equal"] else "not equal"
     yield f"{verdict}: " + ", ".join([f"{_counted(result['identical'], 'tensor')} identical", *counts])
 
@@ -61,6 +84,15 @@ def _difference(entry: Mapping[str, Any]) -> str:
         if first := values.get("first"):
             parts.append(f"first at {first['index']}: {first['a']} and {first['b']}")
     return "; ".join(parts) or "its bytes differ; a saved digest cannot tell by how much"
+
+
+def _values(pair: Mapping[str, str | None]) -> str:
+    return f"{pair['a'] or 'absent'} in A, {pair['b'] or 'absent'} in B"
+
+
+def _part(name: str, part: Mapping[str, Any]) -> str:
+    files = ", ".join(part["files"][:3]) + ", ..." * (len(part["files"]) > 3)
+    return name if files == name else f"{name} ({files})"
 
 
 def _hint(hint: Mapping[str, Any]) -> str:

@@ -32,15 +32,16 @@ _ROPE_TABLES = ("rope_parameters", "rope_scaling")
 
 def meaning(config: Config) -> dict[str, Any]:
     """Each value that matters, under one dotted key for all its spellings."""
-    return dict(_entries(config, ""))
+    return {key: value for key, value in entries(config) if value != {}}
 
 
-def _entries(config: Config, prefix: str) -> Iterator[tuple[str, Any]]:
+def entries(config: Config, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Likewise, but with empty tables, and with a key once for each spelling that the config has."""
     for key, value in config.items():
         if key in _ROPE_TABLES and isinstance(value, Mapping | None):
             rope = {"rope_type" if name == "type" else name: item for name, item in (value or {}).items()}
-            yield from _entries({k: v for k, v in rope.items() if (k, v) != ("rope_type", "default")}, prefix)
-        elif isinstance(value, Mapping):
-            yield from _entries(value, f"{prefix}{key}.")
+            yield from entries({k: v for k, v in rope.items() if (k, v) != ("rope_type", "default")}, prefix)
+        elif isinstance(value, Mapping) and value:
+            yield from entries(value, f"{prefix}{key}.")
         elif key not in COSMETIC:
             yield prefix + _RENAMED.get(key, key), value

@@ -83,7 +83,14 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 def printable(text: str, keep: str = "") -> str:
     """Escape whatever a terminal would obey instead of show, except the characters in `keep`."""
-    return "".join(c if c.isprintable() or c in keep else c.encode("unicode_escape").decode() for c in text)
+    return "".join(c if c.isprintable() or c in keep else _escaped(c) for c in text)
+
+
+def _escaped(character: str) -> str:
+    """Python keeps a byte of a file name that is not UTF-8 as one of these surrogates."""
+    if "\udc80" <= character <= "\udcff":
+        return f"\\x{ord(character) - 0xDC00:02x}"
+    return character.encode("unicode_escape").decode()
 
 
 def _decode(data: bytes) -> str:

@@ -1,5 +1,6 @@
 import json
 import math
+import os
 import signal
 import sys
 import warnings
@@ -16,6 +17,7 @@ from shardcheck.contract.errors import InputError
 
 if TYPE_CHECKING:
     from shardcheck.checkpoints.engine.workers import Workers
+    from shardcheck.checkpoints.tensors.selection import Selection
     from shardcheck.contract.companion_rules import CompanionRule
 
 app = typer.Typer()
@@ -31,22 +33,27 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON."
 Statements = Annotated[Path | None, typer.Option(metavar="FILE", help="Transform statements, one a line.")]
 Reverse = Annotated[bool, typer.Option("--reverse", help="Run the statements backwards.")]
 Companions = Annotated[Path | None, typer.Option(metavar="FILE", help="Which tensors follow which weights.")]
+Only = Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Take only these tensors and parts.")]
+Ignore = Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Leave out these tensors and parts.")]
+Prefixes = Annotated[list[str] | None, typer.Option(metavar="TEXT", help="Take this off the start of names.")]
 OneProcess = Annotated[bool, typer.Option("--one-process", help="Work alone, even under torchrun.")]
 
 
 @app.command()
 def digest(
-    path: Annotated[Path, typer.Argument(metavar="PATH")],
+    path: Annotated[str, typer.Argument(metavar="PATH")],
+    only: Only = None,
+    ignore: Ignore = None,
+    strip_prefix: Prefixes = None,
     as_json: AsJson = False,
     one_process: OneProcess = False,
 ) -> None:
     """Hash each tensor of a checkpoint. The result does not depend on its format or layout."""
-    from shardcheck.checkpoints.commands import digest as digesting
-    from shardcheck.checkpoints.formats.catalogue import open_checkpoint
+    from shardcheck.checkpoints.commands.digest import digest_parts
     from shardcheck.cli.checkpoint_text import digest_lines
 
     with _working(one_process) as workers:
-        document = digesting.digest(workers.ranks.own(lambda: open_checkpoint(path)), workers)
+        document = digest_parts(path, _selection(only, ignore, strip_prefix), workers)
     if workers.ranks.rank == 0:
         _report(document, digest_lines(document), as_json)
 
@@ -54,14 +61,17 @@ def digest(
 @app.command()
 def diff(
     a: Annotated[
-        Path, typer.Argument(metavar="A", help="A checkpoint, or the saved output of digest --json.")
+        str, typer.Argument(metavar="A", help="A checkpoint, or the saved output of digest --json.")
     ],
-    b: Annotated[Path, typer.Argument(metavar="B", help="Likewise.")],
+    b: Annotated[str, typer.Argument(metavar="B", help="Likewise.")],
     statements: Statements = None,
     reverse: Reverse = False,
     companions: Companions = None,
     atol: Annotated[float | None, typer.Option(help="Tolerate |a - b| up to atol + rtol * |b|.")] = None,
     rtol: Annotated[float | None, typer.Option(help="See --atol.")] = None,
+    only: Only = None,
+    ignore: Ignore = None,
+    strip_prefix: Prefixes = None,
     as_json: AsJson = False,
 ) -> None:
     """Compare A, after any statements, with B. Exit 0 if they are equal, and 1 if not."""
@@ -74,15 +84,17 @@ def diff(
             raise InputError(f"{option}: must be a finite number, 0 or more, not {value}")
     tolerance = None if atol is None and rtol is None else Tolerance(atol or 0, rtol or 0)
     with _working(one_process=True) as workers:
-        program = _statements(statements, reverse)
-        result = comparison.diff(a, b, program, reverse, tolerance, workers, _companions(companions))
+        program, selection = _statements(statements, reverse), _selection(only, ignore, strip_prefix)
+        result = comparison.diff(
+            a, b, program, reverse, tolerance, workers, _companions(companions), selection
+        )
     _report(result, diff_lines(result), as_json)
     raise typer.Exit(0 if result["equal"] else 1)
 
 
 @app.command()
 def reshard(
-    source: Annotated[Path, typer.Argument(metavar="SRC")],
+    source: Annotated[str, typer.Argument(metavar="SRC")],
     destination: Annotated[Path, typer.Argument(metavar="DST", help="A folder that does not exist yet.")],
     layout: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The new layout; whole tensors if left out.")
@@ -95,6 +107,9 @@ def reshard(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only plan: read no weights, write nothing.")
     ] = False,
+    only: Only = None,
+    ignore: Ignore = None,
+    strip_prefix: Prefixes = None,
     as_json: AsJson = False,
     one_process: OneProcess = False,
 ) -> None:
@@ -109,9 +124,10 @@ def reshard(
     def make_plan() -> resharding.Reshard:
         check_destination(destination, locate(source))
         rules = load_layout(layout) if layout else Layout()
-        program = _statements(statements, reverse)
+        program, selection = _statements(statements, reverse), _selection(only, ignore, strip_prefix)
+        checkpoint = open_checkpoint(source, lambda name: selection.ignores(name, by_suffix=True))
         return resharding.plan_reshard(
-            open_checkpoint(source), rules, to.value, program, reverse, _companions(companions)
+            checkpoint, rules, to.value, program, reverse, _companions(companions), selection
         )
 
     with _working(one_process) as workers:
@@ -136,12 +152,27 @@ def _working(one_process: bool) -> Iterator["Workers"]:
     ):
         if ranks.rank:
             warnings.simplefilter("ignore")
-        # Schedulers and torchrun stop a job with this. Unwinding removes its unfinished output.
-        before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        # Schedulers and a closing terminal stop a job with these. Unwinding removes its unfinished output.
+        stops = [each for each in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(each) != signal.SIG_IGN]
+
+        def stop(number: int, _: object) -> None:
+            # A shell passes its own hangup on, and that must not cut the clearing up short.
+            for each in stops:
+                signal.signal(each, signal.SIG_IGN)
+            sys.exit(128 + number)
+
+        before = {each: signal.signal(each, stop) for each in stops}
         try:
             yield Workers(ranks, progress)
         finally:
-            signal.signal(signal.SIGTERM, before)
+            for each, handler in before.items():
+                signal.signal(each, handler)
+
+
+def _selection(*options: list[str] | None) -> "Selection":
+    from shardcheck.checkpoints.tensors.selection import Selection
+
+    return Selection(*(option or () for option in options))
 
 
 def _statements(path: Path | None, reverse: bool) -> tuple[str, ...]:
@@ -163,5 +194,14 @@ def _companions(path: Path | None) -> tuple["CompanionRule", ...]:
 
 def _report(document: Mapping[str, Any], lines: Iterable[str], as_json: bool) -> None:
     # JSON escapes most characters that a terminal would obey, but not DEL.
-    for line in json.dumps(document, indent=2).replace("\x7f", "\\u007f").splitlines() if as_json else lines:
-        say(line)
+    if as_json:
+        lines = json.dumps(document, indent=2).replace("\x7f", "\\u007f").splitlines()
+    try:
+        for line in lines:
+            say(line)
+        print(end="", flush=True)
+    except OSError as error:
+        # Python flushes once more as it exits. A reader that has gone, such as `head`, changes no verdict.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            raise InputError(f"the result cannot be written: {error.strerror}") from error

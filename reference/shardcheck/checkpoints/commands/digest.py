@@ -1,14 +1,19 @@
 """A digest of what the tensors are, whatever their format or layout."""
 
+from collections import defaultdict
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
+from shardcheck.checkpoints.commands.survey import TENSOR_TABLES, check_chosen, selected, survey
 from shardcheck.checkpoints.engine.verification import verified
 from shardcheck.checkpoints.engine.workers import Workers
+from shardcheck.checkpoints.parts.discovery import Parts, open_parts
 from shardcheck.checkpoints.storage.files import SourceFile
 from shardcheck.checkpoints.storage.locations import Location
 from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
 from shardcheck.checkpoints.tensors.outputs import Output
+from shardcheck.checkpoints.tensors.selection import Selection
 from shardcheck.contract import schemas
 from shardcheck.contract.digests import digest_json
 from shardcheck.contract.errors import InputError
@@ -18,26 +23,45 @@ from shardcheck.contract.text import clean
 def digest(
     checkpoint: Checkpoint, workers: Workers | None = None, wholes: Mapping[str, Output] | None = None
 ) -> dict[str, Any]:
-    """What schemas/digest.schema.json describes. `wholes` are tensors to take in place of its own."""
+    """The `digest` and `tensors` of one checked part. `wholes` are tensors to take in place of its own."""
     workers = workers or Workers()
     if wholes is None:
         wholes = {name: checkpoint.whole(name) for name in checkpoint.tensors}
-    outputs = sorted(wholes.values(), key=_stored_at)
+    names = sorted(wholes, key=lambda name: _stored_at(wholes[name]))
+    outputs = [wholes[name] for name in names]
     with verified(checkpoint, workers, zip(outputs, workers.deal(outputs), strict=True)):
         hashes = workers.sha256("Hashing", outputs)
-    described = {
-        target.logical_tensor_id: {
-            "dtype": target.dtype,
-            "shape": list(target.global_shape),
-            "sha256": sha256,
-        }
-        for (target, _), sha256 in zip(outputs, hashes, strict=True)
+    tensors = {
+        name: {"dtype": target.dtype, "shape": list(target.global_shape), "sha256": sha256}
+        for name, (target, _), sha256 in sorted(zip(names, outputs, hashes, strict=True))
     }
-    tensors = dict(sorted(described.items()))
-    document = {"version": 1, "digest": digest_json(tensors), "tensors": tensors}
-    return document | (
-        {"not_tensors": sorted(checkpoint.extras.entries)} if checkpoint.extras.entries else {}
-    )
+    return {"digest": digest_json(tensors), "tensors": tensors}
+
+
+def digest_parts(path: str | Path, selection: Selection, workers: Workers) -> dict[str, Any]:
+    """What schemas/digest.schema.json describes."""
+
+    def plan() -> tuple[Parts, dict[str, Any]]:
+        parts = open_parts(path, selection)
+        document = selected(survey(parts, path), selection, path)
+        check_chosen(selection, document)
+        return parts, document
+
+    document = hashed(*workers.ranks.own(plan), workers)
+    return {key: value for key, value in document.items() if value or key in ("tensors", "parts")}
+
+
+def hashed(parts: Parts, document: Mapping[str, Any], workers: Workers) -> dict[str, Any]:
+    """A survey with its tensors described. Every part is checked, also one of which nothing is wanted."""
+    wanted: dict[int, dict[str, Output]] = defaultdict(dict)
+    for table in TENSOR_TABLES:
+        for name, (checkpoint, whole) in document[table].items():
+            wanted[id(checkpoint)][name] = whole
+    described: dict[str, Any] = {}
+    for checkpoint in parts.checkpoints:
+        described |= digest(checkpoint, workers, wanted[id(checkpoint)])["tensors"]
+    tables = {table: {name: described[name] for name in sorted(document[table])} for table in TENSOR_TABLES}
+    return {"version": 1, "digest": digest_json(tables["tensors"]), **document, **tables}
 
 
 def is_digest_file(path: Location) -> bool:

@@ -1,7 +1,8 @@
 """Rewriting a checkpoint in another layout or format."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,12 +10,14 @@ from typing import Any
 from shardcheck.checkpoints.engine.arrangement import Arrangement, arrange
 from shardcheck.checkpoints.engine.folder_plan import FilePlan, FolderPlan, Ties, Written
 from shardcheck.checkpoints.engine.labels import ties_of
+from shardcheck.checkpoints.engine.ranks import RankGroup
 from shardcheck.checkpoints.engine.streaming import stream
 from shardcheck.checkpoints.engine.verification import verified
 from shardcheck.checkpoints.engine.workers import Workers
 from shardcheck.checkpoints.formats.catalogue import WRITERS, collector_paused
 from shardcheck.checkpoints.storage import staging
 from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
+from shardcheck.checkpoints.tensors.selection import Selection
 from shardcheck.contract.companion_rules import CompanionRule
 from shardcheck.contract.layout import Layout
 
@@ -43,7 +46,7 @@ class Reshard:
             "files": [{"name": file.name, "size": file.size} for file in self.folder.files],
             "index_files": self.folder.index_names,
             **({"degrees": self.arrangement.degrees} if self.arrangement.degrees else {}),
-            "left_behind": [*unused, *self.folder.left_behind, *self.checkpoint.extras.left_behind],
+            "left_behind": [*unused, *self.folder.left_behind],
         }
 
 
@@ -54,14 +57,23 @@ def plan_reshard(
     statements: Sequence[str] = (),
     reverse: bool = False,
     companions: Sequence[CompanionRule] = (),
+    selection: Selection | None = None,
 ) -> Reshard:
     if to == "hf" and (layout.world_size > 1 or layout.box):
         # Not even the fused macros may see its ranks: they would interleave what is then stored whole.
         warnings.warn(f"{layout.origin}: hf stores tensors whole, so its cuts are not used", stacklevel=1)
         layout = Layout()
+    selection = selection or Selection()
     with collector_paused():
-        arrangement = arrange(checkpoint, layout, statements, reverse, companions)
-        folder = WRITERS[to](arrangement, checkpoint.extras)
+        # Statements may read what is not wanted in the end.
+        view = selection.view(checkpoint, bool if statements or companions else selection.keeps)
+        former = selection.former_names(checkpoint.tensors)
+        arrangement = arrange(
+            view, layout, statements, reverse, companions, lambda name: selection.keeps(former(name))
+        )
+        folder = WRITERS[to](arrangement, view.extras)
+    selection.check_used()
+    folder.left_behind += view.extras.left_behind
     return Reshard(checkpoint, to, bool(statements), arrangement, folder)
 
 
@@ -73,8 +85,7 @@ def write(plan: Reshard, destination: Path, workers: Workers | None = None, sync
     mine = [file for file, owner in zip(files, owners, strict=True) if owner == ranks.rank]
     reads = ((job.output, owner) for file, owner in zip(files, owners, strict=True) for job in file.jobs)
     ranks.first(lambda: staging.check_destination(destination, plan.checkpoint.source.path))
-    hidden = ranks.first(lambda: staging.begin(destination))
-    try:
+    with _staged(destination, ranks) as hidden:
         with staging.writing(destination):
             with verified(plan.checkpoint, workers, reads):
                 shares = ranks.each(lambda: _write_files(plan.folder, mine, hidden, workers, sync))
@@ -86,8 +97,19 @@ def write(plan: Reshard, destination: Path, workers: Workers | None = None, sync
             written = {name: facts for share in shares for name, facts in share.items()}
             ranks.first(lambda: _write_indexes(plan.folder, written, ties, hidden, sync))
         ranks.first(lambda: staging.publish(hidden, destination, sync))
+
+
+@contextmanager
+def _staged(destination: Path, ranks: RankGroup) -> Iterator[Path]:
+    """After a failure, neither the hidden folder nor the parents that were made for it are left."""
+    made, hidden = ranks.first(lambda: staging.missing_parents(destination)), None
+    try:
+        hidden = ranks.first(lambda: staging.begin(destination))
+        yield hidden
     except BaseException:
-        staging.discard(hidden)
+        if hidden:
+            staging.discard(hidden)
+        staging.remove_empty(made)
         raise
 
 

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -56,6 +56,7 @@ def arrange(
     statements: Sequence[str],
     reverse: bool,
     companions: Sequence[CompanionRule] = (),
+    keep: Callable[[str], bool] = bool,
 ) -> Arrangement:
     tensors, conversion = checkpoint.infos, None
     if statements or companions:
@@ -63,6 +64,7 @@ def arrange(
         conversion = converted(checkpoint, statements, reverse, companions, degrees)
         degrees.check_even(tensors := conversion.outputs)
     attached = conversion.attached if conversion else {}
+    tensors = {name: info for name, info in tensors.items() if keep(name)}
     if not tensors:
         raise InputError(f"{checkpoint.source.path}: no tensor is left to write")
     for message in layout.warnings(without_companions(tensors, attached)):

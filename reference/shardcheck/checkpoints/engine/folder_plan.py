@@ -1,5 +1,6 @@
 """A folder that is yet to be written: where every byte of it will lie."""
 
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
@@ -8,6 +9,9 @@ from shardcheck.checkpoints.engine.jobs import Job
 from shardcheck.checkpoints.storage.checksums import Hash
 from shardcheck.checkpoints.storage.files import Blob
 from shardcheck.checkpoints.tensors.inventory import Extras
+
+# A reader would take these for the folder's own weights. accelerate's further models it tells apart.
+_READ_AS_WEIGHTS = re.compile(r"(?!model_\d+\.safetensors$).*\.(safetensors|distcp)", re.DOTALL)
 
 
 @dataclass(eq=False)
@@ -72,7 +76,7 @@ def add_side_files(plan: FolderPlan, extras: Extras, reserved: Collection[str] =
     """For formats that keep them under their own names."""
     taken = {*reserved, *plan.index_names, *(file.name for file in plan.files)}
     for name, blob in extras.side_files.items():
-        if name in taken or name.endswith((".safetensors", ".distcp")):
+        if name in taken or _READ_AS_WEIGHTS.fullmatch(name):
             plan.left_behind.append(f"the file {name!r}, whose name this format needs")
         else:
             plan.files.append(copy_of(name, blob))

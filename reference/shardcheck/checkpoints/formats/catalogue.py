@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
@@ -16,7 +16,9 @@ from shardcheck.checkpoints.formats.huggingface import reader as hf
 from shardcheck.checkpoints.formats.huggingface import writer as hf_writer
 from shardcheck.checkpoints.formats.native import reader as native
 from shardcheck.checkpoints.formats.native import writer as native_writer
-from shardcheck.checkpoints.formats.side_files import collect_side_files
+from shardcheck.checkpoints.formats.shared import hub_names
+from shardcheck.checkpoints.formats.shared.hub_folders import series_of
+from shardcheck.checkpoints.formats.side_files import SECOND_MODEL, collect_side_files
 from shardcheck.checkpoints.formats.zero import reader as zero
 from shardcheck.checkpoints.storage.folders import SourceFolder, locate
 from shardcheck.checkpoints.storage.staging import STAGING_NAME
@@ -37,6 +39,8 @@ class Format(NamedTuple):
     read: Callable[[SourceFolder], Inventory]
     # Says where every byte is to lie. The engine fills the files.
     lay_out: Callable[[Arrangement, Extras], FolderPlan] | None = None
+    # Called after `read`, for an optimizer's state that lies in the same files as the weights.
+    read_state: Callable[[SourceFolder], Inventory] | None = None
 
 
 # Asked in this order: formats with a telling file come before those that take any weights.
@@ -54,26 +58,72 @@ FORMATS = (
     ),
     Format("megatron", "Megatron's mp_rank_* folders", megatron.detect, megatron.read),
 )
+BY_NAME = {each.name: each for each in FORMATS}
 WRITERS = {each.name: each.lay_out for each in FORMATS if each.lay_out}
 
 
-def open_checkpoint(path: str | Path) -> Checkpoint:
-    """Detects the format and reads no weights. Raises `Refusal` or `InputError`."""
+def open_checkpoint(
+    path: str | Path, ignores: Callable[[str], bool] | None = None, second_models: bool = False
+) -> Checkpoint:
+    """Its main weights and side files. Detects the format and reads no weights. Raises `Refusal`.
+
+    `ignores` names files to do without. With `second_models`, accelerate's count as main weights.
+    """
     source = SourceFolder(locate(path))
-    if STAGING_NAME.fullmatch(PurePath(source.root.real()).name):
-        raise Refusal(f"{path}: is the unfinished output of a reshard", "corrupt_file")
-    found = next((each for each in FORMATS if each.detect(source)), None)
-    if found is None:
-        expected = "; ".join(each.looks_for for each in FORMATS)
-        raise Refusal(f"{path}: is not a checkpoint. Expected one of: {expected}", "missing_file")
-    with collector_paused():
-        contents = found.read(source)
-        with naming(path):
-            tensors = check_fragments(contents.fragments)
-    if not tensors and not contents.extras.entries:
+    aside = [] if second_models else set_aside(source, ignores or (lambda _: False))
+    if (found := format_of(source)) is None:
+        raise no_checkpoint(source, checkpoints_below(source))
+    checkpoint = read_checkpoint(source, found)
+    if not checkpoint.tensors and not checkpoint.extras.entries:
         raise Refusal(f"{path}: holds no tensors", "missing_tensor")
-    collect_side_files(source, contents.extras)
-    return Checkpoint(source, found.name, tensors, contents.payloads, contents.extras)
+    collect_side_files(source, checkpoint.extras, aside)
+    return checkpoint
+
+
+def set_aside(source: SourceFolder, ignores: Callable[[str], bool]) -> list[str]:
+    """Hide from the readers the files that are no part of the main weights, and return them."""
+    has_model = any(series_of(name) == hub_names.MODEL_WEIGHTS for name in source.names)
+    aside = {
+        name
+        for name in (source.names if source.is_folder else ())
+        if ignores(name) or ignores(series_of(name)) or (has_model and SECOND_MODEL.fullmatch(name))
+    }
+    source.names = [name for name in source.names if name not in aside]
+    return sorted(aside)
+
+
+def format_of(source: SourceFolder) -> Format | None:
+    if STAGING_NAME.fullmatch(PurePath(source.root.real()).name):
+        raise Refusal(f"{source.path}: is the unfinished output of a reshard", "corrupt_file")
+    return next((each for each in FORMATS if each.detect(source)), None)
+
+
+def read_checkpoint(source: SourceFolder, found: Format) -> Checkpoint:
+    with collector_paused():
+        inventory = found.read(source)
+        with naming(source.path):
+            tensors = check_fragments(inventory.fragments)
+    return Checkpoint(source, found.name, tensors, inventory.payloads, inventory.extras)
+
+
+def checkpoints_below(source: SourceFolder) -> list[str]:
+    """The subfolders that seem to hold weights."""
+    found = []
+    for name in source.names if source.is_folder else ():
+        with suppress(Refusal):
+            inner = SourceFolder(source.root / name)
+            if inner.is_folder and (format_of(inner) or inner.matching(r".*\.(bin|pt|pth|ckpt)")):
+                found.append(name)
+    return found
+
+
+def no_checkpoint(source: SourceFolder, below: list[str]) -> Refusal:
+    if below:
+        places = ", ".join(str(source.root / name) for name in below[:8]) + ", ..." * (len(below) > 8)
+        hint = f"{'there are some' if below[1:] else 'there is one'} a level down: {places}"
+        return Refusal(f"{source.path}: is not a checkpoint, but {hint}", "missing_file")
+    expected = "; ".join(each.looks_for for each in FORMATS)
+    return Refusal(f"{source.path}: is not a checkpoint. Expected one of: {expected}", "missing_file")
 
 
 @contextmanager

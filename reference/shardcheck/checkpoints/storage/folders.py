@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from shardcheck.checkpoints.storage.files import SourceFile
-from shardcheck.checkpoints.storage.local import LocalPath
+from shardcheck.checkpoints.storage.local import LocalPath, refuse_url
 from shardcheck.checkpoints.storage.locations import Location
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.files import naming
@@ -13,19 +13,21 @@ from shardcheck.reference.validation import check_file_name
 
 def locate(path: str | Path) -> Location:
     """The one place that chooses a kind of storage."""
+    refuse_url(path, "read")
     return LocalPath(Path(path))
 
 
 class SourceFolder:
     """What the user named: a folder, or one file in `root`. Links are followed."""
 
-    def __init__(self, path: Location) -> None:
+    def __init__(self, path: Location, names: list[str] | None = None) -> None:
+        """`names` are files beside the file `path` that belong with it."""
         if (kind := path.kind()) == "missing":
             raise Refusal(f"{path}: no such file or folder", "missing_file")
         self.path = path
         self.is_folder = kind == "folder"
         self.root = path if self.is_folder else path.parent
-        self.names = self._list()
+        self.names = names or self._list()
         self.files: dict[str, SourceFile] = {}
 
     def matching(self, pattern: str) -> list[str]:

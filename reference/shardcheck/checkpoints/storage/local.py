@@ -1,13 +1,25 @@
 """Locations in the local file system."""
 
 import os
+import re
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from shardcheck.checkpoints.storage.locations import Kind, Reader
+from shardcheck.contract.errors import InputError
 from shardcheck.contract.files import Stamp, changed, reading, regular_file
+
+# `Path` makes one slash of a URL's two.
+_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+(?:::[A-Za-z0-9+.-]+)*):/+(?:[^/]*@)?([^?#]*)")
+
+
+def refuse_url(path: str | Path, verb: str) -> None:
+    """Taken for a path, it would mean a local folder named `s3:`. The message leaves out any secret."""
+    if url := _URL.match(str(path)):
+        raise InputError(f"{url[1]}://{url[2]}: is a URL, and shardcheck can only {verb} local paths")
 
 
 @dataclass(frozen=True)
@@ -29,16 +41,14 @@ class LocalPath:
         return LocalPath(self._path / name)
 
     def kind(self) -> Kind:
-        path = self._path
-        return (
-            "file"
-            if path.is_file()
-            else "folder"
-            if path.is_dir()
-            else "other"
-            if path.exists()
-            else "missing"
-        )
+        try:
+            mode = self._path.stat().st_mode
+        except (FileNotFoundError, NotADirectoryError):
+            return "missing"
+        except OSError:
+            # Such as a loop of links. `stamp` says what is wrong.
+            return "other"
+        return "file" if stat.S_ISREG(mode) else "folder" if stat.S_ISDIR(mode) else "other"
 
     def is_link(self) -> bool:
         return self._path.is_symlink()

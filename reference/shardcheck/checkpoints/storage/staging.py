@@ -14,6 +14,7 @@ from pathlib import Path
 
 import psutil
 
+from shardcheck.checkpoints.storage.local import refuse_url
 from shardcheck.checkpoints.storage.locations import Location
 from shardcheck.contract.errors import InputError
 
@@ -27,15 +28,29 @@ def check_destination(destination: Path, source: Location) -> None:
 
 
 def check_outside(destination: Path, source: Location) -> None:
-    if source.kind() == "folder" and destination.resolve().is_relative_to(source.real()):
+    refuse_url(destination, "write")
+    if source.kind() == "folder" and Path(os.path.realpath(destination)).is_relative_to(source.real()):
         raise InputError(f"{destination}: lies inside the source {source}, which shardcheck never changes")
+
+
+def missing_parents(destination: Path) -> list[Path]:
+    """Those that `begin` will make, innermost first."""
+    return [parent.absolute() for parent in destination.parents if not os.path.lexists(parent)]
+
+
+def remove_empty(folders: list[Path]) -> None:
+    for folder in folders:
+        with contextlib.suppress(OSError):
+            folder.rmdir()
 
 
 def begin(destination: Path) -> Path:
     """An empty hidden folder beside the destination. Clears away what killed runs on this host left."""
     key = hashlib.sha256(os.fsencode(f"{socket.gethostname()}/{destination.name}")).hexdigest()[:16]
     with writing(destination):
-        destination.parent.mkdir(parents=True, exist_ok=True)
+        # For a loop of links or a file in the way, listing tells the cause and mkdir does not.
+        with contextlib.suppress(FileExistsError):
+            destination.parent.mkdir(parents=True)
         for sibling in destination.parent.iterdir():
             found = STAGING_NAME.fullmatch(sibling.name)
             if found and found["key"] == key and not _is_another_run(int(found["process"])):

@@ -6,30 +6,39 @@ from typing import Any
 
 from shardcheck.checkpoints.commands.diff.distances import Tolerance, measure
 from shardcheck.checkpoints.commands.diff.hints import find_hints
-from shardcheck.checkpoints.commands.diff.operands import Operand, convert, open_operand
+from shardcheck.checkpoints.commands.diff.operands import Operand, convert, open_operands
+from shardcheck.checkpoints.commands.diff.part_findings import Values, describe_parts, excused, lone_parts
+from shardcheck.checkpoints.commands.survey import check_chosen
 from shardcheck.checkpoints.engine.jobs import Job
 from shardcheck.checkpoints.engine.streaming import in_parallel
 from shardcheck.checkpoints.engine.workers import Workers
+from shardcheck.checkpoints.tensors.selection import Selection
 from shardcheck.contract.companion_rules import CompanionRule
 from shardcheck.contract.dtypes import FLOATS
 
 
 def diff(
-    first: Path,
-    second: Path,
+    first: str | Path,
+    second: str | Path,
     statements: Sequence[str] = (),
     reverse: bool = False,
     tolerance: Tolerance | None = None,
     workers: Workers | None = None,
     companions: Sequence[CompanionRule] = (),
+    selection: Selection | None = None,
 ) -> dict[str, Any]:
     """What schemas/diff.schema.json describes. The statements lead from the first to the second."""
-    workers = workers or Workers()
-    a, b = open_operand(first), open_operand(second)
-    degrees = convert(a, statements, reverse, b, companions) if statements or companions else []
+    workers, selection = workers or Workers(), selection or Selection()
+    (a, b), only_main = open_operands([first, second], selection)
+    degrees = convert(a, statements, reverse, b, companions, selection) if statements or companions else []
+    a.choose(selection)
+    b.choose(selection)
+    check_chosen(selection, a.document, b.document)
     a.hash(workers)
     b.hash(workers)
-    missing, extra = sorted(a.tensors.keys() - b.tensors), sorted(b.tensors.keys() - a.tensors)
+    lone = [lone_parts(a.document, b.document), lone_parts(b.document, a.document)]
+    missing = sorted(a.tensors.keys() - b.tensors - excused(lone[0]))
+    extra = sorted(b.tensors.keys() - a.tensors - excused(lone[1]))
     shared = sorted(a.tensors.keys() & b.tensors)
     unequal = _compare(
         a, b, [name for name in shared if a.tensors[name] != b.tensors[name]], tolerance, workers
@@ -37,12 +46,16 @@ def diff(
     tolerated = {name: entry for name, entry in unequal.items() if tolerance and _is_tolerable(entry)}
     different = {name: entry for name, entry in unequal.items() if name not in tolerated}
     hints = find_hints(a, b, missing, extra, list(different), workers)
-    for operand in (a, b):
-        if operand.checkpoint:
-            operand.checkpoint.source.check_unchanged()
+    for checkpoint in (each for operand in (a, b) if operand.parts for each in operand.parts.checkpoints):
+        checkpoint.source.check_unchanged()
+    values = (
+        Values.of_main_weights(a.document, b.document)
+        if only_main
+        else Values.compared(a.document, b.document, excused(lone[0]) | excused(lone[1]), bool(tolerance))
+    )
     return {
         "version": 1,
-        "equal": not (missing or extra or different),
+        "equal": not (missing or extra or different or values.different),
         "identical": len(shared) - len(unequal),
         "missing": missing,
         "extra": extra,
@@ -50,9 +63,13 @@ def diff(
         "tolerated": tolerated,
         "hints": hints,
         **({"degrees": degrees} if degrees else {}),
-        "not_compared": sorted(
-            {name for operand in (a, b) for name in operand.document.get("not_tensors", ())}
+        "different_values": values.different,
+        "parts": describe_parts(
+            a.document, b.document, lone, {*missing, *extra, *different, *values.different}
         ),
+        "remarks": values.remarks,
+        "not_compared": values.unmatched,
+        "not_covered": values.not_covered,
     }
 
 
@@ -60,7 +77,7 @@ def _compare(
     a: Operand, b: Operand, names: list[str], tolerance: Tolerance | None, workers: Workers
 ) -> dict[str, dict[str, Any]]:
     entries = {name: {"a": a.tensors[name], "b": b.tensors[name]} for name in names}
-    if not (a.checkpoint and b.checkpoint):
+    if not (a.parts and b.parts):
         return entries
     alike = [name for name in names if a.tensors[name]["shape"] == b.tensors[name]["shape"]]
     advance = workers.progress("Comparing", sum(Job(a.wholes[name]).nbytes for name in alike))

@@ -1,18 +1,19 @@
 """One side of a diff: a checkpoint, perhaps seen through statements, or a saved digest."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from shardcheck.checkpoints.commands.digest import digest, is_digest_file, load_digest
+from shardcheck.checkpoints.commands.digest import hashed, is_digest_file, load_digest
+from shardcheck.checkpoints.commands.survey import TENSOR_TABLES, selected, survey
 from shardcheck.checkpoints.engine.conversion import converted, degrees_used
 from shardcheck.checkpoints.engine.degrees import stored_degrees
 from shardcheck.checkpoints.engine.workers import Workers
-from shardcheck.checkpoints.formats.catalogue import open_checkpoint
+from shardcheck.checkpoints.parts.discovery import Parts, main_part, open_parts
 from shardcheck.checkpoints.storage.folders import locate
-from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
 from shardcheck.checkpoints.tensors.outputs import Output, box_target, output_of
+from shardcheck.checkpoints.tensors.selection import Selection
 from shardcheck.contract.companion_rules import CompanionRule
 from shardcheck.contract.errors import InputError
 from shardcheck.reference.planning import plan_with
@@ -20,27 +21,47 @@ from shardcheck.reference.planning import plan_with
 
 @dataclass
 class Operand:
-    path: Path
+    path: str | Path
     # None for a saved digest, which also has no wholes.
-    checkpoint: Checkpoint | None
-    wholes: dict[str, Output]
+    parts: Parts | None
     document: dict[str, Any]
+    # What statements made of its main part.
+    converted: dict[str, Output] | None = None
+    # These two cover all its parts, once it is hashed.
+    wholes: dict[str, Output] = field(default_factory=dict)
+    tensors: dict[str, dict[str, Any]] = field(default_factory=dict)
 
-    @property
-    def tensors(self) -> dict[str, dict[str, Any]]:
-        tensors: dict[str, dict[str, Any]] = self.document["tensors"]
-        return tensors
+    def choose(self, selection: Selection) -> None:
+        whole = survey(self.parts, self.path, self.converted) if self.parts else self.document
+        self.document = selected(whole, selection, self.path)
 
     def hash(self, workers: Workers) -> None:
-        if self.checkpoint:
-            self.document = digest(self.checkpoint, workers, self.wholes)
+        if self.parts:
+            self.wholes = {
+                name: each[1] for table in TENSOR_TABLES for name, each in self.document[table].items()
+            }
+            self.document = hashed(self.parts, self.document, workers)
+        self.tensors = self.document["tensors"] | self.document["other_tensors"]
 
 
-def open_operand(path: Path) -> Operand:
-    if is_digest_file(locate(path)):
-        return Operand(path, None, {}, load_digest(locate(path)))
-    checkpoint = open_checkpoint(path)
-    return Operand(path, checkpoint, {name: checkpoint.whole(name) for name in checkpoint.tensors}, {})
+def open_operands(paths: Sequence[str | Path], selection: Selection) -> tuple[list[Operand], bool]:
+    """Also whether only their main weights can be compared, since one is a digest without `parts`."""
+    saved = {path: load_digest(locate(path)) for path in paths if is_digest_file(locate(path))}
+    if all("parts" in document for document in saved.values()):
+        return [
+            Operand(p, None, saved[p]) if p in saved else Operand(p, open_parts(p, selection), {})
+            for p in paths
+        ], False
+    return [
+        Operand(p, None, _main_tensors(saved[p])) if p in saved else Operand(p, main_part(p), {})
+        for p in paths
+    ], True
+
+
+def _main_tensors(document: Mapping[str, Any]) -> dict[str, Any]:
+    others = {name for part in document.get("parts", {}).values() for name in part["names"]}
+    tensors = {name: tensor for name, tensor in document["tensors"].items() if name not in others}
+    return {"tensors": tensors, "not_tensors": document.get("not_tensors", [])}
 
 
 def convert(
@@ -48,18 +69,25 @@ def convert(
     statements: Sequence[str],
     reverse: bool,
     like: Operand,
-    companions: Sequence[CompanionRule] = (),
+    companions: Sequence[CompanionRule],
+    selection: Selection,
 ) -> list[dict[str, Any]]:
-    """Take the statements' outputs in place of its tensors, and return the TP degrees that they used.
+    """Take the statements' outputs in place of its main tensors, and return the TP degrees that they used.
 
     Unless a fused macro says otherwise, its result is packed as the other side's tensor is.
     """
-    if (checkpoint := operand.checkpoint) is None:
+    if operand.parts is None:
         hint = "put the checkpoint first, with --reverse if need be"
         raise InputError(f"{operand.path}: statements cannot be applied to a digest; {hint}")
-    degrees = stored_degrees(like.checkpoint.tensors if like.checkpoint else {})
+    if (main := operand.parts.main) is None:
+        raise InputError(f"{operand.path}: has no main weights to apply statements to; give one of its parts")
+    checkpoint, other = selection.view(main), like.parts and like.parts.main
+    degrees = stored_degrees(selection.view(other).tensors if other else {})
     conversion = converted(checkpoint, statements, reverse, companions, degrees)
     targets = [box_target(name, info) for name, info in conversion.outputs.items()]
     plans = plan_with(conversion, checkpoint.tensors, targets)
-    operand.wholes = {plan.target.logical_tensor_id: output_of(plan, checkpoint.payloads) for plan in plans}
+    former = selection.former_names(main.tensors)
+    operand.converted = {
+        former(plan.target.logical_tensor_id): output_of(plan, checkpoint.payloads) for plan in plans
+    }
     return degrees_used(conversion)

@@ -7,6 +7,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from shardcheck.checkpoints.formats.shared import hub_folders, hub_names
+from shardcheck.checkpoints.formats.shared.hub_folders import series_of
 from shardcheck.checkpoints.formats.shared.safetensors_files import read_payloads
 from shardcheck.checkpoints.storage.folders import SourceFolder
 from shardcheck.checkpoints.tensors.inventory import Builder, Inventory, Payload
@@ -15,11 +16,8 @@ from shardcheck.contract.errors import Refusal
 from shardcheck.contract.files import sizes, understanding
 
 _WEIGHTS = r"(?!\._).*\.safetensors"
-_INDEX = r"(?!\._).*\.safetensors\.index\.json"
 _DCP_SHARD = re.compile(r"shard-(\d+)-model-\d+-of-\d+\.safetensors")
 _DCP_OFFSETS = "DCP_SHARDING_INFO"
-# Second copies that publishers put beside a model: in another precision, or with their own names.
-_ALTERNATIVE = re.compile(r"consolidated.*|.*\.(fp8|fp16|bf16|fp32|ema|non_ema)[.-].*", re.DOTALL)
 
 
 class _Stored(NamedTuple):
@@ -35,7 +33,7 @@ class _Header(NamedTuple):
 
 def detect(source: SourceFolder) -> bool:
     if source.is_folder:
-        return bool(source.matching(_WEIGHTS) or source.matching(_INDEX))
+        return bool(source.matching(_WEIGHTS) or _indexes(source))
     # A blob in the hub cache has no suffix.
     file = source.file(source.path.name)
     return bool(source.matching(_WEIGHTS)) or (file.size > 8 and file.read(8, 1) == b"{")
@@ -63,16 +61,16 @@ def _headers(source: SourceFolder) -> dict[str, _Header]:
     if not source.is_folder:
         return {source.path.name: _header(source, source.path.name)}
     adapter = [name for name in source.names if name == hub_names.ADAPTER_WEIGHTS]
-    names = [name for name in source.matching(_WEIGHTS) if name not in adapter]
-    indexes = _preferred(source.matching(_INDEX))
+    names, indexes = _first_variant(
+        [name for name in source.matching(_WEIGHTS) if name not in adapter], _indexes(source)
+    )
     if not indexes:
-        files = _preferred(names)
-        hub_folders.check_series(source, [name for name in files if not _DCP_SHARD.fullmatch(name)])
-        headers = {name: _header(source, name) for name in files}
+        hub_folders.check_series(source, [name for name in names if not _DCP_SHARD.fullmatch(name)])
+        headers = {name: _header(source, name) for name in names}
     else:
         headers = _indexed_headers(source, indexes)
     for name in names:
-        if name not in headers and not _ALTERNATIVE.fullmatch(name):
+        if name not in headers:
             cause = f"it does not list {name!r}; if that is no part of the model, move it away"
             raise Refusal(f"{source.root / indexes[0]}: is stale: {cause}", "unexpected_file")
     return headers | {name: _header(source, name) for name in adapter}
@@ -82,8 +80,22 @@ def _header(source: SourceFolder, name: str) -> _Header:
     return _Header(*read_payloads(source.file(name)))
 
 
-def _preferred(names: list[str]) -> list[str]:
-    return [name for name in names if not _ALTERNATIVE.fullmatch(name)] or names
+def _indexes(source: SourceFolder) -> list[str]:
+    return [name for name in source.matching(hub_folders.INDEX) if series_of(name).endswith(".safetensors")]
+
+
+def _first_variant(files: list[str], indexes: list[str]) -> tuple[list[str], list[str]]:
+    """The plain weights and their indexes, or else those of one variant. An index may name any variant."""
+    named = {series_of(name) for name in indexes if not name.endswith(".safetensors.index.json")}
+    variants = {
+        name: hub_folders.variant_of(name) or series_of(name) * (series_of(name) in named)
+        for name in (*files, *indexes)
+    }
+    # Downloads often bring every variant's index, but only one variant's files.
+    first = min((variants[name] for name in files or indexes), default="")
+    return [name for name in files if variants[name] == first], [
+        name for name in indexes if variants[name] == first
+    ]
 
 
 def _indexed_headers(source: SourceFolder, indexes: list[str]) -> dict[str, _Header]:

@@ -6,7 +6,31 @@ from collections.abc import Collection, Mapping
 from shardcheck.checkpoints.storage.folders import SourceFolder
 from shardcheck.contract.errors import Refusal
 
-_NUMBERED = re.compile(r"(?P<stem>.*)-(?P<number>\d{1,6})-of-(?P<count>\d{1,6})(?P<suffix>\.\w+)", re.DOTALL)
+# A variant, such as fp16, may be named before or after `index`, and before or after a file's number.
+INDEX = r"(?!\._)(.*?)(\.(?:safetensors|bin|pth?|h5|msgpack))(\.[^.]+)?\.index(\..+)?\.json"
+_NUMBERED = re.compile(
+    r"(?P<stem>.*)-(?P<number>\d{1,6})-of-(?P<count>\d{1,6})(?P<suffix>(\.\w+)+)", re.DOTALL
+)
+# What marks a second copy that publishers put beside a model: in another precision, or with their own names.
+_VARIANT = re.compile(r"^consolidated|\.(?:fp8|fp16|bf16|fp32|ema|non_ema)(?=[.-])")
+
+
+def is_index(name: str) -> bool:
+    return bool(re.fullmatch(INDEX, name, re.DOTALL))
+
+
+def series_of(name: str) -> str:
+    """For a numbered file or an index, the name that the weights would have in one file."""
+    if found := re.fullmatch(INDEX, name, re.DOTALL):
+        stem, suffix, before, after = found.groups("")
+        return stem + before + after + suffix
+    found = _NUMBERED.fullmatch(name)
+    return found["stem"] + found["suffix"] if found else name
+
+
+def variant_of(name: str) -> str:
+    """Empty, unless the file belongs to a second copy."""
+    return "".join(_VARIANT.findall(series_of(name)))
 
 
 def read_index(source: SourceFolder, name: str) -> dict[str, str]:
@@ -18,9 +42,8 @@ def read_index(source: SourceFolder, name: str) -> dict[str, str]:
     listed = set(weight_map.values())
     for file in sorted(listed - set(source.names)):
         raise Refusal(f"{path}: lists {file!r}, which is missing from the folder", "missing_file")
-    plain = name.removesuffix(".index.json")
     for other in source.names:
-        if other not in listed and _unnumbered(other) == plain:
+        if other not in listed and series_of(other) == series_of(name) and not is_index(other):
             raise Refusal(
                 f"{path}: is stale: it does not list {other!r}, which lies beside it", "unexpected_file"
             )
@@ -45,7 +68,7 @@ def check_series(source: SourceFolder, names: Collection[str]) -> None:
     """Without an index, only names such as model-00001-of-00003 can show that a file is missing."""
     series: dict[str, list[re.Match[str] | None]] = {}
     for name in names:
-        series.setdefault(_unnumbered(name), []).append(_NUMBERED.fullmatch(name))
+        series.setdefault(series_of(name), []).append(_NUMBERED.fullmatch(name))
     for plain, members in series.items():
         numbered = [member for member in members if member]
         if len({member["count"] if member else None for member in members}) > 1:
@@ -55,8 +78,3 @@ def check_series(source: SourceFolder, names: Collection[str]) -> None:
             absent = str(min(set(range(1, len(present) + 2)) - present)).zfill(len(first["number"]))
             name = f"{first['stem']}-{absent}-of-{first['count']}{first['suffix']}"
             raise Refusal(f"{source.root / name}: is missing", "missing_file")
-
-
-def _unnumbered(name: str) -> str:
-    found = _NUMBERED.fullmatch(name)
-    return found["stem"] + found["suffix"] if found else name
