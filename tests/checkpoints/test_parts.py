@@ -154,6 +154,7 @@ def rules(bits):
     [
         ("adapter_config.json", {"lora_alpha": 8}, {"lora_alpha": 64}),
         ("adapter_config.json", {"use_rslora": False}, {"use_rslora": True}),
+        ("adapter_config.json", {"alpha_pattern": {"q": 1, ".*": 2}}, {"alpha_pattern": {".*": 2, "q": 1}}),
         ("config.json", {"rope_theta": 10000.0}, {"rope_theta": 500000.0}),
         ("config.json", rules(8), rules(4)),
         ("config.json", rules(8), {}),

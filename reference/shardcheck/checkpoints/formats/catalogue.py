@@ -20,6 +20,7 @@ from shardcheck.checkpoints.formats.shared import hub_names
 from shardcheck.checkpoints.formats.shared.hub_folders import series_of
 from shardcheck.checkpoints.formats.side_files import SECOND_MODEL, collect_side_files
 from shardcheck.checkpoints.formats.zero import reader as zero
+from shardcheck.checkpoints.formats.zero import training_state
 from shardcheck.checkpoints.storage.folders import SourceFolder, locate
 from shardcheck.checkpoints.storage.staging import STAGING_NAME
 from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
@@ -47,7 +48,13 @@ class Format(NamedTuple):
 FORMATS = (
     Format("shardcheck", "a folder with manifest.json", native.detect, native.read, native_writer.lay_out),
     Format("dcp", "a DCP folder with .metadata", dcp.detect, dcp.read, dcp_writer.lay_out),
-    Format("deepspeed", "a DeepSpeed ZeRO folder (latest, or *_optim_states.pt)", zero.detect, zero.read),
+    Format(
+        "deepspeed",
+        "a DeepSpeed ZeRO folder (latest, or *_optim_states.pt)",
+        zero.detect,
+        zero.read,
+        read_state=training_state.read_state,
+    ),
     Format("fsdp", "FSDP rank files (*rank_0.pt, ...)", fsdp.detect, fsdp.read),
     Format("hf", "a safetensors file, or a folder of them", hf.detect, hf.read, hf_writer.lay_out),
     Format(
@@ -76,6 +83,8 @@ def open_checkpoint(
     checkpoint = read_checkpoint(source, found)
     if not checkpoint.tensors and not checkpoint.extras.entries:
         raise Refusal(f"{path}: holds no tensors", "missing_tensor")
+    if found.read_state:
+        checkpoint.extras.left_behind.insert(0, "the optimizer's moments and the trainer's state")
     collect_side_files(source, checkpoint.extras, aside)
     return checkpoint
 

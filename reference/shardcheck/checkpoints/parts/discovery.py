@@ -136,7 +136,8 @@ class _Walk:
         # A reader may have gone on in a subfolder, and our own format may store a file under another name.
         for name in source.names if source.root != source.path else ():
             rest[f"{source.root.name}/{name}" if name in rest else name] = source.root / name
-        used = {str(source.root), *(str(file.path) for file in source.files.values())}
+        used = {str(path) for file in source.files.values() for path in (file.path, file.path.parent)}
+        used.add(str(source.root))
         files = [name for name, path in rest.items() if str(path) in used]
         for name in files:
             del rest[name]

@@ -22,7 +22,7 @@ TRAINING_STATE = _names(
     r"|training_args|recipe|common)([_-](states?|dict|world_size|rank)|[_-]?\d+)*"
 )
 # The same model again, in another precision, format or naming.
-SECOND_COPY = _names(r"consolidated.*|original|sharded|global_step\d+|pytorch_model_fsdp.*")
+SECOND_COPY = _names(r"consolidated.*|original|sharded|global_step\d+|iter_\d+|pytorch_model_fsdp.*")
 # The names under which libraries look for a folder's own weights, and the component that each holds.
 OWN_WEIGHTS = {
     "model": "model",

@@ -67,10 +67,17 @@ def _json(file: SourceFile) -> Any:
 def _adapter(config: Mapping[str, Any]) -> dict[str, Any]:
     """Each release of PEFT adds options that are off unless set."""
     return {
-        key: sorted(value, key=str) if key in _SETS and isinstance(value, list) else value
+        key: _in_order(key, value)
         for key, value in config.items()
         if not (value is None or value in ({}, []) or (value is False and key != "init_lora_weights"))
     }
+
+
+def _in_order(key: str, value: object) -> object:
+    """Of a table of patterns, the first that matches counts."""
+    if key.endswith("_pattern") and isinstance(value, dict):
+        return list(value.items())
+    return sorted(value, key=str) if key in _SETS and isinstance(value, list) else value
 
 
 def _text(value: object) -> str:

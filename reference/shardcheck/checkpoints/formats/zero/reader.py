@@ -47,7 +47,6 @@ def read(source: SourceFolder) -> Inventory:
         for piece in pieces:
             add(builder, piece)
         lost = sorted(model["module"].keys() - {piece.name for piece in pieces})
-    builder.extras.left_behind.append("the optimizer's moments and the trainer's state")
     builder.extras.left_behind += [f"{name!r}, which zero_to_fp32 leaves out too" for name in lost]
     return builder.finish()
 
