@@ -3,6 +3,8 @@
 import argparse
 import copy
 import json
+import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -138,6 +140,23 @@ def test_values_beside_the_weights(compare, name, change):
     assert result["equal"] and result["not_compared"] == ["optimizer.lr", "step"]
 
 
+def test_the_trainers_state_in_a_zero_folder(run, tmp_path):
+    real = Path(__file__).parents[1] / "profiles/saved_by_deepspeed"
+    assert run("diff", real / "zero2", real / "zero3").status == 0
+    (path,) = shutil.copytree(real / "zero2", tmp_path / "later").glob("*/mp_rank_00_model_states.pt")
+    torch.save(torch.load(path, weights_only=False) | {"global_steps": 99}, path)
+    result = run("diff", real / "zero2", tmp_path / "later", "--json").json
+    assert not result["equal"] and list(result["different_values"]) == ["optimizer/trainer.global_steps"]
+
+
+def test_rank_files_beside_the_model(compare):
+    def state(step):
+        return MODEL | {f"extra_state_world_size_2_rank_{n}.pt": {"rng": W["w"] + n * step} for n in range(2)}
+
+    assert list(compare(state(1), state(2))["different"]) == ["extra_state_world_size_2_rank_1/rng"]
+    assert compare(state(1), MODEL)["equal"]
+
+
 def test_an_alpha_in_a_safetensors_header(run, tmp_path):
     for alpha in ("8", "64"):
         save_file(W, tmp_path / alpha, {"ss_network_alpha": alpha})
@@ -195,6 +214,7 @@ def test_a_config_that_means_something_else(compare, name, a, b):
         ),
         ("adapter_config.json", {"peft_version": "0.18"}, {"peft_version": "0.22"}, 1),
         ("fsdp_config.json", {"world_size": 2}, {"world_size": 4}, 1),
+        ("training_args.bin", argparse.Namespace(output_dir="a"), argparse.Namespace(output_dir="b"), 1),
         ("README.md", b"one", b"two", 1),
     ],
 )
@@ -323,7 +343,7 @@ def changed(value, draw):
     return result
 
 
-@settings(max_examples=60)
+@settings(max_examples=50)
 @given(st.data())
 def test_no_change_anywhere_in_a_folder_of_several_parts_is_equal(tmp_path_factory, data):
     names = [

@@ -1,6 +1,7 @@
 """Every part of a checkpoint as tables of names: the document of schemas/digest.schema.json."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,8 +16,10 @@ from shardcheck.contract.errors import InputError
 
 TENSOR_TABLES = ("tensors", "other_tensors")
 TABLES = (*TENSOR_TABLES, "values", "remarks")
-# Where a Trainer wrote, which differs between any two runs.
-_PLACES = ("output_dir", "logging_dir", "run_name")
+# Where a Trainer wrote, which differs between any two runs, and how DeepSpeed shares out its work.
+_REMARK = re.compile(
+    r"(.*/)?(training_args/(output_dir|logging_dir|run_name)|optimizer/.*\.zero_optimization\..*)"
+)
 
 
 def survey(parts: Parts, origin: str | Path, main: Mapping[str, Output] | None = None) -> dict[str, Any]:
@@ -95,8 +98,7 @@ def _tables(part: Part, instead: Mapping[str, Output] | None) -> dict[str, dict[
         values |= value_texts(each.extras)
         metadata = each.extras.header_metadata.items()
         values |= {f"metadata:{key}": shortened(repr(text)) for key, text in metadata if key != "format"}
-    if part.name.endswith("training_args"):
-        remarks |= {key: values.pop(key) for key in _PLACES if key in values}
+    remarks |= {key: values.pop(key) for key in list(values) if _REMARK.fullmatch(part.prefix + key)}
     table = "tensors" if part.holds == "weights" else "other_tensors"
     return {table: tensors, "values": values, "remarks": remarks}
 

@@ -16,6 +16,8 @@ _NOT_STATE = {
     *("frozen_param_fragments", "single_partition_of_fp32_groups", "fp32_flat_groups", "zero_stage"),
     *("partition_count", "group_paddings", "param_alignment_paddings", "param_slice_mappings"),
     *("dp_world_size", "mp_world_size", "ds_version", "base_optimizer_state", "optimizer_state_dict"),
+    # Only stage 2 repeats this from `ds_config`.
+    "clip_grad",
 }
 
 
@@ -35,7 +37,10 @@ def read_state(source: SourceFolder) -> Inventory:
             (held.rank, held.file, _state_of(held.saved) | inner)
             for held, inner in zip(optimizers, inners, strict=True)
         ]
-        trainers = [(held.rank, held.file, {"trainer": _trainer_state(held.saved)}) for held in models]
+        trainers = [
+            (held.rank, held.file, {"trainer": _trainer_state(held.saved, models[0].saved)})
+            for held in models
+        ]
     add_rank_states(builder, rests)
     add_rank_states(builder, trainers)
     return builder.finish()
@@ -66,8 +71,8 @@ def _state_of(saved: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in saved.items() if key not in _NOT_STATE}
 
 
-def _trainer_state(model: dict[str, Any]) -> dict[str, Any]:
-    """With whatever the module saved that is neither a parameter nor a buffer."""
+def _trainer_state(model: dict[str, Any], first: dict[str, Any]) -> dict[str, Any]:
+    """With whatever the module saved that is neither a parameter nor a buffer. Only rank 0 lists ties."""
     groups = [*model["param_shapes"], model["buffer_names"], model.get("frozen_param_shapes") or ()]
-    weights = {name for group in (*groups, model.get("shared_params") or ()) for name in group}
+    weights = {name for group in (*groups, first.get("shared_params") or ()) for name in group}
     return _state_of(model) | {"module": {k: v for k, v in model["module"].items() if k not in weights}}
