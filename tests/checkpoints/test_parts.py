@@ -42,6 +42,8 @@ WEIGHTS = [
     (MODEL, "original/consolidated.00.pth"),
     (MODEL, "mp_rank_00/model_optim_rng.pt"),
     (MODEL, "ema.weights"),
+    (MODEL, "extra.pt"),
+    (MODEL, "optimized_model.pt"),
     (MODEL, "custom_checkpoint_0.pkl"),
     ({"./": W}, "model.safetensors"),
 ]
@@ -233,6 +235,7 @@ UNREADABLE = {
     "tf_model.h5": b"weights",
     "onnx/model.onnx": b"weights",
     "openvino_model.bin": b"weights",
+    "params.pkl": b"\x80\x04N.",
     "unknown.blob": b"GGUF weights",
     "optimizer.pt": b"PK\x03\x04 cut short",
     "2_Dense/model.safetensors": b"cut short",

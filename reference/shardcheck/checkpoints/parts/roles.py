@@ -14,12 +14,13 @@ WEIGHTS = _names(r".*\.(safetensors|bin|pt|pth|ckpt)")
 # Weights, or the index of weights, in a format that we do not.
 FOREIGN_WEIGHTS = _names(
     r".*\.(h5|hdf5|keras|msgpack|onnx|onnx_data|onnx\.data|ot|gguf|ggml|tflite|mlmodel|pb|npy|npz|nemo|engine"
-    r"|pte|pdparams|pdiparams|distcp|tar|zip|data-\d+-of-\d+)|\.zarray|zarr\.json|manifest\.ocdbt"
+    r"|pte|pdparams|pdiparams|distcp|pkl|joblib|tar|zip|data-\d+-of-\d+)|\.zarray|zarr\.json"
+    r"|manifest\.ocdbt"
 )
 # What a trainer needs to resume, and a model does not. Matched without the suffix.
 TRAINING_STATE = _names(
-    r"(optim|optimizer|distrib_optim|(lr_)?scheduler|(grad_)?scaler|rng|random|extra|sampler|dataloader|data"
-    r"|training_args|recipe|common)([_-](states?|dict|world_size|rank)|[_-]?\d+)*"
+    r"(optim|optimizer|distrib_optim|(lr_)?scheduler|(grad_)?scaler|sampler|dataloader|training_args|common"
+    r"|(rng|random|extra|recipe)_states?)([_-](states?|dict|world_size|rank)|[_-]?\d+)*"
 )
 # The same model again, in another precision, format or naming.
 SECOND_COPY = _names(r"consolidated.*|original|sharded|global_step\d+|iter_\d+|pytorch_model_fsdp.*")
