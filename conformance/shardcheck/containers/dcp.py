@@ -10,11 +10,25 @@ from shardcheck.containers.saving import Found, Saved, read_arrays, torch_saved
 from shardcheck.contract.arrays import to_torch
 from shardcheck.contract.conversion import Side
 from shardcheck.contract.errors import BadOutput
+from shardcheck.contract.forms.optimizer import hyperparameters, parameter_groups
 
 
 def write(saved: Saved) -> dict[str, bytes]:
-    nesting = {key: tuple(key.split(".", 1)) for key in saved.whole}
-    return {**dcp_files(saved, nesting), **saved.side_files}
+    nesting: dict[str, tuple[str | int, ...]] = {key: _path(key) for key in saved.whole}
+    objects = {}
+    groups = parameter_groups(saved.side.model) if saved.side.form.settings["optimizer"] else []
+    for number, group in enumerate(groups):
+        names = [name for name in group if f"model.{name}" in saved.whole]
+        for entry, value in {**hyperparameters(number), "params": names}.items():
+            key = f"optimizer.param_groups.{number}.{entry}"
+            nesting[key], objects[key] = ("optimizer", "param_groups", number, entry), value
+    return {**dcp_files(saved, nesting, objects), **saved.side_files}
+
+
+def _path(key: str) -> tuple[str, ...]:
+    if key.startswith("optimizer."):
+        return "optimizer", "state", *key.removeprefix("optimizer.state.").rsplit(".", 1)
+    return tuple(key.split(".", 1))
 
 
 def dcp_files(

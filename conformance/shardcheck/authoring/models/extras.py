@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from shardcheck.authoring.models import quantised
+from shardcheck.authoring.models import optimizer, quantised
 from shardcheck.contract.dtypes import Array
 from shardcheck.contract.models.model import Model
 
@@ -17,4 +17,7 @@ class ExtraValues(NamedTuple):
     settle: Callable[[Model, str, Mapping[str, Array]], Mapping[str, Array]]
 
 
-EXTRA_VALUES: dict[str, ExtraValues] = {"quant": ExtraValues(quantised.fill, quantised.settle)}
+EXTRA_VALUES: dict[str, ExtraValues] = {
+    "quant": ExtraValues(quantised.fill, quantised.settle),
+    "optimizer": ExtraValues(optimizer.fill, optimizer.settle),
+}

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from shardcheck.authoring.models import omissions
+from shardcheck.authoring.models import omissions, optimizer
 from shardcheck.authoring.models.extras import EXTRA_VALUES
 from shardcheck.authoring.models.side_files import side_files
 from shardcheck.authoring.models.values import model_values
@@ -73,6 +73,7 @@ def made_whole(case: Case, output_dtype: str | None = None) -> Case:
     if output_dtype:
         if made.conversion.target.form.name == "any" and output_dtype != "float32":
             raise Unsupported("under the target any, a cast would make elements equal")
+        optimizer.check_cast(made.conversion, output_dtype)
         request["output_dtype"] = output_dtype
         made = make(request, defect)
     source, target = made.conversion.source, made.conversion.target
@@ -103,9 +104,13 @@ def made_whole(case: Case, output_dtype: str | None = None) -> Case:
 
 def _saved(source: Side, remains: omissions.Remains, arrays: Mapping[str, Array]) -> Saved:
     evaluate, holding = Evaluator(arrays), remains.holding
+    earlier = Evaluator({**arrays, **optimizer.moments(source.model, seed=1)} if remains.stale_ranks else {})
     return Saved(
         replace(source, holding=holding),
-        [evaluate.all(held) for held in holding.ranks],
+        [
+            (earlier if n in remains.stale_ranks else evaluate).all(held)
+            for n, held in enumerate(holding.ranks)
+        ],
         evaluate.all(holding.whole or {}),
         side_files(source.model.config),
         remains.lost_ranks,

@@ -11,6 +11,7 @@ from shardcheck.contract.conversion import Conversion
 from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.forms.description import Holding
+from shardcheck.contract.forms.optimizer import STEP
 from shardcheck.contract.models.views import View, Whole, cut, names_in
 from shardcheck.corpus.views import numbered
 
@@ -23,6 +24,8 @@ class Remains:
 
     holding: Holding
     lost_ranks: frozenset[int] = frozenset()
+    # The ranks whose optimizer state is from an earlier step.
+    stale_ranks: frozenset[int] = frozenset()
     codes: set[str] = field(default_factory=set)
 
 
@@ -68,8 +71,21 @@ def missing_ranks(remains: Remains, ranks: list[int]) -> None:
     remains.codes = {"missing_file", "missing_tensor", "coverage_gap"}
 
 
+@defect("integrity")
+def stale_ranks(remains: Remains, ranks: list[int]) -> None:
+    """Gives these ranks the moments and the step of an earlier save."""
+    holding = remains.holding
+    # Where boxes are saved, a step is saved only once, so that nothing could tell.
+    if holding.boxes or not {*ranks} < {n for n, held in enumerate(holding.ranks) if STEP.name in held}:
+        raise InputError("ranks: give some of those that each save an optimizer's step, and not all")
+    remains.stale_ranks = frozenset(ranks)
+    remains.codes = {"replica_mismatch"}
+
+
 def is_needed(remains: Remains, conversion: Conversion, arrays: Mapping[str, Array]) -> bool:
     """Whether no rank is left with some element that the answer cannot do without."""
+    if remains.stale_ranks:
+        return "optimizer" in conversion.target.form.extras
     numbers, starts = numbered(arrays)
 
     def marked(ranks: list[Mapping[str, View]]) -> Array:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from shardcheck.contract.boxes import Box, chunk
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.forms.description import FormKind, Holding, Settings
+from shardcheck.contract.forms.optimizer import MOMENTS, STEP, parameter_groups, state_of
 from shardcheck.contract.models import views
 from shardcheck.contract.models.following import with_companions
 from shardcheck.contract.models.model import Model
@@ -53,14 +54,38 @@ def _boxes(view: View, shards: int) -> list[Box]:
 
 def _hold_dcp(model: Model, settings: Settings) -> Holding:
     state, shards = with_companions(model, model.in_memory), _shard_count(settings)
+    whole = {f"model.{name}": view for name, view in state.items()}
+    if settings["optimizer"]:
+        state, whole = _with_optimizer(model)
     boxes = {}
-    for number, (name, view) in enumerate(state.items()):
+    for number, (name, view) in enumerate(whole.items()):
         # DCP saves each box once, and spreads that work over the ranks that have it.
         first = number % settings["replicas"] * shards
         own = _boxes(view, shards) if is_sharded(model, view) else [Box.whole(view.shape)]
-        boxes[f"model.{name}"] = list(enumerate(dict.fromkeys(own), first))
-    whole = {f"model.{name}": view for name, view in state.items()}
+        boxes[name] = list(enumerate(dict.fromkeys(own), first))
     return Holding(hold_sharded(model, settings, state), whole, boxes)
 
 
-DCP = FormKind("dcp", """DCP's save of {"model": ...} under FSDP2""", SETTINGS, _hold_dcp, SWEEP, "dcp")
+def _with_optimizer(model: Model) -> tuple[dict[str, View], dict[str, View]]:
+    """The tensors by their names in memory, and by their keys in a save of what `get_state_dict` gives."""
+    state = {**model.in_memory, STEP.name: STEP}
+    whole = {f"model.{name}": view for name, view in model.in_memory.items()}
+    for name, view in (entry for group in parameter_groups(model) for entry in group.items()):
+        if view.dtype != "float32":
+            raise Refusal(f"FSDP2's parameters are its master weights, and {name} is not float32")
+        whole[f"optimizer.state.{name}.step"] = STEP
+        for kind, moment in state_of(model, view).items():
+            if kind in MOMENTS:
+                state[f"{name}.{kind}"] = whole[f"optimizer.state.{name}.{kind}"] = moment
+    return state, whole
+
+
+def _hold_verl(model: Model, settings: Settings) -> Holding:
+    state = with_companions(model, model.in_memory)
+    return Holding(hold_sharded(model, settings, state), state)
+
+
+DCP = FormKind(
+    "dcp", """DCP's save of {"model": ...} under FSDP2""", SETTINGS, _hold_dcp, SWEEP, "dcp", ("optimizer",)
+)
+VERL_FSDP = FormKind("verl-fsdp", "verl's folder of DTensor rank files", SETTINGS, _hold_verl, SWEEP, "verl")

@@ -18,6 +18,8 @@ class Tensor:
     dtype: str
     # Not a parameter, so FSDP and ZeRO leave it whole.
     buffer: bool = False
+    # A parameter that is not trained, so an optimizer has no state for it.
+    frozen: bool = False
     # No cast of the model may touch it.
     keeps_dtype: bool = False
     # It multiplies activations, so its made-up values are near 1.

@@ -9,6 +9,7 @@ from shardcheck.contract import tensorfile
 from shardcheck.contract.arrays import to_torch
 from shardcheck.contract.conversion import RANKS_FILE, Conversion, by_rank, conversion_of
 from shardcheck.contract.errors import Refusal
+from shardcheck.contract.forms.optimizer import STEP
 from shardcheck.contract.models.model import Model
 from shardcheck.contract.operations import RawRequest
 from shardcheck.reference.models import dequantising
@@ -18,6 +19,7 @@ from shardcheck.reference.models.assembly import Assembly
 # Each takes the dressed model, the setting's value and the source's tensors.
 SETTLERS: dict[str, Callable[[Model, str, Assembly], Mapping[str, torch.Tensor]]] = {
     "quant": dequantising.settle,
+    "optimizer": lambda model, choice, assembly: {},
 }
 
 
@@ -37,9 +39,11 @@ def read_ranks(request: RawRequest) -> dict[str, torch.Tensor]:
 def assemble(conversion: Conversion, held: Mapping[str, Any]) -> Assembly:
     """`held` has every rank's tensors, named as by `by_rank`."""
     source, assembly = conversion.source, Assembly()
-    for name, view in by_rank(source.holding.ranks).items():
-        if name in held:
-            assembly.add(name, view, held[name])
+    present = {name: view for name, view in by_rank(source.holding.ranks).items() if name in held}
+    if len(steps := {int(held[name]) for name, view in present.items() if view is STEP}) > 1:
+        raise Refusal(f"the ranks' optimizers are at different steps: {sorted(steps)}", "replica_mismatch")
+    for name, view in present.items():
+        assembly.add(name, view, held[name])
     for extra, choice in reversed(source.form.extras.items()):
         if extra not in conversion.target.form.extras:
             assembly.replace(SETTLERS[extra](source.model, choice, assembly))

@@ -16,6 +16,11 @@ def describe(config: Config) -> Model:
     return b.decoder(embedding, layers)
 
 
+# The first parameter, and one that lies between trained ones.
+_FROZEN = {
+    "model.embed_tokens.weight": {"shape": [52, 24], "frozen": True},
+    "model.layers.0.self_attn.o_proj.weight": {"shape": [24, 32], "frozen": True},
+}
 LLAMA = Architecture(
     "llama",
     describe,
@@ -27,11 +32,17 @@ LLAMA = Architecture(
         "many-heads": {"num_attention_heads": 12, "num_key_value_heads": 6, "head_dim": 6}
         | {"intermediate_size": 60, "vocab_size": 67, "num_hidden_layers": 3},
         "buffer": {},
+        "frozen": {},
+        "frozen-tied": {**TIED, **BFLOAT16},
         # On eight ranks, each KV head has four copies, and some ranks hold only padding of the vocabulary.
         "eight-heads": {"num_attention_heads": 8, "head_dim": 6, "vocab_size": 67},
     },
-    # A trainer's own buffer, whose name sorts before every parameter's.
-    {"buffer": {"ema_decay": {"shape": [3], "buffer": True, "coarse": True, "optional": "ema_decay"}}},
+    {
+        # A trainer's own buffer, whose name sorts before every parameter's.
+        "buffer": {"ema_decay": {"shape": [3], "buffer": True, "coarse": True, "optional": "ema_decay"}},
+        "frozen": _FROZEN,
+        "frozen-tied": _FROZEN,
+    },
     large={
         "blocks": {**BLOCKS, "dtype": "float16"},
         # Every grid of scales is square, and every matrix.
