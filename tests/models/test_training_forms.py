@@ -96,8 +96,8 @@ def test_a_folder_for_more_ranks_is_wrong(form):
 
 def test_moments_from_another_step_must_be_refused_and_their_files_show_it():
     form, stale = f"zero3:world=2,{ADAM}", {"kind": "stale_ranks", "ranks": [1], "purpose": "A test."}
-    twin, case = model_case("llama", form, form), model_case("llama", form, form, defect=[stale])
-    assert outcome_of(convert_model, case, twin).verdict == "pass"
+    case = model_case("llama", form, form, defect=[stale])
+    assert outcome_of(convert_model, case).verdict == "pass"
     steps = []
 
     def look(folder):
@@ -106,7 +106,7 @@ def test_moments_from_another_step_must_be_refused_and_their_files_show_it():
                 pickled.load(file)["optimizer_state_dict"]["optimizer_state_dict"]["state"][0]["step"]
             )
 
-    assert outcome_of(copying(look), case, twin).verdict == "accepted"
+    assert outcome_of(copying(look), case).verdict == "accepted"
     assert steps == [7, 6]
     with pytest.raises(InputError, match="each save an optimizer's step"):
         model_case("llama", f"dcp:world=2,{ADAM}", f"dcp:{ADAM}", defect=[stale])
