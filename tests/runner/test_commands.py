@@ -91,7 +91,7 @@ def test_a_hang_is_a_timeout_that_leaves_no_process(folder, preload):
 @pytest.mark.parametrize("start", [f"{PYTHON} tool.py", f"env A=1 {PYTHON} -W ignore -m tool", "./tool.py"])
 def test_imports_are_paid_for_at_the_start_and_no_state_is_left(folder, start):
     tool = f"""#!{sys.executable}
-import os, early
+import os, lib.early as early
 assert __name__ == "__main__" and not early.SEEN and "SEEN" not in os.environ and not os.path.exists("tool")
 early.SEEN.append(1)
 os.environ["SEEN"], os.environ["MODE"] = "1", "set first"
@@ -102,12 +102,16 @@ late()
 os.chdir("/")
 """
     write(
-        folder, tool=tool + COPY, early=NOTE + "SEEN = []", late=NOTE + "import os\nMODE = os.environ['MODE']"
+        folder,
+        tool=tool + COPY,
+        lib__in____init__=NOTE,
+        lib__in__early=NOTE + "SEEN = []",
+        late=NOTE + "import os\nMODE = os.environ['MODE']",
     )
     (folder / "tool.py").chmod(0o755)
     assert verdicts(f"{start} {{input}} {{output}}", 5) == ["pass"] * 5
     # Once by the first case, and once by the server that learns from it.
-    assert (folder / "imported").read_text().split() == ["early", "late"] * 2
+    assert (folder / "imported").read_text().split() == ["lib", "lib.early", "late"] * 2
 
 
 @pytest.mark.parametrize(

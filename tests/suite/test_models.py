@@ -24,7 +24,7 @@ import torch, torch.distributed as dist
 from safetensors.torch import save_file
 
 class Gather:
-    reads, writes, distributed, grades = "dcp:world=2", "hf", True, ("values",)
+    reads, writes, distributed, grades = "dcp:world=2,replicas=1", "hf", True, ("values",)
 
     def convert_model(self, request):
         ranks = [None] * request.world_size

@@ -24,9 +24,11 @@ def forms_of(case: Case) -> tuple[Form, Form]:
 
 def misfit(case: Case, greeting: Greeting) -> str | None:
     """Why a model case is not for this converter, if it is not."""
-    for verb, declared, form in zip(
-        ("read", "write"), (greeting.reads, greeting.writes), forms_of(case), strict=True
+    source, target = forms_of(case)
+    if (reads := declared_forms(greeting.reads)) and not any(form.admits(source) for form in reads):
+        return f"does not read {source}"
+    if (writes := declared_forms(greeting.writes)) and not any(
+        f.admits(target, as_target=True) for f in writes
     ):
-        if (known := declared_forms(declared)) and not any(each.admits(form) for each in known):
-            return f"does not {verb} {form}"
+        return f"does not write {target}"
     return None

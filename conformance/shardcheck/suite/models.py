@@ -13,6 +13,7 @@ from shardcheck.contract.models.catalogue import ModelSpec, models_named
 from shardcheck.contract.protocol import Greeting
 from shardcheck.corpus.case import Case
 from shardcheck.corpus.discovery import Corpus
+from shardcheck.corpus.features.opt_in import OPT_IN, undeclared
 from shardcheck.runner.clients import Client
 from shardcheck.runner.commands import template
 from shardcheck.runner.commands.client import Command
@@ -57,7 +58,9 @@ def narrowed(corpus: Corpus, greeting: Greeting, options: Options) -> Corpus:
         for case in frozen
         if (not specs or spec_of(case.request) in specs)
         # The user's own case that does not fit is skipped, with the reason.
-        and not (case.id in corpus.builtin_ids and misfit(case, greeting))
+        and not (
+            case.id in corpus.builtin_ids and (misfit(case, greeting) or _needs_opting_in(case, greeting))
+        )
     ]
     made = _made(chosen, greeting, specs) if corpus.builtin_ids or options.model else []
     only_models = greeting.operations == (OPERATION,) or options.reads or options.writes or options.model
@@ -82,6 +85,10 @@ def result_fields(case: Case) -> dict[str, str]:
     """What a report's result adds for a model case."""
     source, target = map(_in_full, forms_of(case))
     return {"model": case.request["model_name"], "source_form": source, "target_form": target}
+
+
+def _needs_opting_in(case: Case, greeting: Greeting) -> bool:
+    return any(feature in OPT_IN for feature in undeclared(case.features, greeting.features))
 
 
 def _made(chosen: list[Case], greeting: Greeting, specs: list[ModelSpec]) -> list[Case]:

@@ -42,7 +42,7 @@ class ImportLog:
         names = [frame.f_code.co_name for frame in _frames() if "importlib" in frame.f_code.co_filename]
         # Asking whether a module exists is no import.
         if os.getpid() == self._pid and names[:2] == ["_find_spec", "_find_and_load_unlocked"]:
-            is_outermost = names.count("_find_and_load_unlocked") == 1
+            is_outermost = "_load_unlocked" not in names
             entry = [
                 name,
                 {"environ": dict(os.environ), "path": [*map(str, sys.path)]} if is_outermost else None,
