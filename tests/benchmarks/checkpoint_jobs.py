@@ -1,6 +1,7 @@
-"""The jobs that checkpoint_speed.py and checkpoint_memory.py measure, each in a process of its own."""
+"""The jobs that the checkpoint benchmarks measure, each in a process of its own."""
 
 import contextlib
+import functools
 import hashlib
 import io
 import json
@@ -100,6 +101,49 @@ def shardcheck(*arguments):
     return work
 
 
+# What a job counted, for its result.
+COUNTS = {}
+
+
+def _count_fetches():
+    import s3fs
+
+    get = s3fs.S3FileSystem._call_s3
+    get = getattr(get, "__wrapped__", get)
+    COUNTS.update(fetched=0, requests=0)
+
+    @functools.wraps(get)
+    async def counted(self, method, *arguments, **keywords):
+        reply = await get(self, method, *arguments, **keywords)
+        COUNTS["requests"] += 1
+        COUNTS["fetched"] += reply["ContentLength"] if method == "get_object" else 0
+        return reply
+
+    s3fs.S3FileSystem._call_s3 = counted
+
+
+def s3_digest(url):
+    _count_fetches()
+    return shardcheck("digest", url)
+
+
+def s3_download(url):
+    """Every object, in ranges of 8 MiB on 8 threads, and kept nowhere."""
+    import fsspec
+
+    _count_fetches()
+    system, step = fsspec.filesystem("s3"), 8 * 2**20
+
+    def work():
+        parts = [(each["name"], at) for each in system.ls(url, True) for at in range(0, each["size"], step)]
+        with ThreadPoolExecutor(8) as pool:
+            list(
+                pool.map(lambda part: len(system.cat_file(part[0], start=part[1], end=part[1] + step)), parts)
+            )
+
+    return work
+
+
 def stock_dcp(source, destination, count, side):
     import torch
     import torch.distributed as dist
@@ -147,7 +191,10 @@ if __name__ == "__main__":
     start, cpu = time.perf_counter(), sum(os.times()[:4])
     work()
     seconds, cpu = time.perf_counter() - start, sum(os.times()[:4]) - cpu
-    print(json.dumps({"seconds": seconds, "cpu": cpu, "mib": resident_mib("VmHWM") - baseline}), flush=True)
+    print(
+        json.dumps({"seconds": seconds, "cpu": cpu, "mib": resident_mib("VmHWM") - baseline, **COUNTS}),
+        flush=True,
+    )
     if torch.distributed.is_initialized():
         torch.distributed.barrier()
         # With a device mesh alive, gloo's threads sometimes abort an ordinary exit.

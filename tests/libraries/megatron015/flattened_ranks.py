@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from megatron.core import dist_checkpointing
@@ -51,6 +52,8 @@ if __name__ == "__main__":
     # Its save asks for a GPU only to wait for it and to agree on success.
     torch.cuda.synchronize = lambda: None
     torch.cuda.current_device = lambda: "cpu"
+    # This version is from before NumPy 2.
+    np.product = np.prod
     dist_checkpointing.save(state(WHOLE, rank), str(root / "saved"))
     dist.barrier()
     for arguments in [

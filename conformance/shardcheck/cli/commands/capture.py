@@ -12,7 +12,7 @@ app = typer.Typer()
 
 @app.command()
 def capture(
-    path: Annotated[Path, typer.Argument(metavar="PATH")],
+    path: Annotated[str, typer.Argument(metavar="PATH")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The corpus to add the case to.")],
     name: Annotated[
         str | None, typer.Option(help="The case is captured/NAME; from PATH if left out.")
@@ -37,7 +37,7 @@ def capture(
     target = load_toml(layout) if layout else {}
     parse_layout(target, str(layout))
     checkpoint = open_checkpoint(path)
-    name = name or re.sub(r"[^A-Za-z0-9._-]+", "-", path.absolute().name).strip("-._")[:100] or "checkpoint"
+    name = name or re.sub(r"[^A-Za-z0-9._-]+", "-", Path(path).absolute().name).strip("-._")[:100] or "checkpoint"
     document = {
         "family": "captured",
         "name": name,

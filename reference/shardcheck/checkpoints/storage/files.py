@@ -1,6 +1,7 @@
 """A file of a checkpoint: read by position, and watched for change."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from shardcheck.contract.limits import MAX_DOCUMENT_BYTES
 from shardcheck.contract.text import clean, parse_json
 
 _BLOCK_BYTES = 2**20
+_ROUND_TRIPS = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,10 +85,16 @@ class SourceFile:
         return self.path.opened(self._stamp)
 
     def check_unchanged(self) -> None:
-        with self.opened():
-            pass
+        self.path.check_unchanged(self._stamp)
 
     def _check_holds(self, start: int, length: int, what: str) -> None:
         if start < 0 or length < 0 or start + length > self.size:
             where = f"{what} should be at bytes {start} to {start + length}, but the file has {self.size}"
             raise Refusal(f"{self.path}: is truncated or out of date: {where}", "corrupt_file")
+
+
+def prefetch(places: Iterable[tuple[SourceFile, int]]) -> None:
+    """Fetch at once what lies around these positions of remote files, which a parser will visit one by one."""
+    if remote := [(file, at) for file, at in places if file.path.is_remote and 0 <= at < file.size]:
+        with ThreadPoolExecutor(_ROUND_TRIPS) as pool:
+            list(pool.map(lambda place: place[0].read(place[1], 1), remote))

@@ -25,6 +25,7 @@ def refuse_url(path: str | Path, verb: str) -> None:
 @dataclass(frozen=True)
 class LocalPath:
     _path: Path
+    is_remote = False
 
     def __str__(self) -> str:
         return str(self._path)
@@ -74,6 +75,10 @@ class LocalPath:
                 yield LocalReader(self._path, descriptor)
             finally:
                 os.close(descriptor)
+
+    def check_unchanged(self, stamp: Stamp) -> None:
+        with self.opened(stamp):
+            pass
 
 
 class LocalReader:

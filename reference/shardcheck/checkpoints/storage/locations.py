@@ -23,6 +23,10 @@ class Location(Protocol):
     """A file or folder. Its `str` goes into messages, so it holds no secret. Links are followed."""
 
     @property
+    def is_remote(self) -> bool:
+        """Whether each read is a round trip."""
+
+    @property
     def name(self) -> str: ...
 
     @property
@@ -44,4 +48,6 @@ class Location(Protocol):
         """Raises `Refusal` unless it is a regular file."""
 
     def opened(self, stamp: Stamp) -> AbstractContextManager[Reader]:
-        """Raises `Refusal` if the file no longer has this stamp."""
+        """Raises `Refusal` if the file no longer has this stamp, where that is cheap to see."""
+
+    def check_unchanged(self, stamp: Stamp) -> None: ...

@@ -3,13 +3,14 @@
 import re
 import warnings
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 from shardcheck.checkpoints.formats.dcp.flattened import Grid, true_shapes
 from shardcheck.checkpoints.formats.shared import iterations
 from shardcheck.checkpoints.formats.shared.archives import ZIP_MAGIC, Archive
 from shardcheck.checkpoints.formats.shared.pickles import Record, dtype_name, is_a, unpickle
-from shardcheck.checkpoints.storage.files import Blob
+from shardcheck.checkpoints.storage.files import Blob, prefetch
 from shardcheck.checkpoints.storage.folders import SourceFolder
 from shardcheck.checkpoints.tensors.inventory import Builder, Inventory, Payload
 from shardcheck.contract.boxes import Shape
@@ -20,6 +21,7 @@ _METADATA = ".metadata"
 # What `use_collectives=False` writes in its place.
 _RANK_METADATA = r"__\d+\.metadata"
 _DATA = r"__(\d+)_\d+\.distcp"
+_BATCH_RECORDS = 512
 
 
 def detect(source: SourceFolder) -> bool:
@@ -58,7 +60,7 @@ def _add_metadata(source: SourceFolder, builder: Builder, metadata: dict[str, An
         name, offset = index.fields["fqn"], index.fields.get("offset")
         records[name, None if offset is None else sizes(offset)] = _locate(source, name, info.fields)
     flattened = true_shapes(metadata)
-    for name, entry in metadata["state_dict_metadata"].items():
+    for name, entry in _prefetched(metadata["state_dict_metadata"], records):
         if is_a(entry, "BytesStorageMetadata"):
             _add_entry(builder, name, _record_of(source, records, name, None))
         else:
@@ -69,6 +71,25 @@ def _add_metadata(source: SourceFolder, builder: Builder, metadata: dict[str, An
         builder.extras.key_paths |= {name: path for name, path in paths.items() if _is_key_path(path)}
     builder.extras.flattened |= flattened.keys()
     return list(records.values())
+
+
+def _prefetched(
+    entries: dict[str, Any], records: dict[tuple[str, Shape | None], Blob]
+) -> Iterator[tuple[str, Any]]:
+    """Its items, with the frames of their records fetched a batch ahead."""
+    by_name = defaultdict(list)
+    for (name, _), record in records.items():
+        by_name[name].append(record)
+    batch, edges = [], []
+    for name, entry in entries.items():
+        batch.append((name, entry))
+        edges += [(r.file, at) for r in by_name[name] for at in (r.start, r.start + r.length - 1)]
+        if len(edges) >= 2 * _BATCH_RECORDS:
+            prefetch(edges)
+            yield from batch
+            batch, edges = [], []
+    prefetch(edges)
+    yield from batch
 
 
 def _locate(source: SourceFolder, name: str, info: dict[str, Any]) -> Blob:

@@ -19,7 +19,7 @@ from shardcheck.checkpoints.formats.shared.pickles import (
     unpickle,
 )
 from shardcheck.checkpoints.storage.checksums import crc32_text
-from shardcheck.checkpoints.storage.files import Blob
+from shardcheck.checkpoints.storage.files import Blob, prefetch
 from shardcheck.checkpoints.storage.locations import Reader
 from shardcheck.checkpoints.tensors.inventory import Payload
 from shardcheck.contract import limits
@@ -31,6 +31,8 @@ from shardcheck.contract.tensorfile import check_dtype
 # A pickle of the number with which torch 1.5 and earlier began a file.
 PRE_ZIP_MAGIC = b"\x80\x02\x8a\x0a" + 0x1950A86A20F9469CFC6C.to_bytes(10, "little")
 ZIP_MAGIC = b"PK\x03\x04"
+# As in the record of one tensor, whose headers lie together.
+_FEW_MEMBERS = 8
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _STORAGE_DTYPES = {
     "Bool": "bool", "Char": "int8", "Short": "int16", "Int": "int32", "Long": "int64", "Byte": "uint8",
@@ -93,6 +95,10 @@ class Archive:
 
     def _list_members(self, view: "_Slice") -> None:
         with zipfile.ZipFile(view) as archive:
+            if len(archive.infolist()) > _FEW_MEMBERS:
+                prefetch(
+                    (view.blob.file, view.blob.start + info.header_offset) for info in archive.infolist()
+                )
             for info in archive.infolist():
                 view.seek(info.header_offset)
                 magic, name_length, extra_length = _LOCAL_HEADER.unpack(view.read(_LOCAL_HEADER.size))
