@@ -6,6 +6,11 @@ import torch
 from deepspeed.utils.zero_to_fp32 import convert_zero_checkpoint_to_fp32_state_dict
 
 from shardcheck.authoring.values import padding
+from shardcheck.checkpoints.commands.digest import digest
+from shardcheck.checkpoints.formats.catalogue import BY_NAME, read_checkpoint
+from shardcheck.checkpoints.formats.shared.values import value_texts
+from shardcheck.checkpoints.formats.zero.training_state import read_state
+from shardcheck.checkpoints.storage.folders import SourceFolder, locate
 from shardcheck.contract.arrays import to_numpy
 from shardcheck.contract.digests import describe
 from shardcheck.corpus.staging import staged
@@ -67,6 +72,10 @@ def test_trained_checkpoints_with_other_settings_are_read(tmp_path):
     for case in cases:
         last = tmp_path / case.id
         assert digests(last) == converted(last, last / "fp32") != described(case, widen=True)
+        state = read_checkpoint(SourceFolder(locate(last)), BY_NAME["deepspeed"]._replace(read=read_state))
+        assert digest(state)["tensors"] == digests(f"{last}-moments.pt")
+        texts = value_texts(state.extras)
+        assert (texts["trainer.global_steps"], "param_groups.0.lr" in texts) == ("2", True)
         stale = next(last.glob("global_step1/*rank_1_*optim_states.pt"))
         stale.replace(last / "global_step2" / stale.name)
         with pytest.raises(

@@ -7,7 +7,13 @@ from tests.libraries.megatron015 import flattened_ranks
 
 def test_we_read_flat_ranges_and_megatron_loads_our_copies(tmp_path):
     (tmp_path / "saved").mkdir()
-    samples.write_layout(tmp_path, {"mesh": {"tp": 2}, "shard": [{"match": "*", "dims": {"tp": 0}}]})
+    samples.write_layout(
+        tmp_path,
+        {
+            "mesh": {"tp": 2},
+            "shard": [{"match": "bias", "dims": {"tp": 0}}, {"match": "*", "dims": {"tp": 1}}],
+        },
+    )
     done = samples.torchrun(flattened_ranks.__file__, tmp_path)
     assert done.returncode == 0, done.stderr[-4000:]
     for name in ("saved", "cut"):

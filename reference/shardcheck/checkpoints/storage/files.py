@@ -94,7 +94,7 @@ class SourceFile:
 
 
 def prefetch(places: Iterable[tuple[SourceFile, int]]) -> None:
-    """Fetch at once what lies around these positions of remote files, which a parser will visit one by one."""
+    """Fetch at once what lies around these places in remote files, which a parser will visit in turn."""
     if remote := [(file, at) for file, at in places if file.path.is_remote and 0 <= at < file.size]:
         with ThreadPoolExecutor(_ROUND_TRIPS) as pool:
             list(pool.map(lambda place: place[0].read(place[1], 1), remote))

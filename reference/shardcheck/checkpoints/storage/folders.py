@@ -6,6 +6,7 @@ from pathlib import Path
 from shardcheck.checkpoints.storage.files import SourceFile
 from shardcheck.checkpoints.storage.local import LocalPath, refuse_url
 from shardcheck.checkpoints.storage.locations import Location
+from shardcheck.checkpoints.storage.remote import remote_path
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.files import naming
 from shardcheck.reference.validation import check_file_name
@@ -13,7 +14,9 @@ from shardcheck.reference.validation import check_file_name
 
 def locate(path: str | Path) -> Location:
     """The one place that chooses a kind of storage."""
-    refuse_url(path, "read")
+    if remote := remote_path(str(path)):
+        return remote
+    refuse_url(path, "read local paths, s3://, gs:// and hf://")
     return LocalPath(Path(path))
 
 

@@ -16,10 +16,10 @@ from shardcheck.contract.files import Stamp, changed, reading, regular_file
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+(?:::[A-Za-z0-9+.-]+)*):/+(?:[^/]*@)?([^?#]*)")
 
 
-def refuse_url(path: str | Path, verb: str) -> None:
+def refuse_url(path: str | Path, possible: str) -> None:
     """Taken for a path, it would mean a local folder named `s3:`. The message leaves out any secret."""
     if url := _URL.match(str(path)):
-        raise InputError(f"{url[1]}://{url[2]}: is a URL, and shardcheck can only {verb} local paths")
+        raise InputError(f"{url[1]}://{url[2]}: is a URL, and shardcheck can only {possible}")
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ def check_destination(destination: Path, source: Location) -> None:
 
 
 def check_outside(destination: Path, source: Location) -> None:
-    refuse_url(destination, "write")
+    refuse_url(destination, "write local paths")
     if source.kind() == "folder" and Path(os.path.realpath(destination)).is_relative_to(source.real()):
         raise InputError(f"{destination}: lies inside the source {source}, which shardcheck never changes")
 

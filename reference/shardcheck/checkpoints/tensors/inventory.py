@@ -57,7 +57,8 @@ class Extras:
     # Where DCP's flat names lie in the nested state dict.
     key_paths: dict[str, tuple[str | int, ...]] = field(default_factory=dict)
     # The tensors that Megatron saved as flat ranges, and will load from DCP only as such.
-    flattened: set[str] = field(default_factory=set)
+    # For each, on how many of its first axes, which may stack layers, a piece must have length 1.
+    flattened: dict[str, int] = field(default_factory=dict)
     # The free text in safetensors headers.
     header_metadata: dict[str, str] = field(default_factory=dict)
     # Descriptions of what the source has and no destination gets.

@@ -1,6 +1,7 @@
 """The reference's plans, restated for files: which stored elements go where."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 from operator import add, mul
 from typing import NamedTuple
 
@@ -76,6 +77,22 @@ def plain_boxes(output: Output) -> Iterator[Output]:
             if block.start <= move.target.start < stop
         ]
         yield Output(box_target(output.target.logical_tensor_id, output.info, block.box), moves)
+
+
+def unstacked(box: Output, axes: int) -> Iterator[Output]:
+    """A plain box, in parts that have length 1 on its first axes."""
+    name, (offset, extent) = box.target.logical_tensor_id, box.target.box
+    ones, zeros = (1,) * len(extent[:axes]), (0,) * len(extent[axes:])
+    moves: dict[Shape, list[Move]] = {index: [] for index in product(*map(range, extent[:axes]))}
+    for move in box.moves:
+        at, lengths = _place(move.target, 0)
+        target = box_window(Box((0,) * len(ones) + at[axes:], ones + lengths[axes:]), ones + extent[axes:])
+        for index in product(*map(range, lengths[:axes])):
+            part = narrowed(move, Box(index + zeros, target.extent))._replace(target=target)
+            moves[tuple(map(add, at, index))].append(part)
+    for index, held in moves.items():
+        place = Box(tuple(map(add, offset, index + zeros)), ones + extent[axes:])
+        yield Output(box_target(name, box.info, place), held)
 
 
 def joined(name: str, info: TensorInfo, boxes: Sequence[Output]) -> Output:

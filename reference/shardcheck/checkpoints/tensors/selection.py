@@ -62,7 +62,7 @@ class Selection:
             extras=replace(
                 extras,
                 entries={new: extras.entries[old] for old, new in entries.items()},
-                flattened={tensors[old] for old in extras.flattened if old in tensors},
+                flattened={tensors[old]: axes for old, axes in extras.flattened.items() if old in tensors},
                 side_files=side_files,
                 left_behind=[*left, *extras.left_behind],
                 key_paths={new: _end_of(path, new) for new, path in paths.items() if path},

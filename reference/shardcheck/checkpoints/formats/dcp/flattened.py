@@ -43,6 +43,11 @@ class Grid:
     def stored_shape(self) -> Shape:
         return (*map(floordiv, self.shape, self.cell), math.prod(self.cell))
 
+    @property
+    def stacked_axes(self) -> int:
+        """At most this many first axes count layers or experts. Megatron needs each of those stored apart."""
+        return next((axis for axis, length in enumerate(self.cell) if length != 1), len(self.cell))
+
     def stored_box(self, box: Box) -> Box:
         return Box(
             (*map(floordiv, box.offset, self.cell), 0), (*(1 for _ in self.cell), math.prod(self.cell))

@@ -69,7 +69,6 @@ def _add_metadata(source: SourceFolder, builder: Builder, metadata: dict[str, An
         builder.extras.left_behind.append(f"the record of {name!r}, which the metadata does not describe")
     if isinstance(paths := metadata.get("planner_data"), dict):
         builder.extras.key_paths |= {name: path for name, path in paths.items() if _is_key_path(path)}
-    builder.extras.flattened |= flattened.keys()
     return list(records.values())
 
 
@@ -127,6 +126,8 @@ def _add_tensor(
 ) -> None:
     shape, dtype = sizes(entry["size"]), _dtype(entry["properties"])
     grid = None if true_shape is None else Grid.stored_as(name, true_shape, shape)
+    if grid:
+        builder.extras.flattened[name] = grid.stacked_axes
     chunks = [(sizes(chunk.fields["offsets"]), sizes(chunk.fields["sizes"])) for chunk in entry["chunks"]]
     if not chunks and 0 not in shape:
         raise Refusal(f"{source.root / _METADATA}: no chunk holds any of {name!r}", "coverage_gap")

@@ -13,7 +13,7 @@ from shardcheck.checkpoints.formats.dcp.flattened import Grid, mcore_data
 from shardcheck.checkpoints.formats.dcp.record_frames import frame
 from shardcheck.checkpoints.storage.checksums import Hash
 from shardcheck.checkpoints.tensors.inventory import Extras
-from shardcheck.checkpoints.tensors.outputs import Output, box_target, plain_boxes
+from shardcheck.checkpoints.tensors.outputs import Output, box_target, plain_boxes, unstacked
 from shardcheck.contract.boxes import Box, TensorInfo
 
 _METADATA = ".metadata"
@@ -31,7 +31,7 @@ class _Record(NamedTuple):
 def lay_out(arrangement: Arrangement, extras: Extras) -> FolderPlan:
     files: dict[int, FilePlan] = {}
     records: list[_Record] = []
-    chunks = list(_chunks(arrangement))
+    chunks = list(_chunks(arrangement, extras))
     grids = _grids(arrangement, extras, chunks)
 
     def file_of(rank: int) -> FilePlan:
@@ -57,12 +57,14 @@ def lay_out(arrangement: Arrangement, extras: Extras) -> FolderPlan:
     return plan
 
 
-def _chunks(arrangement: Arrangement) -> Iterator[list[tuple[int, Output]]]:
+def _chunks(arrangement: Arrangement, extras: Extras) -> Iterator[list[tuple[int, Output]]]:
     """Groups of boxes, each with its rank."""
     for group in arrangement.groups:
         firsts = [placed for placed in group if not placed.fragment.replica.member_index]
-        if boxes := [(piece.rank, box) for piece, _, output in firsts for box in plain_boxes(output)]:
-            yield boxes
+        boxes = [(piece.rank, box) for piece, _, output in firsts for box in plain_boxes(output)]
+        if boxes:
+            axes = extras.flattened.get(firsts[0].piece.tensor, 0)
+            yield [(rank, part) for rank, box in boxes for part in unstacked(box, axes)] if axes else boxes
     for name, info in arrangement.tensors.items():
         if 0 in info.shape:
             yield [(0, Output(box_target(name, info), []))]

@@ -44,5 +44,5 @@ class FolderManifest:
     entries: tuple[Entry, ...] = ()
     side_files: tuple[SideFile, ...] = ()
     key_paths: dict[str, tuple[str | int, ...]] = field(default_factory=dict)
-    flattened: tuple[str, ...] = ()
+    flattened: dict[str, Size] = field(default_factory=dict)
     header_metadata: dict[str, str] = field(default_factory=dict)

@@ -62,7 +62,7 @@ def read(source: SourceFolder) -> Inventory:
         },
         side_files={each.name: listed(each.file).whole for each in manifest.side_files},
         key_paths=manifest.key_paths,
-        flattened=set(manifest.flattened),
+        flattened=manifest.flattened,
         header_metadata=manifest.header_metadata,
     )
     explained = {*tensor_files, *(e.file for e in manifest.entries), *(s.file for s in manifest.side_files)}

@@ -42,7 +42,7 @@ def lay_out(arrangement: Arrangement, extras: Extras) -> FolderPlan:
             for name, path in extras.key_paths.items()
             if name in arrangement.tensors or name in extras.entries
         },
-        flattened=tuple(sorted(extras.flattened & arrangement.tensors.keys())),
+        flattened={name: axes for name, axes in extras.flattened.items() if name in arrangement.tensors},
         header_metadata=extras.header_metadata,
     )
     index = partial(_manifest_text, manifest, files, held, arrangement)
