@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import torch
 
-from shardcheck.contract.boxes import Box, Shape
+from shardcheck.contract.boxes import Shape
 from shardcheck.contract.dtypes import BITS
-from shardcheck.reference.geometry import Block, Window, strides_of
-from shardcheck.reference.planning import Copy, TargetPlan
+from shardcheck.reference.geometry import Window
+from shardcheck.reference.planning import Copy, TargetPlan, whole_copies
 from shardcheck.reference.validation import StoredTensor
 
 
@@ -17,25 +17,14 @@ def execute(plan: TargetPlan, payloads: Mapping[str, torch.Tensor]) -> torch.Ten
 
 
 def whole(tensor: StoredTensor, payloads: Mapping[str, torch.Tensor]) -> torch.Tensor:
-    everything = Block(Box.whole(tensor.info.shape), 0, strides_of(tensor.info.shape))
-    copies = [
-        Copy(fragment, block.window(block.box), everything.window(block.box))
-        for fragment, block in tensor.blocks
-    ]
-    return _fill(_zeros(*tensor.info), copies, payloads)
-
-
-def apply_operations(piece: torch.Tensor, copy: Copy) -> torch.Tensor:
-    for operation in copy.operations:
-        piece = (
-            piece.to(getattr(torch, operation)) if isinstance(operation, str) else piece.permute(operation)
-        )
-    return piece
+    return _fill(_zeros(*tensor.info), whole_copies(tensor), payloads)
 
 
 def _fill(result: torch.Tensor, copies: list[Copy], payloads: Mapping[str, torch.Tensor]) -> torch.Tensor:
     for copy in copies:
-        piece = apply_operations(_view(payloads[copy.fragment.fragment_id], copy.source), copy)
+        piece = _view(payloads[copy.fragment.fragment_id], copy.source)
+        for step in copy.operations:
+            piece = piece.to(getattr(torch, step)) if isinstance(step, str) else piece.permute(step)
         _bits(_view(result, copy.target)).copy_(_bits(piece).reshape(copy.target.extent))
     return result
 

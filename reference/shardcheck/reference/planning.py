@@ -14,7 +14,7 @@ from shardcheck.contract.fragments import Fragment, Target
 from shardcheck.contract.statements import Sharded
 from shardcheck.contract.statements.plans import RESHAPE
 from shardcheck.contract.text import suggestion
-from shardcheck.reference.geometry import Window, blocks_of
+from shardcheck.reference.geometry import Block, Window, blocks_of, strides_of
 from shardcheck.reference.transforms import Entry, Planner
 from shardcheck.reference.transforms.pieces import NO_AXIS
 from shardcheck.reference.validation import StoredTensor, check_target, check_unique
@@ -64,6 +64,13 @@ def plan_with(
 ) -> list[TargetPlan]:
     """For targets that are known to agree with the planner's."""
     return [TargetPlan(target, list(_transformed_copies(target, planner, tensors))) for target in targets]
+
+
+def whole_copies(tensor: StoredTensor) -> list[Copy]:
+    whole = Block(Box.whole(tensor.info.shape), 0, strides_of(tensor.info.shape))
+    return [
+        Copy(fragment, block.window(block.box), whole.window(block.box)) for fragment, block in tensor.blocks
+    ]
 
 
 def _copies(target: Target, tensor: StoredTensor) -> Iterator[Copy]:

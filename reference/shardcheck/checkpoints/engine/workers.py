@@ -14,14 +14,10 @@ from shardcheck.checkpoints.tensors.outputs import Output
 Progress: TypeAlias = Callable[[str, int], Callable[[int], None]]
 
 
-def _unwatched(stage: str, total: int) -> Callable[[int], None]:
-    return lambda count: None
-
-
 @dataclass(frozen=True)
 class Workers:
     ranks: RankGroup = RankGroup()  # noqa: RUF009
-    progress: Progress = _unwatched
+    progress: Progress = lambda stage, total: lambda count: None
 
     def deal(self, outputs: Sequence[Output]) -> list[int]:
         return self.ranks.deal([Job(output).nbytes for output in outputs])

@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 from shardcheck.checkpoints.storage.folders import SourceFolder
 from shardcheck.checkpoints.tensors.inventory import Extras, Payload
-from shardcheck.checkpoints.tensors.outputs import Output, box_target, move_of
-from shardcheck.checkpoints.tensors.windows import box_window
+from shardcheck.checkpoints.tensors.outputs import Output, box_target, output_of
 from shardcheck.contract.boxes import TensorInfo
-from shardcheck.reference.planning import Copy
+from shardcheck.reference.planning import TargetPlan, whole_copies
 from shardcheck.reference.validation import StoredTensor
 
 
@@ -26,9 +25,4 @@ class Checkpoint:
 
     def whole(self, name: str) -> Output:
         tensor = self.tensors[name]
-        copies = (
-            Copy(fragment, block.window(block.box), box_window(block.box, tensor.info.shape))
-            for fragment, block in tensor.blocks
-        )
-        moves = [move_of(copy, self.payloads[copy.fragment.fragment_id]) for copy in copies]
-        return Output(box_target(name, tensor.info), moves)
+        return output_of(TargetPlan(box_target(name, tensor.info), whole_copies(tensor)), self.payloads)

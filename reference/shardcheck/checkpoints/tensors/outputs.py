@@ -51,13 +51,13 @@ def move_of(copy: Copy, payload: Payload) -> Move:
     return Move(payload, source, copy.target, tuple(casts))
 
 
-def box_target(name: str, info: TensorInfo, box: Box | None = None, key: str | None = None) -> Target:
+def box_target(name: str, info: TensorInfo, box: Box | None = None) -> Target:
     """A box of a tensor, or all of it, without padding."""
     offset, extent = box or Box.whole(info.shape)
     zeros = (0,) * len(info.shape)
     return Target(
         logical_tensor_id=name,
-        payload_key=key or name,
+        payload_key=name,
         dtype=info.dtype,  # type: ignore[arg-type]
         global_shape=info.shape,
         element_offset=offset,

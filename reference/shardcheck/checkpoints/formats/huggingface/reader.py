@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from shardcheck.checkpoints.formats.shared import hub_folders, hub_names
 from shardcheck.checkpoints.formats.shared.hub_folders import series_of
-from shardcheck.checkpoints.formats.shared.safetensors_files import read_payloads
+from shardcheck.checkpoints.formats.shared.safetensors_files import FileHeader, read_payloads
 from shardcheck.checkpoints.storage.folders import SourceFolder
 from shardcheck.checkpoints.tensors.inventory import Builder, Inventory, Payload
 from shardcheck.contract.boxes import Shape
@@ -24,11 +24,6 @@ class _Stored(NamedTuple):
     file: str
     payload: Payload
     offset: Shape
-
-
-class _Header(NamedTuple):
-    payloads: dict[str, Payload]
-    metadata: dict[str, str]
 
 
 def detect(source: SourceFolder) -> bool:
@@ -57,34 +52,30 @@ def read(source: SourceFolder) -> Inventory:
     return builder.finish()
 
 
-def _headers(source: SourceFolder) -> dict[str, _Header]:
+def _headers(source: SourceFolder) -> dict[str, FileHeader]:
     if not source.is_folder:
-        return {source.path.name: _header(source, source.path.name)}
+        return {source.path.name: read_payloads(source.file(source.path.name))}
     adapter = [name for name in source.names if name == hub_names.ADAPTER_WEIGHTS]
-    names, indexes = _first_variant(
-        [name for name in source.matching(_WEIGHTS) if name not in adapter], _indexes(source)
-    )
+    names = [name for name in source.matching(_WEIGHTS) if name not in adapter]
+    chosen = _first_variant(names, _indexes(source))
+    names, indexes = sorted(chosen.intersection(names)), sorted(chosen.difference(names))
     if not indexes:
         hub_folders.check_series(source, [name for name in names if not _DCP_SHARD.fullmatch(name)])
-        headers = {name: _header(source, name) for name in names}
+        headers = {name: read_payloads(source.file(name)) for name in names}
     else:
         headers = _indexed_headers(source, indexes)
     for name in names:
         if name not in headers:
             cause = f"it does not list {name!r}; if that is no part of the model, move it away"
             raise Refusal(f"{source.root / indexes[0]}: is stale: {cause}", "unexpected_file")
-    return headers | {name: _header(source, name) for name in adapter}
-
-
-def _header(source: SourceFolder, name: str) -> _Header:
-    return _Header(*read_payloads(source.file(name)))
+    return headers | {name: read_payloads(source.file(name)) for name in adapter}
 
 
 def _indexes(source: SourceFolder) -> list[str]:
     return [name for name in source.matching(hub_folders.INDEX) if series_of(name).endswith(".safetensors")]
 
 
-def _first_variant(files: list[str], indexes: list[str]) -> tuple[list[str], list[str]]:
+def _first_variant(files: list[str], indexes: list[str]) -> set[str]:
     """The plain weights and their indexes, or else those of one variant. An index may name any variant."""
     named = {series_of(name) for name in indexes if not name.endswith(".safetensors.index.json")}
     variants = {
@@ -93,22 +84,20 @@ def _first_variant(files: list[str], indexes: list[str]) -> tuple[list[str], lis
     }
     # Downloads often bring every variant's index, but only one variant's files.
     first = min((variants[name] for name in files or indexes), default="")
-    return [name for name in files if variants[name] == first], [
-        name for name in indexes if variants[name] == first
-    ]
+    return {name for name, variant in variants.items() if variant == first}
 
 
-def _indexed_headers(source: SourceFolder, indexes: list[str]) -> dict[str, _Header]:
-    headers: dict[str, _Header] = {}
+def _indexed_headers(source: SourceFolder, indexes: list[str]) -> dict[str, FileHeader]:
+    headers: dict[str, FileHeader] = {}
     for name in indexes:
         index = hub_folders.read_index(source, name)
-        listed = {file: _header(source, file) for file in sorted(set(index.values()))}
+        listed = {file: read_payloads(source.file(file)) for file in sorted(set(index.values()))}
         hub_folders.check_index(source, name, index, {file: each.payloads for file, each in listed.items()})
         headers |= listed
     return headers
 
 
-def _saved_offsets(source: SourceFolder, file: str, header: _Header) -> dict[str, Shape]:
+def _saved_offsets(source: SourceFolder, file: str, header: FileHeader) -> dict[str, Shape]:
     if _DCP_OFFSETS not in header.metadata:
         return {}
     with understanding(source.root / file, f"a shard with {_DCP_OFFSETS}"):

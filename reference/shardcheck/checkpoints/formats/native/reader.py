@@ -50,7 +50,7 @@ def read(source: SourceFolder) -> Inventory:
 
     used = {fragment.payload_file for fragment in manifest.fragments}
     tensor_files = sorted(used | {name for name in files if name.endswith(".safetensors")})
-    headers = {name: read_payloads(listed(name))[0] for name in tensor_files}
+    headers = {name: read_payloads(listed(name)).payloads for name in tensor_files}
     payloads = {
         each.fragment_id: _payload(each, files[each.payload_file], headers[each.payload_file])
         for each in manifest.fragments

@@ -1,15 +1,21 @@
 """The tensors of a safetensors file, as payloads."""
 
+from typing import NamedTuple
+
 from shardcheck.checkpoints.storage.files import SourceFile
 from shardcheck.checkpoints.tensors.inventory import Payload
 from shardcheck.contract.tensorfile import check_dtype, read_header
 from shardcheck.reference.geometry import strides_of
 
 
-def read_payloads(file: SourceFile) -> tuple[dict[str, Payload], dict[str, str]]:
-    """Its tensors, and its metadata."""
+class FileHeader(NamedTuple):
+    payloads: dict[str, Payload]
+    metadata: dict[str, str]
+
+
+def read_payloads(file: SourceFile) -> FileHeader:
     header, payloads = read_header(file.read, file.size, file.path), {}
     for key, (dtype, shape, start, _) in header.tensors.items():
         check_dtype(dtype, f"{file.path}: {key!r}")
         payloads[key] = Payload(file, start, dtype, shape, strides_of(shape))
-    return payloads, header.metadata
+    return FileHeader(payloads, header.metadata)
