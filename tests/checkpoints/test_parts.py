@@ -43,6 +43,7 @@ WEIGHTS = [
     (MODEL, "mp_rank_00/model_optim_rng.pt"),
     (MODEL, "ema.weights"),
     (MODEL, "extra.pt"),
+    (MODEL, "sampler/model.safetensors"),
     (MODEL, "optimized_model.pt"),
     (MODEL, "custom_checkpoint_0.pkl"),
     ({"./": W}, "model.safetensors"),
@@ -159,10 +160,13 @@ def test_rank_files_beside_the_model(compare):
     assert compare(state(1), MODEL)["equal"]
 
 
-def test_an_alpha_in_a_safetensors_header(run, tmp_path):
-    for alpha in ("8", "64"):
-        save_file(W, tmp_path / alpha, {"ss_network_alpha": alpha})
-    assert run("diff", tmp_path / "8", tmp_path / "64").status == 1
+@pytest.mark.parametrize("alphas", [("64", "8"), ("8", "64"), ("64", "64")])
+def test_an_alpha_in_any_safetensors_header(run, tmp_path, alphas):
+    for folder, values in (("a", ("8", "8")), ("b", alphas)):
+        (tmp_path / folder).mkdir()
+        for name, alpha in zip("xy", values, strict=True):
+            save_file({name: W["w"]}, tmp_path / folder / f"{name}.safetensors", {"ss_network_alpha": alpha})
+    assert run("diff", tmp_path / "a", tmp_path / "b").status == 1
 
 
 def rules(bits):

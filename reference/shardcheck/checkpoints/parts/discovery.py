@@ -8,7 +8,6 @@ from typing import Literal, TypeAlias
 
 from shardcheck.checkpoints.formats import catalogue
 from shardcheck.checkpoints.formats.shared import hub_folders
-from shardcheck.checkpoints.formats.shared.rank_files import RANK
 from shardcheck.checkpoints.parts import loose_weights, roles
 from shardcheck.checkpoints.parts.settings import Settings, settings_of
 from shardcheck.checkpoints.storage.files import SourceFile
@@ -120,7 +119,7 @@ class _Walk:
                 self.parts.unread.append(f"{prefix}{name}, a link to a folder that holds it")
                 continue
             try:
-                self.folder(SourceFolder(rest[name]), f"{prefix}{name}/", _holds(name, holds), above)
+                self.folder(SourceFolder(rest[name]), f"{prefix}{name}/", _folder_holds(name, holds), above)
             except Refusal as refusal:
                 self.faults[prefix + name] = refusal.message
 
@@ -156,35 +155,27 @@ class _Walk:
         if all(map(hub_folders.is_index, paths)):
             self.parts.unread += [f"{file}, an index of files that are not there" for file in files]
             return
-        of_ranks = all(map(RANK.search, paths))
         try:
-            joined = loose_weights.read_ranks(paths) if of_ranks else None
-            if of_ranks and not joined:
-                for name, path in paths.items():
-                    self._add_weights(
-                        prefix, name, _holds(stem, holds), [name], loose_weights.read_series({name: path})
-                    )
-                return
-            checkpoints = [joined] if joined else loose_weights.read_series(paths)
+            saves = loose_weights.read_save(series, paths)
         except Refusal as refusal:
             self.faults |= dict.fromkeys(files, refusal.message)
             return
-        if (component := roles.OWN_WEIGHTS.get(stem)) in vacant:
+        component = roles.OWN_WEIGHTS.get(stem)
+        if component in vacant and len(saves) == 1:
             vacant.discard(component)
-            self._add(Part(prefix + series, holds, files, prefix, checkpoints))
+            self._add(Part(prefix + series, holds, files, prefix, saves[0].checkpoints))
             return
-        is_copy = holds == "weights" and (component or hub_folders.variant_of(series))
-        self._add_weights(
-            prefix, series, "copy" if is_copy else _holds(stem, holds), list(paths), checkpoints
-        )
-
-    def _add_weights(
-        self, prefix: str, series: str, holds: Holds, names: list[str], checkpoints: list[Checkpoint]
-    ) -> None:
-        name = prefix + loose_weights.stem_of(series)
-        name = prefix + series if name in self._taken else name
-        holds = holds if any(each.tensors for each in checkpoints) else "state"
-        self._add(Part(name, holds, [prefix + each for each in names], f"{name}/", checkpoints))
+        if holds == "weights" and roles.TRAINING_STATE.fullmatch(stem):
+            holds = "state"
+        elif holds == "weights" and (
+            component or hub_folders.variant_of(series) or roles.SECOND_COPY.fullmatch(stem)
+        ):
+            holds = "copy"
+        for file_name, names, checkpoints in saves:
+            name = prefix + loose_weights.stem_of(file_name)
+            name = prefix + file_name if name in self._taken else name
+            kind = holds if any(each.tensors for each in checkpoints) else "state"
+            self._add(Part(name, kind, [prefix + each for each in names], f"{name}/", checkpoints))
 
     def _settings(self, prefix: str, name: str, path: Location) -> None:
         if path.kind() != "file":
@@ -197,16 +188,10 @@ class _Walk:
         self.parts.found.append(part)
 
 
-def _holds(stem: str, around: Holds) -> Holds:
-    if around != "weights":
-        return around
-    return (
-        "state"
-        if roles.TRAINING_STATE.fullmatch(stem)
-        else "copy"
-        if roles.SECOND_COPY.fullmatch(stem)
-        else around
-    )
+def _folder_holds(name: str, around: Holds) -> Holds:
+    if around == "weights" and roles.STATE_FOLDER.fullmatch(name):
+        return "state"
+    return "copy" if around == "weights" and roles.SECOND_COPY.fullmatch(name) else around
 
 
 def _check_has_models(source: SourceFolder) -> None:

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from shardcheck.checkpoints.formats.catalogue import BY_NAME, read_checkpoint
 from shardcheck.checkpoints.formats.shared import hub_folders
@@ -20,6 +21,13 @@ from shardcheck.contract.errors import Refusal
 _RANK_IN_NAME = re.compile(rf"(_world_size_\d+)?[_-]?{RANK.pattern}")
 # torch.save's, GGUF's, HDF5's and NumPy's.
 _MAGIC = (ZIP_MAGIC, PRE_ZIP_MAGIC, b"GGUF", b"\x89HDF", b"\x93NUMPY")
+
+
+class Save(NamedTuple):
+    # As one file would be named.
+    name: str
+    files: list[str]
+    checkpoints: list[Checkpoint]
 
 
 def may_hold_weights(name: str, path: Location) -> bool:
@@ -46,26 +54,29 @@ def stem_of(name: str) -> str:
     return re.sub(r"^pytorch_(?=model_\d+$)", "", PurePosixPath(name).stem)
 
 
-def read_ranks(paths: Mapping[str, Location]) -> Checkpoint | None:
-    """None unless the files join as FSDP's do. Otherwise each holds one rank's own state."""
+def read_save(series: str, paths: Mapping[str, Location]) -> list[Save]:
+    """Rank files that do not join as FSDP's do each hold a rank's own state, and are a save each."""
+    if not all(map(RANK.search, paths)):
+        return [Save(series, list(paths), _read_series(paths))]
     with contextlib.suppress(Refusal):
-        return read_checkpoint(SourceFolder(next(iter(paths.values())), list(paths)), BY_NAME["fsdp"])
-    return None
+        ranks = SourceFolder(next(iter(paths.values())), list(paths))
+        return [Save(series, list(paths), [read_checkpoint(ranks, BY_NAME["fsdp"])])]
+    return [Save(name, [name], [_read_file(path)]) for name, path in paths.items()]
 
 
-def read_series(paths: Mapping[str, Location]) -> list[Checkpoint]:
+def _read_series(paths: Mapping[str, Location]) -> list[Checkpoint]:
     """One file, or numbered files and their index."""
     folder = SourceFolder(next(iter(paths.values())), list(paths))
     indexes = folder.matching(hub_folders.INDEX)
     listed = {name: hub_folders.read_index(folder, name) for name in indexes}
     hub_folders.check_series(folder, paths.keys() - indexes)
-    files = {name: _read_file(name, path) for name, path in paths.items() if name not in indexes}
+    files = {name: _read_file(path) for name, path in paths.items() if name not in indexes}
     for name, index in listed.items():
         hub_folders.check_index(folder, name, index, {file: each.tensors for file, each in files.items()})
     return list(files.values())
 
 
-def _read_file(name: str, path: Location) -> Checkpoint:
+def _read_file(path: Location) -> Checkpoint:
     source = SourceFolder(path)
     found = next((each for each in (BY_NAME["torch"], BY_NAME["hf"]) if each.detect(source)), None)
     if found is None:

@@ -22,6 +22,8 @@ TRAINING_STATE = _names(
     r"(optim|optimizer|distrib_optim|(lr_)?scheduler|(grad_)?scaler|sampler|dataloader|training_args|common"
     r"|(rng|random|extra|recipe)_states?)([_-](states?|dict|world_size|rank)|[_-]?\d+)*"
 )
+# A folder named `common` or `sampler` may well hold a model.
+STATE_FOLDER = _names(r"(optim|optimizer|rng)(_states?)?(_\d+)?")
 # The same model again, in another precision, format or naming.
 SECOND_COPY = _names(r"consolidated.*|original|sharded|global_step\d+|iter_\d+|pytorch_model_fsdp.*")
 # The names under which libraries look for a folder's own weights, and the component that each holds.

@@ -10,6 +10,7 @@ Document: TypeAlias = Mapping[str, Any]
 
 # What a model is loaded as. A tolerance lets the tensors' own dtypes differ, so this may too.
 _CONFIG_DTYPE = re.compile(r"(.*/)?config\.json/(.*\.)?dtype")
+_TOP_KEY = re.compile("[.@]")
 
 
 def lone_parts(mine: Document, other: Document) -> dict[str, Any]:
@@ -81,5 +82,5 @@ def _unmatched(mine: Document, other: Document) -> Iterator[str]:
     A key that only one side's config, optimizer or scheduler has is a difference.
     """
     strict = excused(mine.get("parts", {}))
-    keys = {name.partition(".")[0] for name in other["values"]}
-    return (name for name in mine["values"] if name not in strict and name.partition(".")[0] not in keys)
+    keys = {_TOP_KEY.split(name)[0] for name in other["values"]}
+    return (name for name in mine["values"] if name not in strict and _TOP_KEY.split(name)[0] not in keys)

@@ -14,6 +14,7 @@ from shardcheck.checkpoints.tensors.inventory import Builder, Inventory, Payload
 from shardcheck.contract.boxes import Shape
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.files import sizes, understanding
+from shardcheck.contract.text import printable
 
 _WEIGHTS = r"(?!\._).*\.safetensors"
 _DCP_SHARD = re.compile(r"shard-(\d+)-model-\d+-of-\d+\.safetensors")
@@ -37,13 +38,15 @@ def detect(source: SourceFolder) -> bool:
 def read(source: SourceFolder) -> Inventory:
     builder = Builder()
     tensors: dict[str, list[_Stored]] = defaultdict(list)
+    metadata = builder.extras.header_metadata
     for file, header in _headers(source).items():
         offsets = _saved_offsets(source, file, header)
         for name, payload in header.payloads.items():
             tensors[name].append(_Stored(file, payload, offsets.get(name, (0,) * len(payload.shape))))
-        builder.extras.header_metadata |= {
-            key: value for key, value in header.metadata.items() if not key.startswith("DCP_")
-        }
+        for key, value in header.metadata.items():
+            # Where the files disagree, each one's word is kept.
+            if not key.startswith("DCP_") and metadata.setdefault(key, value) != value and key != "format":
+                metadata[f"{key}@{printable(file)}"] = value
     for name, pieces in tensors.items():
         _add_tensor(source, builder, name, pieces)
     if source.matching(_DCP_SHARD.pattern):
