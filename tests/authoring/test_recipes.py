@@ -93,7 +93,13 @@ def broken(kind, **keys):
         ({"tensors": {"w": [0, 2**70]}}, "a recipe holds at most"),
         ({"tensors": {"w": {"shape": [2], "dtype": "int8", "values": [300]}}}, "int8 cannot hold them"),
         ({"tensors": {"embed": [2], "head": {"tied_to": "embd"}}}, "did you mean 'embed'?"),
-        ({"tensors": {"w": []}}, "it has no dimension 0"),
+        (
+            {
+                "tensors": {"w": []},
+                "source": {"mesh": {"tp": 2}, "shard": [{"match": "w", "dims": {"tp": 0}}]},
+            },
+            "it has no dimension 0",
+        ),
         ({"target": {"mesh": {"tp": 2}, "shard": [{"match": "*", "dims": {"pt": 0}}]}}, "no axis 'pt'"),
         ({"source": {"box": [{"tensor": "w", "extent": [3, 2]}]}}, "would be refused: coverage_gap"),
         ({"sweep": [{"name": "a"}, {"name": "a"}]}, "makes 'custom/case-a' twice"),

@@ -227,7 +227,7 @@ def test_tensors_that_are_left_out_are_listed_and_idle_rules_warned_of(run, tmp_
     ("layout", "words"),
     [
         ({"box": [{"tensor": "mask", "extent": [2]}]}, "no fragment holds element [2] of 'mask'"),
-        ({"mesh": {"tp": 2}, "shard": [{"match": "*", "dims": {"tp": 0}}]}, "'steps'"),
+        ({"mesh": {"tp": 2}, "shard": [{"match": "steps", "dims": {"tp": 0}}]}, "'steps'"),
         ({"mesh": {"tp": 2}, "shard": [{"match": "*.weight", "on": {"tp": 2}}]}, "counts from 0"),
         ({"only": ["*.weight"]}, "no rank holds 'norm.bias'"),
         ({**LAYOUT, "flat": [{"match": "*", "over": "tp"}]}, "flat[0].over: 'tp' already cuts"),

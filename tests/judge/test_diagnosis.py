@@ -1,11 +1,14 @@
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from shardcheck import Request
 from shardcheck.authoring import values
+from shardcheck.contract.boxes import Box
 from shardcheck.contract.dtypes import NUMPY, dtype_of
 from shardcheck.corpus.discovery import load_corpus
 from shardcheck.judge.grading import compare
@@ -53,6 +56,69 @@ def test_causes(spoil, cause):
     outcome = compare(case, answer, {})
     assert (outcome.verdict, outcome.cause) == ("wrong", cause)
     assert ("likely cause" in outcome.message) == bool(cause)
+
+
+def cast_case(numbers, to, stored="float32"):
+    tensors = {"w": {"shape": [len(numbers)], "values": numbers, "dtype": stored}}
+    return cases_of({"tensors": tensors, "statements": [f"w -> v, dtype='{to}'"]})[0]
+
+
+def cause_of(case, answer):
+    return compare(case, {"rank0/v": np.asarray(answer)}, {}).cause
+
+
+def test_a_lost_negative_zero_is_no_truncation():
+    case = cast_case([1.0, -0.0, 3.0, 4.0], "bfloat16")
+    assert cause_of(case, case.tensors["rank0/v"] + NUMPY["bfloat16"].type(0)) == "special_values"
+
+
+@pytest.mark.parametrize(
+    ("dtype", "step"), [("bfloat16", 2**-7), ("float16", 2**-10), ("float8_e4m3fn", 2**-3)]
+)
+@pytest.mark.parametrize(
+    ("steps", "cause"),
+    [([1, 2, 3, 5], "cast_ties"), ([0, 1, 2, 5], "cast_ties"), ([0, 1, 2, 4], "cast_truncated")],
+    ids=["ties-away", "ties-towards-zero", "truncated"],
+)
+def test_ties_are_told_from_truncation(dtype, step, steps, cause):
+    case = cast_case([1 + step * n for n in (0.5, 1.5, 2.5, 4.75)], dtype)
+    assert cause_of(case, np.array([1 + step * n for n in steps]).astype(NUMPY[dtype])) == cause
+
+
+@pytest.mark.parametrize(
+    ("kind", "other"),
+    [("float8_e4m3fn", "float8_e5m2"), ("float8_e5m2", "float8_e4m3fn"), ("bfloat16", "float16")],
+)
+def test_kinds_of_one_width_are_told_apart(kind, other):
+    numbers = np.array([1.125, 2.25, 3.25, 5.5, 0.28125, 13], np.float32)
+    narrowing, widening = cast_case(numbers.tolist(), kind), cast_case(numbers.tolist(), "float32", kind)
+    right, wrong = numbers.astype(NUMPY[kind]), numbers.astype(NUMPY[other])
+    assert cause_of(narrowing, right.view(wrong.dtype)) == "kinds_confused"
+    assert cause_of(narrowing, wrong.view(right.dtype)) == "kinds_confused"
+    assert cause_of(widening, right.view(wrong.dtype).astype(np.float32)) == "kinds_confused"
+    if right.itemsize == 1:
+        assert cause_of(narrowing, wrong) == "kinds_confused"
+
+
+@pytest.mark.parametrize("dim", [0, 1])
+@pytest.mark.parametrize("lost", ["each fragment's offset", "each target's offset"])
+def test_an_offset_lost_on_one_axis_is_named(dim, lost):
+    def tiles(rows, columns):
+        return {"mesh": {"x": rows, "y": columns}, "shard": [{"match": "w", "dims": {"x": 0, "y": 1}}]}
+
+    (case,) = cases_of({"tensors": {"w": [6, 12]}, "source": tiles(2, 3), "target": tiles(3, 2)})
+    request, right = Request(Path(), case.request), np.arange(1, 73, dtype=np.float32).reshape(6, 12)
+
+    def slices(part, is_lost):
+        offset = tuple(0 if is_lost and d == dim else start for d, start in enumerate(part.element_offset))
+        return Box(offset, part.element_extent).slices
+
+    whole = np.zeros_like(right)
+    for fragment in sorted(request.fragments, key=lambda fragment: fragment.rank):
+        whole[slices(fragment, "fragment" in lost)] = right[fragment.box.slices]
+    outcome = compare(case, {t.payload_key: whole[slices(t, "target" in lost)] for t in request.targets}, {})
+    assert outcome.cause == "shifted"
+    assert f"{lost} along dimension {dim} was taken to be 0" in outcome.message
 
 
 @cache

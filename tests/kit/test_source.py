@@ -157,3 +157,10 @@ def test_a_rank_that_rightly_holds_nothing_is_not_blamed_for_another_defect(requ
 def test_a_misspelt_sight_is_an_error_and_not_a_skip(request_of):
     with pytest.raises(ValueError, match="'box' is not one of files"):
         request_of(ROWS).read_source({"box"})
+
+
+def test_one_sight_may_be_a_bare_string(request_of):
+    request = request_of(rows("missing_file", file=FILE))
+    assert request.read_source("files").damage == request.read_source({"files"}).damage != ()
+    with pytest.raises(ValueError, match="'file' is not one of"):
+        request.read_source("file")

@@ -9,6 +9,7 @@ from torch.distributed.checkpoint import FileSystemReader
 
 from shardcheck import Unsupported, read_output
 from shardcheck.contract.arrays import to_torch
+from shardcheck.kit import dtensors
 from tests.helpers import cases_of, python
 
 HSDP = """
@@ -127,10 +128,49 @@ def test_rank_files_are_named_and_wrapped_as_asked(request_of):
 
 
 def test_a_missing_rank_has_no_file(request_of):
-    request = request_of(HSDP + 'defect = { kind = "drop_fragment", fragment = "*@3" }')
+    request = request_of(HSDP + 'defect = { kind = "drop_fragment", fragment = "*@[13]" }')
     assert sorted(path.name for path in request.write_ranks(dtensors=True).iterdir()) == [
-        f"rank_{rank}.pt" for rank in range(3)
+        "rank_0.pt",
+        "rank_2.pt",
     ]
+
+
+@pytest.mark.parametrize(
+    "defect",
+    [
+        'kind = "drop_fragment", fragment = "*@3"',
+        'kind = "drop_fragment", fragment = "*@[01]"',
+        'kind = "missing_file", file = "rank-00001.safetensors"',
+        'kind = "truncate_file", file = "rank-00002.safetensors"',
+    ],
+)
+def test_a_merger_is_not_asked_to_miss_a_replica(defect, request_of):
+    with pytest.raises(Unsupported, match="can do without it"):
+        request_of(HSDP + f"defect = {{ {defect} }}").write_ranks(dtensors=True)
+
+
+def test_zero3_splits_a_parameter_group_into_sub_groups(request_of):
+    flat = [{"match": "*", "over": "dp", "joined": False}]
+    recipe = {
+        "tensors": {"a": [3], "b": [6], "c": [8], "d": [1]},
+        "source": {"mesh": {"dp": 2}, "flat": flat},
+    }
+    tag = request_of(recipe).write_zero() / "global_step0"
+    state = torch.load(tag / "zero_pp_rank_0_mp_rank_00_optim_states.pt")["optimizer_state_dict"]
+    assert [part.tolist() for part in state["fp32_flat_groups"]] == [[1, 2, 4, 5, 6], [10, 11, 12, 13], [18]]
+    assert len(torch.load(tag / "zero_pp_rank_0_mp_rank_00_model_states.pt")["param_shapes"]) == 1
+
+
+def test_a_mesh_is_the_same_where_torch_cannot_be_told_the_rank(request_of, monkeypatch):
+    layout = request_of(HSDP).source_layout
+    usual = dtensors.mesh_of(layout, 2)
+    monkeypatch.setattr(dtensors, "_TAKES_RANK", False)
+    for mesh in (usual, dtensors.mesh_of(layout, 2)):
+        assert (mesh.device_type, mesh.mesh.tolist(), [*mesh.get_coordinate()]) == (
+            "cpu",
+            [[0, 1], [2, 3]],
+            [1, 0],
+        )
 
 
 def test_dtensors_load_in_a_process_with_no_group(request_of):

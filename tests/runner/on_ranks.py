@@ -39,3 +39,14 @@ class AllGather:
         if (name, rank) == ("refusal_and_crash", 1):
             time.sleep(1.5)
             raise KeyError("oops")
+
+
+class FromStateDicts:
+    distributed = True
+
+    def reshard(self, request):
+        states = [None] * request.world_size
+        dist.all_gather_object(states, request.state_dict(request.rank))
+        # Every rank may use a writer at once.
+        assert len(list(request.write_ranks().iterdir())) == request.source_layout.world_size
+        return request.answer({"w": torch.cat([state["w"] for state in states if state])})

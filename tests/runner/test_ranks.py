@@ -61,3 +61,18 @@ def test_ranks_give_one_verdict_that_names_the_culprit(run_and_pids):
     assert not pids["dies"] & pids["disagrees"], "a failed group is replaced"
     left = [pid for pid in set().union(*pids.values()) if psutil.pid_exists(pid)]
     assert all(psutil.Process(pid).status() == psutil.STATUS_ZOMBIE for pid in left)
+
+
+def test_a_rank_gets_its_state_dict_and_a_defect_is_still_seen(tmp_path):
+    rows = [{"match": "w", "dims": {"tp": 0}}]
+    recipe = {
+        "purpose": "A test.",
+        "tensors": {"w": [6, 2]},
+        "source": {"mesh": {"tp": 2}, "shard": rows},
+        "target": {"mesh": {"tp": 3}, "shard": rows},
+        "defect": {"kind": "missing_file", "file": "rank-00001.safetensors"},
+    }
+    freeze([parse_recipe(recipe)], tmp_path, False)
+    spec = f"{Path(__file__).with_name('on_ranks.py')}:FromStateDicts"
+    run = run_suite(f"--impl={spec}", f"--impl-cases={tmp_path}")
+    assert run.verdicts == {"custom/case": "pass", "custom/case-missing-file": "unsupported"}, run.output

@@ -16,7 +16,7 @@ from shardcheck.corpus.features.statements import statement_features
 from shardcheck.corpus.sources import stored_tensors
 
 # The fields that say what is wanted, rather than what is stored.
-_WANTED = ("statements", "reverse", "steps", "targets", "target_layout", "output_dtype")
+_WANTED = ("statements", "reverse", "steps", "targets", "target_layout", "target_held", "output_dtype")
 
 
 @dataclass(frozen=True)
@@ -92,8 +92,8 @@ def _map(case: Case, statements: Sequence[str]) -> tuple[dict[str, Any], Mapping
     ]
     rest = outputs.keys() - {target["logical_tensor_id"] for target in kept}
     mapped["targets"] = kept + want({name: outputs[name] for name in sorted(rest)}, Layout())["targets"]
-    if not rest and len(kept) == len(request["targets"]) and "target_layout" in request:
-        mapped["target_layout"] = request["target_layout"]
+    if not rest and len(kept) == len(request["targets"]):
+        mapped |= {key: request[key] for key in ("target_layout", "target_held") if key in request}
     transforms.attach_steps(mapped)
     if open_points := transforms.evaluate_request(mapped, sources).open_points:
         raise Refusal(min(open_points))

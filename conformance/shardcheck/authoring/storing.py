@@ -17,10 +17,12 @@ from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.fragments import Part
 from shardcheck.contract.layout import Layout
-from shardcheck.contract.meshes import describe_layout
+from shardcheck.contract.placement import Piece, count_pieces
 from shardcheck.contract.records import fragments_of, record, targets_of
+from shardcheck.contract.resolving import describe, resolve
 
 P = TypeVar("P", bound=Part)
+MAX_PIECES, MAX_WORK, MAX_STORED = 2**18, 2**32, 2**28
 
 
 def store(
@@ -28,10 +30,9 @@ def store(
 ) -> tuple[dict[str, Any], dict[str, bytes]]:
     """A request's `files`, `fragments` and `source_layout`, and the files themselves."""
     tensors = infos(model.arrays)
-    _warn(layout, without_companions(tensors, attached))
     payloads: dict[str, dict[str, Array]] = defaultdict(dict)
     fragments = []
-    for typed in _small(fragments_of(place_with_companions(layout, tensors, attached), tensors), layout):
+    for typed in _small(fragments_of(_pieces(layout, tensors, attached), tensors), layout):
         fragment = record(typed) | model.labels.get(typed.logical_tensor_id, {})
         piece = oracle.cut(model.arrays[typed.logical_tensor_id], fragment)
         file = payloads[typed.payload_file]
@@ -43,20 +44,15 @@ def store(
         "files": shuffled((file_entry(name, data) for name, data in files.items()), "name"),
         "fragments": shuffled(fragments, "fragment_id"),
     }
-    return fields | _described("source_layout", layout, tensors, attached), files
+    return fields | _described("source", layout, tensors, attached), files
 
 
 def want(
     tensors: Mapping[str, TensorInfo], layout: Layout, attached: Mapping[str, Attached] = {}
 ) -> dict[str, Any]:
     """A request's `targets` and `target_layout`."""
-    _warn(layout, without_companions(tensors, attached))
-    targets = map(
-        record, _small(targets_of(place_with_companions(layout, tensors, attached), tensors), layout)
-    )
-    return {"targets": shuffled(targets, "payload_key")} | _described(
-        "target_layout", layout, tensors, attached
-    )
+    targets = map(record, _small(targets_of(_pieces(layout, tensors, attached), tensors), layout))
+    return {"targets": shuffled(targets, "payload_key")} | _described("target", layout, tensors, attached)
 
 
 def file_entry(name: str, data: bytes) -> dict[str, Any]:
@@ -68,22 +64,38 @@ def shuffled(records: Iterable[dict[str, Any]], key: str) -> list[dict[str, Any]
     return sorted(records, key=lambda record: digest_json(record[key]))
 
 
+def _pieces(
+    layout: Layout, tensors: Mapping[str, TensorInfo], attached: Mapping[str, Attached]
+) -> list[Piece]:
+    """The oracle's work grows with these sizes, so they are checked before it starts."""
+    weights = without_companions(tensors, attached)
+    for message in layout.warnings(weights):
+        warnings.warn(message, stacklevel=1)
+    counts = count_pieces(resolve(layout, weights))
+    _check_limit(layout, sum(counts.values()), MAX_PIECES, "pieces")
+    work = sum(count * math.prod(tensors[name].shape) for name, count in counts.items())
+    _check_limit(layout, work, MAX_WORK, "for each tensor's pieces times its elements")
+    return place_with_companions(layout, tensors, attached)
+
+
 def _small(parts: list[P], layout: Layout) -> list[P]:
-    if any(math.prod(part.padded_shape) > 2 * MAX_ELEMENTS for part in parts):
-        raise InputError(
-            f"{layout.origin}: the padding makes a piece of more than {2 * MAX_ELEMENTS} elements"
-        )
+    sizes = [math.prod(part.padded_shape) for part in parts]
+    _check_limit(layout, max(sizes, default=0), 2 * MAX_ELEMENTS, "elements in one piece with its padding")
+    distinct = {(getattr(p, "payload_file", ""), p.payload_key): n for p, n in zip(parts, sizes, strict=True)}
+    _check_limit(layout, sum(distinct.values()), MAX_STORED, "elements with replicas and padding")
     return parts
 
 
+def _check_limit(layout: Layout, amount: int, limit: int, what: str) -> None:
+    if amount > limit:
+        raise InputError(
+            f"{layout.origin}: makes {amount} {what}; a recipe's limit is {limit}, so use smaller sizes"
+        )
+
+
 def _described(
-    key: str, layout: Layout, tensors: Mapping[str, TensorInfo], attached: Mapping[str, Attached]
+    side: str, layout: Layout, tensors: Mapping[str, TensorInfo], attached: Mapping[str, Attached]
 ) -> dict[str, Any]:
+    fields = describe(side, layout, without_companions(tensors, attached), tensors)
     # No rule makes the boxes of a companion.
-    description = None if attached else describe_layout(layout, tensors)
-    return {key: description} if description else {}
-
-
-def _warn(layout: Layout, tensors: Mapping[str, TensorInfo]) -> None:
-    for message in layout.warnings(tensors):
-        warnings.warn(message, stacklevel=1)
+    return {key: value for key, value in fields.items() if not (attached and key == f"{side}_layout")}

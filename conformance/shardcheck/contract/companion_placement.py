@@ -9,7 +9,7 @@ from shardcheck.contract.companion_rules import Attached
 from shardcheck.contract.companions import Companion, Tied
 from shardcheck.contract.errors import InputError, Refusal
 from shardcheck.contract.layout import Layout
-from shardcheck.contract.placement import Piece, place
+from shardcheck.contract.placement import Piece, locally_named, place
 
 
 def without_companions(
@@ -41,7 +41,7 @@ def place_with_companions(
         raise InputError(f"{layout.origin}: {refusal.message}") from refusal
     # A rank needs one copy of a companion that its several pieces of a weight have in common.
     once = {(piece.identity, None if layout.deduplicate else piece.rank): piece for piece in following[::-1]}
-    return pieces + list(once.values())[::-1]
+    return locally_named(pieces + list(once.values())[::-1], layout, tensors) if once else pieces
 
 
 def _following(piece: Piece, shape: Shape, key: str, attached: Attached) -> Piece:

@@ -11,6 +11,9 @@ MAX_EXPANDED_BYTES = 2**30
 MAX_RANK = 16
 MAX_FRAGMENTS = 4_000_000
 MAX_WORLD_SIZE = 2**20
+# Each rank of a layout gets a file, and each element of padding is written.
+MAX_LAYOUT_RANKS = 2**16
+MAX_PADDING_ELEMENTS = 2**30
 # For code that holds whole files or answers in memory. Streaming has no such limit.
 MAX_IN_MEMORY_BYTES = 16 * 2**30
 MAX_MODEL_TENSORS = 1_000_000

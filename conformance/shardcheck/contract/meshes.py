@@ -3,19 +3,15 @@
 A request's `source_layout` and `target_layout` are these, and the request schema describes each field.
 """
 
-import itertools
-from collections import defaultdict
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 
-from shardcheck.contract.boxes import Shape, TensorInfo
-from shardcheck.contract.errors import InputError
-from shardcheck.contract.fragments import Size
-from shardcheck.contract.layout import Layout
+from shardcheck.contract.boxes import Shape
+from shardcheck.contract.fragments import Part, Size
 
 Count = Annotated[int, msgspec.Meta(ge=1)]
 
@@ -32,7 +28,10 @@ class Placement:
     # The rest come from a layout's rules. A request leaves them to its boxes.
     before: Shape | None = None
     after: Shape | None = None
-    section_dim: int | None = None
+    # The mesh axis whose dimension has the sections. For each section, it cuts these heads or lengths.
+    lead: str | None = None
+    heads: Shape = ()
+    lengths: tuple[Shape, ...] = ()
     # Names the rule in an error.
     origin: str = field(default="", compare=False, repr=False)
 
@@ -58,57 +57,41 @@ class MeshLayout:
     mesh: tuple[tuple[str, Count], ...]
     placements: dict[str, Placement]
     flat_buffers: tuple[FlatBuffer, ...]
+    # Further meshes over the same ranks. A request has none.
+    other_meshes: tuple[tuple[tuple[str, Count], ...], ...] = ()
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {axis: size for mesh in (self.mesh, *self.other_meshes) for axis, size in mesh}
 
     def coordinates(self, rank: int) -> dict[str, int]:
         """A rank's place on each mesh axis."""
-        places = itertools.product(*(range(size) for _, size in self.mesh))
-        return dict(zip(dict(self.mesh), next(itertools.islice(places, rank, None)), strict=True))
+        places = {}
+        for mesh in (self.mesh, *self.other_meshes):
+            stride = math.prod(size for _, size in mesh)
+            for axis, size in mesh:
+                stride //= size
+                places[axis] = rank // stride % size
+        return places
 
 
-def resolve(layout: Layout, tensors: Mapping[str, TensorInfo]) -> MeshLayout:
-    """What the rules say of these tensors, but for those that have explicit boxes."""
-    boxed = {box.tensor for box in layout.box}
-    ruled = [name for name in tensors if name not in boxed and any(fnmatchcase(name, p) for p in layout.only)]
-    placements = {name: _placement(layout, name, len(tensors[name].shape)) for name in ruled}
-    members: dict[tuple[int, str], list[str]] = defaultdict(list)
-    for name, placement in placements.items():
-        if flat := layout.flat_rule(name):
-            index = layout.flat.index(flat)
-            if flat.over in dict(placement.cuts) and layout.mesh[flat.over] > 1:
-                cause = f"already cuts {name!r} in dims, so each rank would keep only a part of its piece"
-                raise InputError(f"{layout.origin}: flat[{index}].over: {flat.over!r} {cause}")
-            members[index, tensors[name].dtype].append(name)
-    buffers = (
-        FlatBuffer(f"{layout.flat_names[index]}.{dtype}", flat.over, flat.align, flat.joined, tuple(names))
-        for (index, dtype), names in members.items()
-        for flat in [layout.flat[index]]
-    )
-    return MeshLayout(layout.world_size, tuple(layout.mesh.items()), placements, tuple(buffers))
+@dataclass(frozen=True)
+class Held:
+    """How a rank's state dict holds a tensor: an entry of a request's `source_held` or `target_held`."""
+
+    # None for its logical_tensor_id.
+    name: str | None = None
+    # How many pieces a rank has, and the dimension along which it joins them. For when there is no layout.
+    sections: Count = 1
+    dim: Size | None = None
 
 
-def describe_layout(layout: Layout, tensors: Mapping[str, TensorInfo]) -> dict[str, Any] | None:
-    """A request's `source_layout` or `target_layout`; None where rules did not make every box."""
-    if layout.box:
+def joining_dim(pieces: Sequence[Part], layout: MeshLayout | None, held: Mapping[str, Held]) -> int | None:
+    """Along which a rank joins its pieces of one tensor; None unless they are the tensor's sections."""
+    name = pieces[0].logical_tensor_id
+    if pieces[0].flat_range:
         return None
-    document: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(resolve(layout, tensors)))
-    unsaid: dict[str, Any] = {"cuts": None, "on": {}, "sections": [], "pad_to": 1}
-    for name, placement in document["placements"].items():
-        document["placements"][name] = {
-            key: placement[key] for key in unsaid if placement[key] != unsaid[key]
-        }
-    return document
-
-
-def _placement(layout: Layout, name: str, ndim: int) -> Placement:
-    rule = layout.shard_rule(name)
-    dims = {axis: dim + ndim if -ndim <= dim < 0 else dim for axis, dim in rule.dims.items()}
-    return Placement(
-        tuple((axis, dims[axis]) for axis in rule.order or layout.mesh if axis in dims),
-        {axis: (places,) if isinstance(places, int) else places for axis, places in rule.on.items()},
-        rule.sections,
-        rule.pad_to,
-        rule.before,
-        rule.after,
-        next(iter(dims.values()), None),
-        f"{layout.origin}: the rule {rule.match!r}",
-    )
+    if layout and (placement := layout.placements.get(name)):
+        return placement.dim if len(placement.sections) == len(pieces) else None
+    entry = held.get(name, Held())
+    return entry.dim if entry.sections == len(pieces) else None

@@ -1,6 +1,5 @@
 """Which elements of a logical tensor a piece holds."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,8 +16,11 @@ def cut(whole: Array, box: Box, flat_range: Sequence[int] | None = None) -> Arra
 
 
 def box_positions(shape: Shape, box: Box, flat_range: Sequence[int] | None = None) -> Array:
-    """Where a piece's elements lie in a tensor of this shape, counted in C order."""
-    return cut(np.arange(math.prod(shape)).reshape(shape), box, flat_range).reshape(-1)
+    """Where a piece's elements lie in a tensor of this shape, in C order. What lies outside is left out."""
+    held: Array = np.zeros((), np.int64)
+    for size, part in zip(shape, box.slices, strict=True):
+        held = np.add.outer(held * size, np.arange(*part.indices(size)))
+    return held.reshape(-1)[slice(*flat_range or [None])]
 
 
 def positions(part: Part) -> Array:

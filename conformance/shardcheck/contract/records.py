@@ -42,7 +42,7 @@ def fragments_of(pieces: Sequence[Piece], tensors: Mapping[str, TensorInfo]) -> 
             padding=_declared(piece.before, piece.after),
             local_shape=_padded_shape(piece),
             payload_file=file,
-            payload_key=piece.buffer or piece.tensor + suffix,
+            payload_key=piece.buffer or (piece.local or piece.tensor) + suffix,
             fragment_digest=None,
             replica=replica,
             tie_group_id=None,

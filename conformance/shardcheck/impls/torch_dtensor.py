@@ -23,7 +23,7 @@ from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import Unsupported, refusing
 from shardcheck.contract.fragments import Target
 from shardcheck.impls.meshes import MeshTensor, mesh_tensors
-from shardcheck.impls.together import on_first_rank, pooled, unanimously
+from shardcheck.impls.together import on_first_rank, unanimously
 from shardcheck.kit import dcp
 from shardcheck.kit.flaws import leaves_tensor
 from shardcheck.kit.padding import destination, padded
@@ -43,7 +43,7 @@ class TorchDTensor:
     def reshard(self, request: Request) -> dict[str, Any]:
         if request.statements:
             raise Unsupported("DCP has no statements")
-        source = pooled(request).read_source(sees={"files", "file_list", "replicas", "targets"})
+        source = request.read_source(sees={"files", "file_list", "replicas", "targets"})
         stored = mesh_tensors(request, "source_layout", source.fragments)
         wanted = mesh_tensors(request, "target_layout", request.targets)
         tensors: list[MeshTensor[Any]] = [*stored, *wanted]

@@ -13,7 +13,7 @@ from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import Unsupported
 from shardcheck.contract.fragments import Target
 from shardcheck.contract.grouping import grouped
-from shardcheck.contract.meshes import MeshLayout
+from shardcheck.contract.meshes import Held, MeshLayout, joining_dim
 from shardcheck.contract.positions import cut
 from shardcheck.kit import flaws
 from shardcheck.kit.padding import padded
@@ -43,15 +43,19 @@ def from_ranks(
     targets: Sequence[Target],
     states: Mapping[int, Mapping[str, object]],
     layout: MeshLayout | None,
+    held: Mapping[str, Held],
     padding: bool,
 ) -> dict[str, Array]:
     left = {(rank, name): tensor for rank, state in states.items() for name, tensor in state.items()}
     answer: dict[str, Array] = {}
     in_order = sorted(targets, key=lambda target: target.box)
     for pieces in grouped(in_order, lambda target: (target.rank, target.logical_tensor_id)):
-        dim = _section_dim(pieces, layout) if len(pieces) > 1 else None
-        if (tensor := left.pop((pieces[0].rank, pieces[0].logical_tensor_id), None)) is not None:
-            answer |= _split(pieces, _array(pieces[0].logical_tensor_id, tensor), dim, padding)
+        dim = joining_dim(pieces, layout, held) if len(pieces) > 1 else None
+        if dim is None and len(pieces) > 1:
+            raise Unsupported("a rank wants several pieces of a tensor, and a state dict has room for one")
+        name = held.get(pieces[0].logical_tensor_id, Held()).name or pieces[0].logical_tensor_id
+        if (tensor := left.pop((pieces[0].rank, name), None)) is not None:
+            answer |= _split(pieces, _array(name, tensor), dim, padding)
     return answer | {
         _extra(f"rank{rank}/{name}", targets): _array(name, t) for (rank, name), t in left.items()
     }
@@ -62,13 +66,6 @@ def _array(name: str, tensor: object) -> Array:
         return to_numpy(tensor)
     except TypeError as error:
         raise TypeError(f"answer() got an unusable {name!r}: {error}") from error
-
-
-def _section_dim(pieces: Sequence[Target], layout: MeshLayout | None) -> int | None:
-    placement = layout.placements.get(pieces[0].logical_tensor_id) if layout else None
-    if not placement or len(placement.sections) != len(pieces) or pieces[0].flat_range:
-        raise Unsupported("a rank wants several pieces of a tensor, and a state dict has room for one")
-    return placement.dim
 
 
 def _split(pieces: Sequence[Target], array: Array, dim: int | None, padding: bool) -> dict[str, Array]:

@@ -8,6 +8,7 @@ import torch
 
 from shardcheck.contract.errors import Unsupported
 from shardcheck.contract.meshes import MeshLayout
+from shardcheck.kit.flaws import place_of
 from shardcheck.kit.source import Source
 
 
@@ -22,6 +23,7 @@ def write_ranks(
         raise ValueError("a DTensor has no padding: give dtensors or padding, not both")
     if len(set(paths.values())) < len(paths):
         raise ValueError("every rank would have the same file name: put {rank} in it")
+    _check_needed(source)
     layout = source.layout if dtensors else None
     if layout:
         _check_expressible(layout)
@@ -33,16 +35,25 @@ def write_ranks(
     source.spoil(paths)
 
 
+def _check_needed(source: Source) -> None:
+    """Every replica is written, so a merger may rightly never open a file whose pieces others have too."""
+    lost = {damage.rank for damage in source.damage if damage.kind != "flipped"}
+    lost |= {damage.other for damage in source.damage if damage.kind == "swapped"}
+    kept = {place_of(fragment) for fragment in source.fragments if fragment.rank not in lost}
+    if lost and all(place_of(fragment) in kept for fragment in source.fragments if fragment.content.size):
+        raise Unsupported("other ranks hold all that the damaged file does, so a merger can do without it")
+
+
 def _as_dtensors(state: dict[str, Any], source: Source, layout: MeshLayout, rank: int) -> dict[str, Any]:
     """As under FSDP2, a tensor that is not cut stays plain."""
     # Importing it takes a second, which plain files should not cost.
     from shardcheck.kit.dtensors import as_dtensor, mesh_of
 
     mesh = mesh_of(layout, rank)
-    return {
-        name: as_dtensor(local, source.tensors[name].shape, mesh, dict(cuts)) if cuts else local
-        for name, local in state.items()
-        for cuts in [layout.placements[name].cuts]
+    return state | {
+        local: as_dtensor(state[local], source.tensors[name].shape, mesh, dict(placement.cuts))
+        for name, placement in layout.placements.items()
+        if placement.cuts and (local := source.local_name(name)) in state
     }
 
 

@@ -2,17 +2,17 @@
 
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from shardcheck.contract import tensorfile
 from shardcheck.contract.arrays import to_torch
 from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import Refusal, Unsupported
 from shardcheck.contract.fragments import Fragment
-from shardcheck.contract.meshes import MeshLayout
+from shardcheck.contract.meshes import Held, MeshLayout
 from shardcheck.kit import answers, hf
 from shardcheck.kit.fields import Fields
 from shardcheck.kit.flaws import Sight
@@ -37,6 +37,8 @@ class Request(Fields):
     # This process's place, in a distributed implementation.
     rank: int = 0
     world_size: int = 1
+    # There `root` has only this rank's files, but a defect can only be recognised in all of them.
+    whole_root: Path | None = field(default=None, repr=False)
 
     def load(self, fragment: Fragment) -> "torch.Tensor":
         """The stored tensor, padding included. Verifies nothing."""
@@ -50,20 +52,23 @@ class Request(Fields):
         return to_torch(payload)
 
     def state_dict(self, rank: int, *, padding: bool = False) -> dict[str, "torch.Tensor"]:
-        """What one source rank holds, by logical_tensor_id. With `padding`, a flat buffer is one entry."""
+        """What one source rank holds, by name. With `padding`, a flat buffer is one entry."""
+        # The target may have more ranks than the source.
+        if self._in_memory.world_size <= rank < self.world_size:
+            return {}
         return self._in_memory.state_dict(rank, padding)
 
     def write_dcp(self, folder: Location | None = None) -> Path:
         """The source as a torch.distributed.checkpoint folder."""
         from shardcheck.kit.dcp import write_dcp
 
-        path = Path(folder or self.output / "source-dcp")
+        path = self._folder(folder, "source-dcp")
         write_dcp(self.read_source({"files", "file_list"}), path)
         return path
 
     def write_hf(self, folder: Location | None = None) -> Path:
         """A source of whole tensors as a Hugging Face folder."""
-        path = Path(folder or self.output / "source-hf")
+        path = self._folder(folder, "source-hf")
         hf.write_hf(self.read_source({"files", "file_list"}), path)
         return path
 
@@ -82,7 +87,7 @@ class Request(Fields):
         """
         from shardcheck.kit.rank_files import write_ranks
 
-        path, source = Path(folder or self.output / "source-ranks"), self.read_source({"files", "replicas"})
+        path, source = self._folder(folder, "source-ranks"), self.read_source({"files", "replicas"})
         paths = {rank: path / self._rank_file(name, rank, source) for rank in range(source.world_size)}
         write_ranks(source, paths, dtensors, padding, wrap)
         return path
@@ -91,15 +96,14 @@ class Request(Fields):
         """The source as a DeepSpeed ZeRO 2 or 3 folder."""
         from shardcheck.kit.zero import write_zero
 
-        path = Path(folder or self.output / "source-zero")
+        path = self._folder(folder, "source-zero")
         write_zero(self.read_source({"files"}), path)
         return path
 
-    def read_source(self, sees: Collection[Sight] = ()) -> Source:
+    def read_source(self, sees: Collection[Sight] | Sight = ()) -> Source:
         """For writing any other format. `sees` says what the library is given: see `kit.source`."""
-        if isinstance(sees, str):
-            raise TypeError(f"sees: give a set of names, such as {{{sees!r}}}")
-        return read_source(self, sees)
+        whole = replace(self, root=self.whole_root or self.root)
+        return read_source(whole, [cast(Sight, sees)] if isinstance(sees, str) else sees)
 
     def answer(
         self, produced: Produced | Sequence[Produced] | Mapping[int, Produced], *, padding: bool = False
@@ -117,7 +121,10 @@ class Request(Fields):
             raise TypeError(f"answer() takes {wanted}, not {type(produced).__name__}")
         ranks: Any = produced.items() if isinstance(produced, Mapping) else enumerate(produced)
         layout = self._optional("target_layout", MeshLayout)
-        return answers.from_ranks(self.targets, {r: _tensors(held) for r, held in ranks}, layout, padding)
+        held = self._field("target_held", dict[str, Held], {})
+        return answers.from_ranks(
+            self.targets, {r: _tensors(state) for r, state in ranks}, layout, held, padding
+        )
 
     def as_answer(self, returned: object) -> object:
         """For the harness: what a method returned, with this operation's own ways of answering undone."""
@@ -130,6 +137,10 @@ class Request(Fields):
     @cached_property
     def _in_memory(self) -> Source:
         return self.read_source({"replicas"})
+
+    def _folder(self, given: Location | None, name: str) -> Path:
+        """Ranks share `output`, and must not write over each other."""
+        return Path(given or self.output / (f"{name}-{self.rank}" if self.rank else name))
 
     def _names_after_steps(self) -> set[str]:
         names = {fragment.logical_tensor_id for fragment in self.fragments}

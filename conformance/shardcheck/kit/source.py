@@ -5,7 +5,7 @@ So `read_source` looks for the defect itself, and lets a case through only if th
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
@@ -19,7 +19,7 @@ from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import InputError, Refusal, Unsupported
 from shardcheck.contract.fragments import Fragment, Part, ReshardDocument, parse
 from shardcheck.contract.grouping import grouped
-from shardcheck.contract.meshes import MeshLayout
+from shardcheck.contract.meshes import Held, MeshLayout, joining_dim
 from shardcheck.contract.operations import RawRequest
 from shardcheck.contract.placement import Piece, pieces_of
 from shardcheck.contract.records import fragments_of
@@ -39,6 +39,7 @@ class _Document(ReshardDocument):
     source_layout: MeshLayout | None = None
     target_layout: MeshLayout | None = None
     output_dtype: str | None = None
+    source_held: dict[str, Held] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Source:
     damage: tuple[Damage, ...]
     _stored: Mapping[str, Array]
     _layout: MeshLayout | None
+    _held: Mapping[str, Held]
 
     @cached_property
     def tensors(self) -> dict[str, TensorInfo]:
@@ -78,7 +80,7 @@ class Source:
         return to_torch(self.array(fragment, padding))
 
     def state_dict(self, rank: int, padding: bool = False) -> dict[str, "torch.Tensor"]:
-        """One rank's tensors by logical_tensor_id, in the layout's order.
+        """One rank's tensors by their local names, in the layout's order.
 
         Sections of a fused tensor are joined. With `padding`, a flat buffer is one entry under its own name.
         """
@@ -93,8 +95,12 @@ class Source:
             if padding and name in buffers:
                 state[buffers[name]] = self.tensor(pieces[0], padding)
             else:
-                state[name] = to_torch(self._joined(pieces, padding))
+                state[self.local_name(name)] = to_torch(self._joined(pieces, padding))
         return state
+
+    def local_name(self, name: str) -> str:
+        """What its ranks call a logical tensor: the same, unless the layout gives local names."""
+        return self._held.get(name, Held()).name or name
 
     def spoil(self, files: Mapping[int, Path]) -> None:
         """Do the input's damage to the library's own files, given by rank. Call it after every save."""
@@ -104,10 +110,10 @@ class Source:
     def _joined(self, pieces: Sequence[Fragment], padding: bool) -> Array:
         if len(pieces) == 1:
             return self.array(pieces[0], padding)
-        placement = self._layout.placements.get(pieces[0].logical_tensor_id) if self._layout else None
-        if not placement or len(placement.sections) != len(pieces) or pieces[0].flat_range:
+        dim = joining_dim(pieces, self._layout, self._held)
+        if dim is None:
             raise Unsupported("a rank holds several pieces of a tensor, and a state dict has room for one")
-        return np.concatenate([self.array(piece, padding) for piece in pieces], placement.dim)
+        return np.concatenate([self.array(piece, padding) for piece in pieces], dim)
 
 
 def read_source(request: RawRequest, sees: Collection[Sight] = ()) -> Source:
@@ -139,7 +145,7 @@ def read_source(request: RawRequest, sees: Collection[Sight] = ()) -> Source:
     if damage and "files" not in sees:
         raise Unsupported(flaws.DAMAGED_FILE.reason)
     in_order = sorted(fragments, key=lambda f: (f.rank, f.logical_tensor_id, f.box, f.flat_range or ()))
-    return Source(tuple(in_order), world_size, tuple(damage), payloads.stored, layout)
+    return Source(tuple(in_order), world_size, tuple(damage), payloads.stored, layout, document.source_held)
 
 
 def _document(request: RawRequest) -> _Document:

@@ -3,6 +3,7 @@
 It has the entries that hold or describe weights, but none that is an instance of a DeepSpeed class.
 """
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ from shardcheck.contract.fragments import Fragment
 from shardcheck.contract.meshes import FlatBuffer, MeshLayout
 from shardcheck.kit.source import Source
 
+# Stage 3's `sub_group_size`. DeepSpeed's default of 1e9 splits a large model's groups as this splits ours.
+SUB_GROUP_SIZE = 4
 _TAG = "global_step0"
 # By a flat buffer's `joined` and `align`.
 _STAGES = {(True, 2): 2, (False, 1): 3}
@@ -95,7 +98,9 @@ def _optimizer_state(source: Source, model: _Model, rank: int) -> dict[str, Any]
     held = source.state_dict(rank, padding=True)
     padded = [held[group.name].float() for group in model.groups]
     if model.stage == 3:
-        return {"zero_stage": 3, "partition_count": source.world_size, "fp32_flat_groups": padded}
+        split = (p.split(_sub_groups(source, group)) for p, group in zip(padded, model.groups, strict=True))
+        flat = [part.clone() for parts in split for part in parts]
+        return {"zero_stage": 3, "partition_count": source.world_size, "fp32_flat_groups": flat}
     sizes = {fragment.logical_tensor_id: fragment.content.size for fragment in source.of_rank(rank)}
     lengths = [sum(sizes.get(name, 0) for name in group.tensors) for group in model.groups]
     return {
@@ -105,6 +110,22 @@ def _optimizer_state(source: Source, model: _Model, rank: int) -> dict[str, Any]
         "single_partition_of_fp32_groups": [p[:length] for p, length in zip(padded, lengths, strict=True)],
         "group_paddings": [len(p) - length for p, length in zip(padded, lengths, strict=True)],
     }
+
+
+def _sub_groups(source: Source, group: FlatBuffer) -> list[int]:
+    """Their lengths on one rank. Each ends with the parameter that fills it."""
+    shares = [
+        chunk(0, math.prod(source.tensors[name].shape), source.world_size, 0)[1] for name in group.tensors
+    ]
+    # zero_to_fp32 cannot find an empty parameter at the edge of a sub-group.
+    if not all(shares):
+        return [sum(shares)]
+    lengths = [0]
+    for share in shares:
+        if lengths[-1] >= SUB_GROUP_SIZE:
+            lengths.append(0)
+        lengths[-1] += share
+    return lengths
 
 
 def _model_state(source: Source, model: _Model, rank: int) -> dict[str, Any]:

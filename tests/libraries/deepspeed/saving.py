@@ -5,6 +5,7 @@ import importlib
 import deepspeed
 import torch
 
+from shardcheck.kit.zero import SUB_GROUP_SIZE
 from tests.profiles.training import main, model_of
 
 
@@ -22,7 +23,12 @@ def engine_of(case, precision, **zero_options):
             parameter.requires_grad_(True)
     config = {
         "train_micro_batch_size_per_gpu": 1,
-        "zero_optimization": {"stage": int(case.profile[-1]), "reduce_bucket_size": 1000, **zero_options},
+        "zero_optimization": {
+            "stage": int(case.profile[-1]),
+            "reduce_bucket_size": 1000,
+            "sub_group_size": SUB_GROUP_SIZE,
+            **zero_options,
+        },
         **precision,
     }
     engine, *_ = deepspeed.initialize(model=model, optimizer=torch.optim.AdamW(groups), config=config)

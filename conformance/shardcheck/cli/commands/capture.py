@@ -30,11 +30,10 @@ def capture(
     from shardcheck.checkpoints.formats.catalogue import open_checkpoint
     from shardcheck.checkpoints.storage.folders import locate
     from shardcheck.checkpoints.storage.staging import check_outside
-    from shardcheck.contract.layout import parse_layout
-    from shardcheck.contract.text import load_toml
+    from shardcheck.contract.layout import parse_layout, read_layout_file
 
     check_outside(out, locate(path))
-    target = load_toml(layout) if layout else {}
+    target = read_layout_file(layout) if layout else {}
     parse_layout(target, str(layout))
     checkpoint = open_checkpoint(path)
     name = name or re.sub(r"[^A-Za-z0-9._-]+", "-", Path(path).absolute().name).strip("-._")[:100] or "checkpoint"

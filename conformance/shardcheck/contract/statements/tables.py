@@ -33,5 +33,5 @@ def cuts_in_layout(layout: Layout, key: str, axis: int, rank: int) -> int:
     """Into how many parts a layout will cut an axis, known before the tensor's shape is."""
     if boxes := [box for box in layout.box if box.tensor == key]:
         return len({box.offset[axis] if box.offset and axis < len(box.offset) else 0 for box in boxes})
-    dims = layout.shard_rule(key).dims
-    return math.prod(layout.mesh[name] for name, dim in dims.items() if dim % rank == axis)
+    cuts = (cut for rule in layout.shard_rules(key) for cut in rule.dims.items())
+    return math.prod(layout.sizes[name] for name, dim in cuts if dim % rank == axis)

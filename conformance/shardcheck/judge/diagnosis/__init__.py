@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from shardcheck.judge.diagnosis import arithmetic, fillers, movement
+from shardcheck.judge.diagnosis import arithmetic, casts, fillers, movement, offsets
 from shardcheck.judge.diagnosis.evidence import Evidence, Finding
 from shardcheck.judge.diagnosis.forms import wrong_form
 
@@ -22,11 +22,13 @@ OWN_RULES: dict[str, tuple[Rule, ...]] = {
     "blocks": (fillers.unmasked_tail,),
 }
 _RULES: tuple[Rule, ...] = (
-    arithmetic.faulty_cast,
+    casts.faulty_cast,
     movement.rearranged,
     arithmetic.special_values,
+    casts.confused_kinds,
     arithmetic.detour,
     arithmetic.scaled,
+    offsets.lost_offset,
     fillers.unwritten,
     movement.foreign,
     movement.shifted,

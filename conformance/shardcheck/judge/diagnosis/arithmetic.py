@@ -18,8 +18,9 @@ def special_values(evidence: Evidence) -> Finding | None:
     expected, actual = expected[changed].astype(np.float64), actual[changed].astype(np.float64)
     requieted = np.isnan(expected) & np.isnan(actual)
     flushed = (np.abs(expected) < tiny) & ((expected != 0) | np.signbit(expected)) & (actual == 0)
-    # One lone zero may just as well never have been written.
-    flushed &= changed.sum() > 1
+    # One lone zero may just as well never have been written, unless it only lost its sign among right values.
+    unsigned = (expected == 0) & (actual == 0) & (evidence.wrong.size > 2 * evidence.wrong.sum())
+    flushed = flushed & (changed.sum() > 1) | unsigned
     # If all such values are lost while the others arrive, it is no accident.
     all_lost = evidence.wrong[~np.isfinite(evidence.expected)].all()
     singled_out = ~np.isfinite(expected) & (all_lost and 2 < evidence.wrong.sum() < evidence.wrong.size)
@@ -34,31 +35,6 @@ def detour(evidence: Evidence) -> Finding | None:
     for dtype in _DETOURS:
         if same(expected.astype(NUMPY[dtype]).astype(expected.dtype), evidence.actual):
             return Finding("dtype_changed", f"they are what a trip through {dtype} gives")
-    return None
-
-
-def faulty_cast(evidence: Evidence) -> Finding | None:
-    scene = evidence.scene
-    if "cast" not in scene.case.features and "output_dtype" not in scene.case.request:
-        return None
-    if evidence.expected.dtype.name not in FLOATS:
-        return None
-    stored = np.concatenate(
-        [[], *(t.astype(np.float64).ravel() for t in scene.sources.values() if t.dtype.name in FLOATS)]
-    )
-    expected, actual = (
-        tensor[evidence.wrong].astype(np.float64) for tensor in (evidence.expected, evidence.actual)
-    )
-    outcomes = set(zip(expected.tolist(), actual.tolist(), strict=True))
-    for dtype in (NUMPY["bfloat16"], NUMPY["float16"]):
-        rounded = stored.astype(dtype)
-        nearest = rounded.astype(np.float64)
-        truncated = (bits(rounded) - (np.abs(nearest) > np.abs(stored)).astype(np.uint16)).view(dtype)
-        if outcomes <= set(zip(nearest.tolist(), truncated.astype(np.float64).tolist(), strict=True)):
-            return Finding("cast_truncated", f"they were rounded to {dtype} towards zero")
-        unrounded = stored.astype(evidence.expected.dtype).astype(np.float64)
-        if outcomes <= set(zip(nearest.tolist(), unrounded.tolist(), strict=True)):
-            return Finding("cast_skipped", f"they were never rounded to {dtype}")
     return None
 
 

@@ -13,6 +13,8 @@ CAUSES = {
     "shard_only": "one shard was taken for the whole tensor",
     "shape_changed": "the right elements in the wrong shape",
     "cast_truncated": "a cast truncated instead of rounding to nearest even",
+    "cast_ties": "a cast did not round ties to even",
+    "kinds_confused": "one kind of float was taken for another of the same width",
     "cast_skipped": "a cast was skipped",
     "dtype_changed": "converted to or through another dtype",
     "special_values": "NaN bits, infinities, subnormals or -0.0 were not kept",

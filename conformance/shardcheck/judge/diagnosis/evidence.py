@@ -56,6 +56,10 @@ class Scene:
         return TRAITS[self.case.operation].only_moves
 
     @cached_property
+    def has_casts(self) -> bool:
+        return "cast" in self.case.features or "output_dtype" in self.case.request
+
+    @cached_property
     def has_statements(self) -> bool:
         return "statements" in self.case.features
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from shardcheck.contract.dtypes import Array
+from shardcheck.judge.diagnosis.casts import mislabelled
 from shardcheck.judge.diagnosis.evidence import Evidence, Finding, bits, same
 from shardcheck.judge.diagnosis.fillers import leaked_padding
 
@@ -13,7 +14,7 @@ from shardcheck.judge.diagnosis.fillers import leaked_padding
 def wrong_form(evidence: Evidence) -> Finding | None:
     expected, actual = evidence.expected, evidence.actual
     if expected.dtype != actual.dtype:
-        return _wrong_dtype(evidence) if expected.shape == actual.shape else None
+        return mislabelled(evidence) or _wrong_dtype(evidence) if expected.shape == actual.shape else None
     for rule in (_replicas_joined, _right_elements, _one_shard):
         if finding := rule(evidence):
             return finding
@@ -33,11 +34,10 @@ def _wrong_dtype(evidence: Evidence) -> Finding | None:
         return None
     if not (same(actual.astype(expected.dtype), expected) or same(expected.astype(actual.dtype), actual)):
         return None
-    casts = "cast" in evidence.scene.case.features or "output_dtype" in evidence.scene.case.request
     stored = [
         bits(tensor).ravel() for tensor in evidence.scene.sources.values() if tensor.dtype == actual.dtype
     ]
-    if casts and stored and np.isin(bits(actual), np.concatenate(stored)).all():
+    if evidence.scene.has_casts and stored and np.isin(bits(actual), np.concatenate(stored)).all():
         return Finding("cast_skipped", "it still has its stored dtype")
     return Finding("dtype_changed", "the values are otherwise right")
 

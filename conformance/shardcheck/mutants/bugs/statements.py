@@ -69,7 +69,7 @@ class CastTruncates(Converter):
         return super().cast(array, dtype)
 
 
-@bug("dtype")
+@bug("dtype", "cast_ties")
 class TiesRoundAway(Converter):
     """Makes bfloat16 by adding half a unit and truncating."""
 
@@ -260,7 +260,7 @@ class TargetReshaped(Converter):
         return value.reshape(target.global_shape) if value.size == np.prod(target.global_shape) else value
 
 
-@bug("dtype")
+@bug("dtype", "kinds_confused")
 class DtypeMatchedBySubstring(Converter):
     """Finds float16 in the name bfloat16, and copies the bits."""
 

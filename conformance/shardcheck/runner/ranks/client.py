@@ -55,7 +55,9 @@ class OnRanks:
                     else:
                         _share(root, inputs[rank], {f for f, ranks in owners.items() if rank not in ranks})
                     outputs[rank].mkdir()
-                    self._groups[size].send(rank, operation, inputs[rank], outputs[rank], output)
+                    self._groups[size].send(
+                        rank, operation, inputs[rank], outputs[rank], output=output, whole_root=root
+                    )
                 replies = self._groups[size].collect(self._timeout)
             statuses = {reply.status for reply in replies.values()}
             if "error" in statuses or len(statuses) > 1 or len(replies) < size:

@@ -44,7 +44,7 @@ class Group:
     def is_whole(self) -> bool:
         return all(process.is_alive() for process in self._processes)
 
-    def send(self, rank: int, operation: str, root: Path, answer: Path, shared: Path) -> None:
+    def send(self, rank: int, operation: str, root: Path, answer: Path, **shared: Path) -> None:
         with suppress(OSError):  # `collect` reports the death.
             self._connections[rank].send((operation, root, answer, shared))
 

@@ -42,8 +42,6 @@ def run(spec: str, rank: int, world_size: int, folder: Path, connection: Connect
             operation, root, answer, shared = connection.recv()
         except EOFError:
             return
-        reply = calling.call(
-            instance, operation, root, answer, output=shared, rank=rank, world_size=world_size
-        )
+        reply = calling.call(instance, operation, root, answer, rank=rank, world_size=world_size, **shared)
         calling.flush_output()
         connection.send(reply)

@@ -62,18 +62,26 @@ class LayoutDegrees:
         self._packed: dict[tuple[str, int], int] = {}
 
     def __call__(self, key: str, axis: int, rank: int) -> int:
-        layout, rule = self._layout, self._layout.shard_rule(key)
+        layout, rules = self._layout, self._layout.shard_rules(key)
+        leading = [rule for rule in rules if rule.dims and next(iter(rule.dims.values())) % rank == axis]
         degree = cuts_in_layout(layout, key, axis, rank)
         if boxes := [box for box in layout.box if box.tensor == key]:
             if degree > 1 and len({box.rank for box in boxes}) < len(boxes):
                 raise Clash(
                     f"a rank has several boxes of {key!r}, so its TP degree is unclear", "invalid_statement"
                 )
-        elif rule.sections and next(iter(rule.dims.values())) % rank == axis:
+        elif any(rule.sections for rule in leading):
             return 1
+        elif degree > 1 and any(rule.heads or rule.lengths for rule in leading):
+            raise Clash(
+                f"{key!r} is cut by heads or lengths, so its TP degree is unclear", "invalid_statement"
+            )
         elif degree > 1:
             name, *others = (
-                name for name, dim in rule.dims.items() if dim % rank == axis and layout.mesh[name] > 1
+                name
+                for rule in rules
+                for name, dim in rule.dims.items()
+                if dim % rank == axis and layout.sizes[name] > 1
             )
             if others:
                 cause = f"{name!r} and {others[0]!r} both cut axis {axis} of {key!r}"
@@ -91,7 +99,7 @@ class LayoutDegrees:
                 continue
             extent = tensors[key].shape[axis]
             starts = [box.offset[axis] for box in self._layout.box if box.tensor == key and box.offset]
-            padded = not starts and extent % self._layout.shard_rule(key).pad_to
+            padded = not starts and any(extent % rule.pad_to for rule in self._layout.shard_rules(key))
             if padded or any(start * degree % extent for start in starts if extent):
                 cause = f"axis {axis} of {key!r} is not cut into {degree} equal parts"
                 raise InputError(f"{self._layout.origin}: {cause}; state its TP degree in the fused macro")
