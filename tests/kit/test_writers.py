@@ -209,3 +209,14 @@ print(json.dumps(w.to_local().tolist()))
 def test_a_layout_that_dtensors_would_misstate_is_unsupported(recipe, request_of):
     with pytest.raises(Unsupported):
         request_of(recipe).write_ranks(dtensors=True)
+
+
+def test_sections_are_joined_along_their_own_dimension_though_another_is_cut_first(request_of):
+    layout = {
+        "mesh": {"ep": 2, "tp": 2},
+        "shard": [{"match": "w", "dims": {"tp": 1, "ep": 0}, "sections": [2, 2]}],
+    }
+    request = request_of({"tensors": {"w": [2, 4]}, "source": layout, "target": layout})
+    states = [request.state_dict(rank) for rank in range(4)]
+    assert states[3]["w"].tolist() == [[6, 8]]
+    assert request.answer(states)["rank3/w#2"].tolist() == [[8]]

@@ -92,6 +92,10 @@ def joining_dim(pieces: Sequence[Part], layout: MeshLayout | None, held: Mapping
     if pieces[0].flat_range:
         return None
     if layout and (placement := layout.placements.get(name)):
-        return placement.dim if len(placement.sections) == len(pieces) else None
+        # A layout does not say which of its cut dimensions has the sections, but their boxes do.
+        apart = (
+            dim for _, dim in placement.cuts if len({p.element_offset[dim : dim + 1] for p in pieces}) > 1
+        )
+        return next(apart, placement.dim) if len(placement.sections) == len(pieces) else None
     entry = held.get(name, Held())
     return entry.dim if entry.sections == len(pieces) else None

@@ -28,7 +28,8 @@ class Names:
         part = max(
             (part for word in words if _WILD in word for part in word.split(_WILD)), key=len, default=""
         )
-        if not part or len(fewest) < len(self._with_word):
+        # Searching a word costs about a tenth of matching a name.
+        if not part or 10 * len(fewest) < len(self._with_word):
             return fewest
         return (name for word, names in self._with_word.items() if part in word for name in names)
 

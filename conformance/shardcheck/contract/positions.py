@@ -20,7 +20,7 @@ def box_positions(shape: Shape, box: Box, flat_range: Sequence[int] | None = Non
     held: Array = np.zeros((), np.int64)
     for size, part in zip(shape, box.slices, strict=True):
         held = np.add.outer(held * size, np.arange(*part.indices(size)))
-    return held.reshape(-1)[slice(*flat_range or [None])]
+    return held.reshape(-1)[slice(*flat_range) if flat_range else slice(None)]
 
 
 def positions(part: Part) -> Array:

@@ -81,7 +81,7 @@ def describe(
     held: dict[str, dict[str, Any]] = {
         name: {"name": own} for name, own in local_names(layout, named).items()
     }
-    is_plain = not layout.meshes and all(map(_is_plain, resolved.placements.values()))
+    is_plain = not layout.meshes and not any(p.heads or p.lengths for p in resolved.placements.values())
     for name, placement in resolved.placements.items():
         if len(placement.sections) > 1 and placement.lead and (not is_plain or (held and layout.box)):
             joining = {"sections": len(placement.sections), "dim": dict(placement.cuts)[placement.lead]}
@@ -95,13 +95,6 @@ def describe(
     for name, said in document["placements"].items():
         document["placements"][name] = {key: said[key] for key in unsaid if said[key] != unsaid[key]}
     return {f"{side}_layout": document, **fields}
-
-
-def _is_plain(placement: Placement) -> bool:
-    """In a request, sections lie along the dimension that is cut first."""
-    if placement.sections and dict(placement.cuts).get(placement.lead or "") != placement.dim:
-        return False
-    return not placement.heads and not placement.lengths
 
 
 def _shard_rules(layout: Layout, names: Names) -> dict[str, list[ShardRule]]:

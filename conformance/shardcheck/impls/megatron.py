@@ -18,7 +18,7 @@ from shardcheck.contract.arrays import to_torch
 from shardcheck.contract.boxes import Shape
 from shardcheck.contract.errors import Unsupported, refusing
 from shardcheck.contract.fragments import Target
-from shardcheck.impls.together import on_first_rank, pooled
+from shardcheck.impls.together import on_first_rank
 from shardcheck.kit import dcp
 from shardcheck.kit.padding import destination, padded
 from shardcheck.kit.request import Request
@@ -33,8 +33,8 @@ class Megatron:
             raise Unsupported("Megatron has no statements")
         if any(target.flat_range for target in request.targets):
             raise Unsupported("Megatron no longer loads flat ranges")
-        whole, folder = pooled(request), request.output / "checkpoint"
-        on_first_rank(lambda: _write_checkpoint(whole, folder))
+        folder = request.output / "checkpoint"
+        on_first_rank(lambda: _write_checkpoint(request, folder))
         mine = [target for target in request.targets if target.rank == request.rank]
         # Some of its checks are assertions.
         with refusing(CheckpointingException, CheckpointException, AssertionError):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from shardcheck.contract import tensorfile
 from shardcheck.contract.arrays import to_torch
@@ -103,7 +103,7 @@ class Request(Fields):
     def read_source(self, sees: Collection[Sight] | Sight = ()) -> Source:
         """For writing any other format. `sees` says what the library is given: see `kit.source`."""
         whole = replace(self, root=self.whole_root or self.root)
-        return read_source(whole, [cast(Sight, sees)] if isinstance(sees, str) else sees)
+        return read_source(whole, [sees] if isinstance(sees, str) else sees)
 
     def answer(
         self, produced: Produced | Sequence[Produced] | Mapping[int, Produced], *, padding: bool = False

@@ -260,7 +260,7 @@ class TargetReshaped(Converter):
         return value.reshape(target.global_shape) if value.size == np.prod(target.global_shape) else value
 
 
-@bug("dtype", "kinds_confused")
+@bug("dtype")
 class DtypeMatchedBySubstring(Converter):
     """Finds float16 in the name bfloat16, and copies the bits."""
 
