@@ -79,12 +79,20 @@ def _conversion(text: str) -> Conversion:
         if asked.holding.also is None and (needed := lacking & _groups_in(model, asked.holding.ranks)):
             raise Refusal(f"{target} holds {min(needed)}, and {source} does not")
         asked = _side(target, wanted.without(lacking))
+    if asked.model.schemes and (lost := _records_in(asked) - _records_in(stored)):
+        raise Refusal(f"{target} holds {min(lost)}, and {source} does not")
     return Conversion(stored, asked)
 
 
 def _side(form: Form, model: Model) -> Side:
     dressed = form.dress(model)
     return Side(form, dressed, form.hold(dressed))
+
+
+def _records_in(side: Side) -> set[str]:
+    """The companions that only describe a quantised weight, which an engine may drop."""
+    records = {scheme.record.name(name) for name, scheme in side.model.schemes.items() if scheme.record}
+    return records & {n for held in side.holding.ranks for view in held.values() for n in names_in(view)}
 
 
 def _groups_in(model: Model, ranks: Sequence[Mapping[str, View]]) -> set[str]:

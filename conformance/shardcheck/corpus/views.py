@@ -43,6 +43,8 @@ class Evaluator:
                 return self(view.of).transpose(view.order)
             case views.Reshape():
                 return self(view.of).reshape(view.shape)
+            case views.Cast():
+                return self(view.of).astype(NUMPY[view.dtype]) if self._padding is None else self(view.of)
         if self._padding is None:
             return np.zeros(view.shape, NUMPY[view.dtype])
         return np.full(view.shape, self._padding)

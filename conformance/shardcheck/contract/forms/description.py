@@ -26,6 +26,8 @@ class Holding:
     also: Mapping[str, View] | None = None
     # An answer may have any finite values where these views have zeros.
     padding_is_free: bool = False
+    # The ends of names that an answer may have besides, with any values.
+    unjudged: tuple[str, ...] = ()
     # From the shapes of an answer: the holding with the choices that it made, if they are others and allowed.
     refit: "Callable[[Mapping[str, Shape]], Holding | None] | None" = None
 

@@ -1,6 +1,7 @@
 """vLLM: each rank's `named_parameters()` just after loading, before any kernel repacks them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from shardcheck.contract.forms.description import FormKind, Holding, Settings
 from shardcheck.contract.forms.vllm_layers import Part, Traits, attention, experts, router, shared_or_dense
 from shardcheck.contract.models import views
 from shardcheck.contract.models.decoder import Attention, Decoder, Layer, Moe
-from shardcheck.contract.models.following import with_companions
+from shardcheck.contract.forms.vllm_quantised import BOOKKEEPING, as_stored
 from shardcheck.contract.models.model import Model
 from shardcheck.contract.models.views import View
 
@@ -56,6 +57,8 @@ def _hold(model: Model, settings: Settings) -> Holding:
     if (decoder := model.decoder) is None:
         raise Refusal(f"vLLM's class for {model.config.get('model_type')} is not described")
     traits, tp, pp, ep = traits_of(model), settings["tp"], settings["pp"], settings["ep"]
+    if settings["quant"] == "mxfp4":
+        traits = replace(traits, expert_block=32)
     _check_dense(decoder, traits, tp, pp)
     _check_experts(decoder, traits, tp, pp, ep)
     stages, ranks = _stages(len(decoder.layers), pp), []
@@ -69,7 +72,7 @@ def _hold(model: Model, settings: Settings) -> Holding:
     placed = {name for held in ranks for view in held.values() for name in views.names_in(view)}
     if stray := [n for n, tensor in model.tensors.items() if n not in placed and tensor.optional != "mtp"]:
         raise Refusal(f"vLLM has no parameter for {stray[0]}")
-    return Holding([with_companions(model, held) for held in ranks])
+    return Holding([as_stored(model, held) for held in ranks], unjudged=BOOKKEEPING)
 
 
 def _check_dense(decoder: Decoder, traits: Traits, tp: int, pp: int) -> None:
@@ -164,4 +167,5 @@ VLLM = FormKind(
         {"pp": 5},
     ),
     "vllm",
+    extras=("quant",),
 )

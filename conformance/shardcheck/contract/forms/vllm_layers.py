@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
+from shardcheck.contract.errors import Refusal
 from shardcheck.contract.models import views
 from shardcheck.contract.models.decoder import Attention, LatentAttention, Linear, Mlp, Moe
 from shardcheck.contract.models.views import View
@@ -31,6 +32,8 @@ class Traits:
     experts_hold_router: bool = False
     # In `w13`, gate and up rows take turns.
     interleaves_experts: bool = False
+    # If set, TP deals out an expert's rows in whole blocks of so many, and pads the last rank's.
+    expert_block: int | None = None
 
 
 class Part(NamedTuple):
@@ -38,9 +41,18 @@ class Part(NamedTuple):
 
     rank: int = 0
     size: int = 1
+    # Without it, all parts are equal.
+    block: int | None = None
 
     def of(self, view: View, axis: int = 0) -> View:
-        return views.share(view, axis, self.rank, self.size)
+        if self.block is None:
+            return views.share(view, axis, self.rank, self.size)
+        extent = view.shape[axis]
+        each = self.block * -(-extent // (self.block * self.size))
+        if self.rank * each >= extent:
+            dealt = f"dealt {each} at a time in blocks of {self.block}"
+            raise Refusal(f"{views.first_name(view)}: {extent} rows, {dealt}, leave rank {self.rank} none")
+        return views.pad(views.cut(view, axis, self.rank * each, (self.rank + 1) * each), axis, each)
 
 
 def attention(module: str, heads: Attention | LatentAttention, tp: Part) -> Parameters:
@@ -72,6 +84,7 @@ def router(module: str, moe: Moe) -> Parameters:
 
 def experts(module: str, moe: Moe, traits: Traits, tp: Part, ep: Part) -> Parameters:
     """Some whole experts under EP, and otherwise a part of every one."""
+    tp = tp._replace(block=traits.expert_block)
     local, part = (_dealt(moe.experts, ep), Part()) if ep.size > 1 else (moe.experts, tp)
     join = views.interleave if traits.interleaves_experts else views.concat
     w13 = [join([part.of(expert.gate.weight), part.of(expert.up.weight)]) for expert in local]

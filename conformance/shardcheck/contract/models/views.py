@@ -60,6 +60,11 @@ class Reshape(Derived):
 
 
 @dataclass(frozen=True, slots=True)
+class Cast(Derived):
+    """To a dtype that has every one of its values."""
+
+
+@dataclass(frozen=True, slots=True)
 class Joined(View):
     parts: tuple[View, ...]
     axis: int
@@ -120,6 +125,10 @@ def reshape(view: View, shape: Shape) -> View:
     if math.prod(shape) != math.prod(view.shape):
         raise ValueError(f"{view.shape} cannot become {shape}")
     return view if shape == view.shape else Reshape(shape, view.dtype, view)
+
+
+def cast(view: View, dtype: str) -> View:
+    return view if dtype == view.dtype else Cast(view.shape, dtype, view)
 
 
 def concat(parts: Sequence[View], axis: int = 0) -> View:

@@ -2,6 +2,7 @@
 
 import torch
 
+from shardcheck.contract.errors import refusing
 from shardcheck.contract.forms.vllm import places
 from shardcheck.impls.vllm.playing import VERSION, playing
 from shardcheck.kit.models import ModelRequest
@@ -19,6 +20,7 @@ class Vllm:
         for place in places(settings):
             with playing(checkpoints[0], settings, place) as rank:
                 for folder in checkpoints:
-                    rank.load(folder)
+                    with refusing(ValueError):
+                        rank.load(folder)
                 ranks.append({name: value.data for name, value in rank.model.named_parameters()})
         return ranks

@@ -25,11 +25,38 @@ import vllm
 from vllm import config as configs
 from vllm.distributed import parallel_state
 from vllm.model_executor import model_loader
-from vllm.model_executor.layers.fused_moe import unquantized_fused_moe_method
+from vllm.model_executor.layers.fused_moe.oracle.fp8 import Fp8MoeBackend
+from vllm.model_executor.layers.fused_moe.oracle.int_wna16 import WNA16MoEBackend
+from vllm.model_executor.layers.fused_moe.oracle.mxfp4 import Mxfp4MoeBackend
 from vllm.model_executor.layers.fused_moe.oracle.unquantized import UnquantizedMoeBackend
+from vllm.model_executor.models import utils as model_utils
 from vllm.utils.torch_utils import set_default_torch_dtype
 
 VERSION: str = vllm.__version__
+
+
+class _NoKernel:
+    def __init__(self, *arguments: object, **options: object) -> None:
+        pass
+
+
+_COMPRESSED = "quantization.compressed_tensors"
+_KERNELS = {
+    "fused_moe.unquantized_fused_moe_method.select_unquantized_moe_backend": (UnquantizedMoeBackend.CPU, None),
+    "quantization.fp8.init_fp8_linear_kernel": _NoKernel(),
+    "quantization.fp8.select_fp8_moe_backend": (Fp8MoeBackend.CPU, None),
+    "quantization.mxfp4.select_mxfp4_moe_backend": (Mxfp4MoeBackend.CPU, None),
+    "quantization.auto_gptq.choose_mp_linear_kernel": _NoKernel,
+    "quantization.auto_gptq.select_wna16_moe_backend": (WNA16MoEBackend.CPU, None),
+    "quantization.auto_awq.choose_mp_linear_kernel": _NoKernel,
+    "quantization.auto_awq.select_wna16_moe_backend": (WNA16MoEBackend.CPU, None),
+    f"{_COMPRESSED}.schemes.compressed_tensors_w8a16_fp8.init_wfp8_a16_linear_kernel": _NoKernel(),
+    f"{_COMPRESSED}.schemes.compressed_tensors_wNa16.choose_mp_linear_kernel": _NoKernel,
+    f"{_COMPRESSED}.compressed_tensors_moe.compressed_tensors_moe_wna16.select_wna16_moe_backend": (
+        WNA16MoEBackend.CPU,
+        None,
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -85,6 +112,8 @@ def playing(folder: Path, settings: Settings, place: Place) -> Iterator[Rank]:
         # vLLM's CPU platform sets variables for the workers that it would start.
         stack.enter_context(mock.patch.dict(os.environ))
         stack.enter_context(mock.patch.multiple(parallel_state, **groups))
+        # vLLM remembers a stage's layers by its model's id(), which the next model here may get too.
+        stack.enter_context(mock.patch.dict(model_utils._model_to_pp_missing_layer_names, clear=True))
         stack.enter_context(_pinned_kernels())
         config = _config(folder, tp, pp, dp, settings["ep"] > 1)
         stack.enter_context(configs.set_current_vllm_config(config))
@@ -122,11 +151,10 @@ def _import_class(architecture: str) -> None:
 
 @contextmanager
 def _pinned_kernels() -> Iterator[None]:
-    """No kernel runs, and vLLM would find none for such small sizes."""
-    chosen = UnquantizedMoeBackend.CPU, None
-    with mock.patch.object(
-        unquantized_fused_moe_method, "select_unquantized_moe_backend", return_value=chosen
-    ):
+    """No kernel runs, and vLLM would find none without its compiled code, or for such small sizes."""
+    with ExitStack() as stack:
+        for chooser, choice in _KERNELS.items():
+            stack.enter_context(mock.patch(f"vllm.model_executor.layers.{chooser}", return_value=choice))
         yield
 
 

@@ -12,7 +12,8 @@ from shardcheck.corpus.views import numbered
 
 def with_freedoms(case: Case, conversion: Conversion, found: Found) -> tuple[Case, Conversion, Found]:
     """The target as the answer chose it, and the answer with zeros for any padding that is allowed."""
-    holding, tensors = conversion.target.holding, dict(found.tensors)
+    holding = conversion.target.holding
+    tensors = {name: array for name, array in found.tensors.items() if not name.endswith(holding.unjudged)}
     if chosen := holding.refit and holding.refit({name: array.shape for name, array in tensors.items()}):
         holding, case = chosen, replace(case, tensors={})
         conversion = replace(conversion, target=replace(conversion.target, holding=holding))

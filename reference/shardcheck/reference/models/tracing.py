@@ -33,6 +33,8 @@ def trace(view: View) -> Iterator[Trace]:
         case views.Whole() | views.Reshape():
             everything = tuple(map(range, view.shape))
             yield Trace(view, everything, everything, tuple(range(len(view.shape))))
+        case views.Cast():
+            yield from trace(view.of)
         case views.Cut():
             yield from filter(None, (_narrowed(one, view.axis, view.kept) for one in trace(view.of)))
         case views.Pick(axis=axis, index=index):
