@@ -11,6 +11,7 @@ from shardcheck.mutants.bugs import (  # noqa: F401
     manifests,
     model_names,
     model_scales,
+    model_vllm_scales,
     padding,
     plans,
     profiles,

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.forms.description import FormKind, Holding, Settings
 from shardcheck.contract.forms.vllm_layers import Part, Traits, attention, experts, router, shared_or_dense
+from shardcheck.contract.forms.vllm_quantised import BOOKKEEPING, as_stored
 from shardcheck.contract.models import views
 from shardcheck.contract.models.decoder import Attention, Decoder, Layer, Moe
-from shardcheck.contract.forms.vllm_quantised import BOOKKEEPING, as_stored
 from shardcheck.contract.models.model import Model
 from shardcheck.contract.models.views import View
 

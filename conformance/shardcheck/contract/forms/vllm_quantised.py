@@ -12,8 +12,11 @@ from shardcheck.contract.models.quantisation import Scheme
 from shardcheck.contract.models.views import View
 
 # Parameters that hold no weight: a fused module has the `weight_shape` of whichever part came last, and
-# the scales of a KV cache are placeholders.
-BOOKKEEPING = ("weight_shape", "attn.q_scale", "attn.k_scale", "attn.v_scale", "attn.prob_scale")
+# those of a quantised KV cache are placeholders.
+BOOKKEEPING = (
+    "weight_shape",
+    *(f"attn.{of}_{what}" for of in ("q", "k", "v", "prob") for what in ("scale", "zero_point")),
+)
 _HALF = ("bfloat16", "float16")
 _DTYPES = {"fp8-block": _HALF, "gptq": _HALF, "awq": _HALF, "mxfp4": ("bfloat16",)}
 
@@ -40,6 +43,9 @@ def _parameters(model: Model, name: str, view: View) -> Iterator[tuple[str, View
         for companion in replace(scheme, record=None).companions:
             # For experts, w13_weight.qweight is spelled w13_qweight.
             yield re.sub(r"(?<=\d)_weight\.", "_", companion.name(name)), follow(view, companion)
+    if scheme.kind == "gptq" and isinstance(view, views.Stack):
+        # vLLM gives such experts a bias, in case the checkpoint has one.
+        yield name.replace("_weight", "_bias"), views.Zeros(view.shape[:2], view.dtype)
 
 
 def _with_a_scale_for_each_part(name: str, view: View, scheme: Scheme) -> Iterator[tuple[str, View]]:

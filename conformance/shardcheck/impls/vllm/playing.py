@@ -42,7 +42,10 @@ class _NoKernel:
 
 _COMPRESSED = "quantization.compressed_tensors"
 _KERNELS = {
-    "fused_moe.unquantized_fused_moe_method.select_unquantized_moe_backend": (UnquantizedMoeBackend.CPU, None),
+    "fused_moe.unquantized_fused_moe_method.select_unquantized_moe_backend": (
+        UnquantizedMoeBackend.CPU,
+        None,
+    ),
     "quantization.fp8.init_fp8_linear_kernel": _NoKernel(),
     "quantization.fp8.select_fp8_moe_backend": (Fp8MoeBackend.CPU, None),
     "quantization.mxfp4.select_mxfp4_moe_backend": (Mxfp4MoeBackend.CPU, None),

@@ -30,6 +30,8 @@ CAUSES = {
     "offset": "a constant was added or taken away",
     "scales_dropped": "quantised codes were taken for the weight's values",
     "scales_inverted": "a scale was taken for its inverse: despite its name, weight_scale_inv multiplies",
+    "scales_not_cut": "scales or zero points were not cut with their weight",
+    "scales_not_fused": "scales or zero points were not fused as their weight was",
     "scales_misplaced": "scales do not line up with their blocks: the block size, or the order of their axes",
     "packing_misread": "packed codes or zero points were misread",
     "stale": "the second load did not replace the first",

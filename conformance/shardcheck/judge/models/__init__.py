@@ -27,7 +27,8 @@ def judge_model(case: Case, output: Path, facts: Mapping[str, Any]) -> Outcome:
     if conversion.target.form.name == "any":
         return judge_accounts(case, conversion.target.model, found.tensors)
     faults = compare(case, conversion, found)
-    if faults and (conversion.target.holding.refit or conversion.target.holding.padding_is_free):
+    holding = conversion.target.holding
+    if faults and (holding.refit or holding.padding_is_free or holding.unjudged):
         case, conversion, found = with_freedoms(case, conversion, found)
         faults = compare(case, conversion, found)
     if faults:

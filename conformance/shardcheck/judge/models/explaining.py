@@ -16,6 +16,7 @@ from shardcheck.judge.explaining import headline
 from shardcheck.judge.models import places, quantised, values
 from shardcheck.judge.models.comparing import Fault
 from shardcheck.judge.models.naming import listed, pattern, place, short, where
+from shardcheck.judge.models.scales import left_behind
 from shardcheck.judge.models.shapes import wrong_shape
 from shardcheck.judge.models.study import Setting, Study
 from shardcheck.judge.outcome import Outcome
@@ -79,6 +80,10 @@ def _one_cause(causes: set[str]) -> str | None:
 
 
 def _findings(setting: Setting, faults: Sequence[Fault], given: Collection[str]) -> Iterator[Account]:
+    behind = [*left_behind(setting, faults)]
+    if len(behind) == len(faults):
+        yield from (Account(finding, [fault]) for finding, fault in behind)
+        return
     # An optional tensor is no fault where it is absent, but it may be there under a wrong name.
     absent = [Fault(name, None, t, None) for name, t in setting.case.tensors.items() if name not in given]
     missing = {_content(f.expected): f for f in (*absent, *faults) if f.actual is None}
