@@ -1,5 +1,6 @@
 """The model cases of a run: what the converter declares, what the options say instead, and what fits."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
 from typing import Any
@@ -100,8 +101,21 @@ def _made(chosen: list[Case], greeting: Greeting, specs: list[ModelSpec]) -> lis
         if chosen and not specs:
             return []
     plain = [Form.parse("hf")]
-    pairs = product(reads or plain, writes or plain)
+    pairs = _paired(reads or plain, writes or plain)
     return [case for source, target in pairs for case in model_cases(chosen, source, target, specs)[1]]
+
+
+def _paired(reads: Sequence[Form], writes: Sequence[Form]) -> list[tuple[Form, Form]]:
+    """Each with each, except that a source keeps its extras where the target is declared with them too."""
+
+    def has_match(source: Form, name: str) -> bool:
+        return any(target.name == name and target.extras == source.extras for target in writes)
+
+    return [
+        (source, target)
+        for source, target in product(reads, writes)
+        if source.extras == target.extras or not has_match(source, target.name)
+    ]
 
 
 def _in_full(form: Form) -> str:

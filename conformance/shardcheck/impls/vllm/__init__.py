@@ -2,7 +2,8 @@
 
 import torch
 
-from shardcheck.contract.errors import refusing
+from shardcheck.contract.errors import Unsupported, refusing
+from shardcheck.contract.forms.quant import QUANT
 from shardcheck.contract.forms.vllm import places
 from shardcheck.impls.vllm.playing import VERSION, playing
 from shardcheck.kit.models import ModelRequest
@@ -11,10 +12,13 @@ from shardcheck.kit.models import ModelRequest
 class Vllm:
     name = "vllm"
     version = VERSION
-    reads, writes = "hf", "vllm"
+    reads = ("hf", *(f"hf:quant={kind}" for kind in QUANT.choices))
+    writes = ("vllm", *(f"vllm:quant={kind}" for kind in QUANT.choices))
     features = ("standard", "reload")
 
     def convert_model(self, request: ModelRequest) -> list[dict[str, torch.Tensor]]:
+        if request.source_form.extras != request.target_form.extras:
+            raise Unsupported("vLLM does not dequantise as it loads")
         settings, ranks = request.target_form.settings, []
         checkpoints = [folder for folder in (request.previous, request.checkpoint) if folder]
         for place in places(settings):
