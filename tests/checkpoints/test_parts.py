@@ -12,10 +12,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.torch import save_file
 
+from shardcheck import Request
 from shardcheck.checkpoints.commands.diff.comparison import diff
 from shardcheck.checkpoints.parts import discovery
+from shardcheck.corpus.staging import staged
 from tests.checkpoints import samples
 from tests.checkpoints.samples import save_files
+from tests.helpers import cases_of
 
 W, V = {"w": torch.arange(6.0).reshape(2, 3)}, {"w": torch.arange(1.0, 7).reshape(2, 3)}
 MODEL = {"model.safetensors": W}
@@ -158,6 +161,26 @@ def test_rank_files_beside_the_model(compare):
 
     assert list(compare(state(1), state(2))["different"]) == ["extra_state_world_size_2_rank_1/rng"]
     assert compare(state(1), MODEL)["equal"]
+
+
+def test_verls_optimizer_files_are_joined_on_any_number_of_ranks(run, tmp_path):
+    def save(ranks, name, shape):
+        source = {"mesh": {"fsdp": ranks}, "shard": [{"match": "*", "dims": {"fsdp": 0}}]}
+        case = cases_of({"tensors": {"w": shape}, "source": source})[0]
+        with staged(case) as stage:
+            request = Request(stage.input, case.request, stage.output)
+            request.write_ranks(
+                name + "_world_size_{world_size}_rank_{rank}.pt", tmp_path / str(ranks), dtensors=True
+            )
+
+    for ranks, moments in ((2, [5, 2]), (3, [5, 2]), (4, [5, 3])):
+        save(ranks, "model", [5, 2])
+        save(ranks, "optim", moments)
+    result = run("diff", tmp_path / "2", tmp_path / "3", "--json").json
+    assert (result["equal"], result["identical"]) == (True, 2)
+    assert list(run("diff", tmp_path / "2", tmp_path / "4", "--json").json["different"]) == ["optim/w"]
+    (tmp_path / "3/optim_world_size_3_rank_2.pt").unlink()
+    run("digest", tmp_path / "3").assert_refused("optim_world_size_3_rank_2.pt", "missing")
 
 
 @pytest.mark.parametrize("alphas", [("64", "8"), ("8", "64"), ("64", "64")])

@@ -58,10 +58,13 @@ def read_save(series: str, paths: Mapping[str, Location]) -> list[Save]:
     """Rank files that do not join as FSDP's do each hold a rank's own state, and are a save each."""
     if not all(map(RANK.search, paths)):
         return [Save(series, list(paths), _read_series(paths))]
-    with contextlib.suppress(Refusal):
+    try:
         ranks = SourceFolder(next(iter(paths.values())), list(paths))
         return [Save(series, list(paths), [read_checkpoint(ranks, BY_NAME["fsdp"])])]
-    return [Save(name, [name], [_read_file(path)]) for name, path in paths.items()]
+    except Refusal:
+        with contextlib.suppress(Refusal):
+            return [Save(name, [name], [_read_file(path)]) for name, path in paths.items()]
+        raise
 
 
 def _read_series(paths: Mapping[str, Location]) -> list[Checkpoint]:
