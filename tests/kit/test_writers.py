@@ -158,7 +158,8 @@ def test_zero3_splits_a_parameter_group_into_sub_groups(request_of):
     tag = request_of(recipe).write_zero() / "global_step0"
     state = torch.load(tag / "zero_pp_rank_0_mp_rank_00_optim_states.pt")["optimizer_state_dict"]
     assert [part.tolist() for part in state["fp32_flat_groups"]] == [[1, 2, 4, 5, 6], [10, 11, 12, 13], [18]]
-    assert len(torch.load(tag / "zero_pp_rank_0_mp_rank_00_model_states.pt")["param_shapes"]) == 1
+    shapes = torch.load(tag / "zero_pp_rank_0_mp_rank_00_model_states.pt")["param_shapes"]
+    assert [list(part) for part in shapes] == [["a", "b"], ["c"], ["d"]]
 
 
 def test_a_mesh_is_the_same_where_torch_cannot_be_told_the_rank(request_of, monkeypatch):

@@ -98,8 +98,11 @@ def _optimizer_state(source: Source, model: _Model, rank: int) -> dict[str, Any]
     held = source.state_dict(rank, padding=True)
     padded = [held[group.name].float() for group in model.groups]
     if model.stage == 3:
-        split = (p.split(_sub_groups(source, group)) for p, group in zip(padded, model.groups, strict=True))
-        flat = [part.clone() for parts in split for part in parts]
+        flat = [
+            part.clone()
+            for buffer, group in zip(padded, model.groups, strict=True)
+            for part in buffer.split([sum(sub_group.values()) for sub_group in _sub_groups(source, group)])
+        ]
         return {"zero_stage": 3, "partition_count": source.world_size, "fp32_flat_groups": flat}
     sizes = {fragment.logical_tensor_id: fragment.content.size for fragment in source.of_rank(rank)}
     lengths = [sum(sizes.get(name, 0) for name in group.tensors) for group in model.groups]
@@ -112,20 +115,21 @@ def _optimizer_state(source: Source, model: _Model, rank: int) -> dict[str, Any]
     }
 
 
-def _sub_groups(source: Source, group: FlatBuffer) -> list[int]:
-    """Their lengths on one rank. Each ends with the parameter that fills it."""
-    shares = [
-        chunk(0, math.prod(source.tensors[name].shape), source.world_size, 0)[1] for name in group.tensors
-    ]
+def _sub_groups(source: Source, group: FlatBuffer) -> list[dict[str, int]]:
+    """Each parameter's length on one rank. A sub-group of stage 3 ends with the parameter that fills it."""
+    shares = {
+        name: chunk(0, math.prod(source.tensors[name].shape), source.world_size, 0)[1]
+        for name in group.tensors
+    }
     # zero_to_fp32 cannot find an empty parameter at the edge of a sub-group.
-    if not all(shares):
-        return [sum(shares)]
-    lengths = [0]
-    for share in shares:
-        if lengths[-1] >= SUB_GROUP_SIZE:
-            lengths.append(0)
-        lengths[-1] += share
-    return lengths
+    if group.joined or not all(shares.values()):
+        return [shares]
+    found: list[dict[str, int]] = [{}]
+    for name, share in shares.items():
+        if sum(found[-1].values()) >= SUB_GROUP_SIZE:
+            found.append({})
+        found[-1][name] = share
+    return found
 
 
 def _model_state(source: Source, model: _Model, rank: int) -> dict[str, Any]:
@@ -134,7 +138,11 @@ def _model_state(source: Source, model: _Model, rank: int) -> dict[str, Any]:
     return {
         "module": {name: _module_entry(source, model, name) for name in source.layout.placements},
         "buffer_names": model.buffers,
-        "param_shapes": [{name: shapes[name] for name in group.tensors} for group in model.groups],
+        "param_shapes": [
+            {name: shapes[name] for name in part}
+            for group in model.groups
+            for part in _sub_groups(source, group)
+        ],
         "frozen_param_shapes": {name: shapes[name] for name in model.frozen},
         "frozen_param_fragments": {name: frozen(source, name) for name in model.frozen},
         "shared_params": model.shared if rank == 0 else {},
