@@ -10,6 +10,7 @@ from shardcheck.mutants.bugs import (  # noqa: F401
     integrity,
     manifests,
     model_names,
+    model_parallel,
     model_scales,
     model_vllm_scales,
     padding,

@@ -9,6 +9,7 @@ import torch
 from shardcheck.contract.conversion import by_rank, conversion_of, of_rank
 from shardcheck.corpus.features.opt_in import EVERYTHING
 from shardcheck.kit.models import ModelRequest
+from shardcheck.kit.outputs import read_output
 from shardcheck.reference.models.converting import assemble, distribute, read_ranks
 
 Tensors: TypeAlias = dict[str, torch.Tensor]
@@ -40,6 +41,19 @@ class ModelConverter:
     def target(self, held: Tensors, rank: int) -> Tensors:
         """What it gives one rank of the target."""
         return held
+
+
+class Engine(ModelConverter):
+    """Holds a model, and may have loaded another before."""
+
+    def model(self, tensors: Tensors) -> Tensors:
+        if self.request.previous is None:
+            return tensors
+        earlier = read_output(self.request.previous)
+        return {name: self.reloaded(name, earlier[name], tensor) for name, tensor in tensors.items()}
+
+    def reloaded(self, name: str, earlier: torch.Tensor, now: torch.Tensor) -> torch.Tensor:
+        return now
 
 
 def changed(tensors: Tensors, match: str, change: Callable[[torch.Tensor], torch.Tensor]) -> Tensors:

@@ -8,8 +8,7 @@ from typing import Any
 import torch
 
 from shardcheck.kit.models import ModelRequest
-from shardcheck.kit.outputs import read_output
-from shardcheck.mutants.bugs.model_base import ModelConverter, Tensors, changed, renumbered, swapped
+from shardcheck.mutants.bugs.model_base import Engine, ModelConverter, Tensors, changed, renumbered, swapped
 from shardcheck.mutants.seeding import bug
 
 
@@ -220,19 +219,6 @@ class CentresNormsOnZero(ModelConverter):
 
     def model(self, tensors: Tensors) -> Tensors:
         return changed(tensors, r"norm\.weight", lambda tensor: tensor - 1)
-
-
-class Engine(ModelConverter):
-    """Holds a model, and may have loaded another before."""
-
-    def model(self, tensors: Tensors) -> Tensors:
-        if self.request.previous is None:
-            return tensors
-        earlier = read_output(self.request.previous)
-        return {name: self.reloaded(name, earlier[name], tensor) for name, tensor in tensors.items()}
-
-    def reloaded(self, name: str, earlier: torch.Tensor, now: torch.Tensor) -> torch.Tensor:
-        return now
 
 
 @bug("model-twice", "stale")
