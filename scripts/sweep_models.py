@@ -6,7 +6,7 @@ python scripts/sweep_models.py dcp hf --each 3 > dcp-to-hf.toml && shardcheck ne
 import argparse
 import json
 
-from shardcheck.authoring.models.sweeping import sweep
+from shardcheck.authoring.sweeps.sweeping import sweep
 from shardcheck.contract.forms.form import Form
 from shardcheck.contract.models.catalogue import builtin_models, models_named
 

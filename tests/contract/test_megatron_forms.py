@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from shardcheck.authoring.models.choosing import model_cases
+from shardcheck.authoring.sweeps.choosing import model_cases
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.forms.form import Form
 from shardcheck.contract.forms.megatron.forms import run_for

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from shardcheck import InputError, Refusal
-from shardcheck.authoring.models.choosing import model_cases
 from shardcheck.authoring.models.making import made_whole
 from shardcheck.authoring.models.values import model_values
+from shardcheck.authoring.sweeps.choosing import model_cases
 from shardcheck.contract import schemas
 from shardcheck.contract.forms.form import Form
 from shardcheck.contract.models.catalogue import builtin_models, describe, models_named

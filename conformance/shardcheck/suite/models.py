@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
-from shardcheck.authoring.models.choosing import model_cases
+from shardcheck.authoring.sweeps.choosing import model_cases
 from shardcheck.contract.conversion import OPERATION, spec_of
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.forms import FORMS

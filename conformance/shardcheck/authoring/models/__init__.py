@@ -1,1 +1,1 @@
-"""Model cases: their values, files and defects, and which of them a converter gets."""
+"""Model cases: their values, files and defects."""

@@ -36,7 +36,11 @@ def capture(
     target = read_layout_file(layout) if layout else {}
     parse_layout(target, str(layout))
     checkpoint = open_checkpoint(path)
-    name = name or re.sub(r"[^A-Za-z0-9._-]+", "-", Path(path).absolute().name).strip("-._")[:100] or "checkpoint"
+    name = (
+        name
+        or re.sub(r"[^A-Za-z0-9._-]+", "-", Path(path).absolute().name).strip("-._")[:100]
+        or "checkpoint"
+    )
     document = {
         "family": "captured",
         "name": name,

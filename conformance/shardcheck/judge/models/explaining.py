@@ -9,13 +9,14 @@ import numpy as np
 
 from shardcheck.contract.conversion import Conversion
 from shardcheck.contract.dtypes import Array
+from shardcheck.contract.models.views import View
 from shardcheck.corpus.case import Case
 from shardcheck.judge.diagnosis.causes import CAUSES
 from shardcheck.judge.diagnosis.evidence import Finding
 from shardcheck.judge.explaining import headline
 from shardcheck.judge.models import places, quantised, values
 from shardcheck.judge.models.comparing import Fault
-from shardcheck.judge.models.naming import listed, pattern, place, short, where
+from shardcheck.judge.models.naming import listed, model_place, pattern, place, short, where
 from shardcheck.judge.models.scales import left_behind
 from shardcheck.judge.models.shapes import wrong_shape
 from shardcheck.judge.models.study import Setting, Study
@@ -46,11 +47,12 @@ def explain(
     case: Case, conversion: Conversion, faults: Sequence[Fault], actual: Mapping[str, Array]
 ) -> Outcome:
     accounts: dict[tuple[str, str], Account] = {}
+    setting = Setting(case, conversion)
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        for finding, some in _findings(Setting(case, conversion), faults, actual):
+        for finding, some in _findings(setting, faults, actual):
             accounts.setdefault(finding[:2], Account(finding, [])).faults.extend(some)
     names = {*actual, *(fault.name for fault in faults)}
-    lines = [_line(account, names) for account in accounts.values()]
+    lines = [_line(account, names, setting.target_views) for account in accounts.values()]
     if len(lines) > _FINDINGS_SHOWN:
         lines[_FINDINGS_SHOWN:] = [f"and {len(lines) - _FINDINGS_SHOWN} more findings"]
     first = next(iter(accounts.values())).faults[0]
@@ -138,7 +140,7 @@ def _finding(setting: Setting, fault: Fault) -> Finding:
     return next(filter(None, (rule(study) for rule in RULES)), _UNEXPLAINED)
 
 
-def _line(account: Account, names: set[str]) -> str:
+def _line(account: Account, names: set[str], views: Mapping[str, View]) -> str:
     finding, wrong = account.finding, [fault.name for fault in account.faults]
     patterns, kinds = {*map(pattern, wrong)}, dict.fromkeys(map(short, wrong))
     if len(wrong) == 1:
@@ -146,6 +148,9 @@ def _line(account: Account, names: set[str]) -> str:
     elif len(wrong) == len(names):
         subject = "every tensor"
     else:
+        alike = {
+            name: model_place(name, views.get(name)) for name in names | {*wrong} if pattern(name) in patterns
+        }
         what = f"each of {listed(kinds, 4)}" if len(kinds) > 1 else listed(kinds)
-        subject = ", ".join(filter(None, [where(wrong, [n for n in names if pattern(n) in patterns]), what]))
+        subject = ", ".join(filter(None, [where([alike[name] for name in wrong], alike.values()), what]))
     return f"{subject} {finding.detail}" + f" ({finding.example})" * bool(finding.example)

@@ -1,8 +1,10 @@
 """Speaking of many tensors at once, in the model's terms."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import NamedTuple
+
+from shardcheck.contract.models.views import View, first_name
 
 _NUMBER = re.compile(r"(?<=\.)\d+(?=\.|$)|(?<=^rank)\d+|(?<=/model)\d+|(?<=weight)\d+$|(?<=bias)\d+$")
 _LAYER = re.compile(r"\b(?:layers|h|blocks?)\.(\d+)\b")
@@ -21,6 +23,13 @@ def place(name: str) -> Place:
     return Place(*(int(match[match.lastindex or 0]) if match else None for match in found))
 
 
+def model_place(name: str, view: View | None) -> Place:
+    """Where a name has a rank's own number for a layer or an expert, this has the model's."""
+    own = place(name)
+    model = place(first_name(view)) if view else own
+    return Place(own.rank, *(None if a is None else b for a, b in zip(own[1:], model[1:], strict=True)))
+
+
 def pattern(name: str) -> str:
     """The same for a tensor in every rank, layer and expert."""
     return _NUMBER.sub("*", name).removeprefix("rank*/")
@@ -29,12 +38,14 @@ def pattern(name: str) -> str:
 def short(name: str) -> str:
     """As people say it: `k_proj` for a weight, and `k_proj.bias` for the rest."""
     words = [word for word in name.rpartition("/")[2].split(".") if not word.isdigit()]
+    if re.fullmatch(r"(weight|bias)\d+", words[-1]):
+        return f"experts.{short(name.rstrip('0123456789'))}"
     return words[-2] if words[-1] == "weight" and len(words) > 1 else ".".join(words[-2:])
 
 
-def where(names: Iterable[str], among: Collection[str]) -> str:
-    """Such as "in every layer" or "on rank 1, in layers 2 and 3". `among` are all that are like them."""
-    some, everywhere, parts = [*map(place, names)], [*map(place, among)], []
+def where(some: Collection[Place], everywhere: Collection[Place]) -> str:
+    """Such as "in every layer" or "on rank 1, in layers 2 and 3". `everywhere` has all their like."""
+    parts = []
     for index, (word, noun) in enumerate((("on", "rank"), ("in", "layer"), ("in", "expert"))):
         numbers, possible = ({p[index] for p in places} for places in (some, everywhere))
         if None in numbers:

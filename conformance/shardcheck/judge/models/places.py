@@ -38,7 +38,8 @@ def misplaced(study: Study) -> Finding | None:
     if {b for _, b in names} <= own:
         if len({short(name) for name in own}) > 1 and any(a != b for a, b in names):
             return Finding(
-                "reordered", f"has {listed(dict.fromkeys(short(a) for a, _ in names))} in the wrong order"
+                "reordered",
+                f"has {listed(dict.fromkeys(map(short, sorted({n for pair in names for n in pair}))))} in the wrong order",
             )
         return _within(study, want, got)
     if len(kinds := {(short(a), short(b)) for a, b in names}) == 1 and in_step:

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from shardcheck.authoring.models.sweeping import sweep
 from shardcheck.authoring.recipes import make_cases, parse_recipe
+from shardcheck.authoring.sweeps.sweeping import sweep
 from shardcheck.contract.conversion import OPERATION, spec_of
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.forms.form import Form

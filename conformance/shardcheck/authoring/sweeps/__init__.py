@@ -1,0 +1,1 @@
+"""Which model cases a converter gets."""
