@@ -37,10 +37,8 @@ def misplaced(study: Study) -> Finding | None:
     own = {*names_in(study.view)}
     if {b for _, b in names} <= own:
         if len({short(name) for name in own}) > 1 and any(a != b for a, b in names):
-            return Finding(
-                "reordered",
-                f"has {listed(dict.fromkeys(map(short, sorted({n for pair in names for n in pair}))))} in the wrong order",
-            )
+            parts = dict.fromkeys(short(name) for pair in names for name in sorted(pair))
+            return Finding("reordered", f"has {listed(parts)} in the wrong order")
         return _within(study, want, got)
     if len(kinds := {(short(a), short(b)) for a, b in names}) == 1 and in_step:
         belongs, held = kinds.pop()
