@@ -1,6 +1,7 @@
 """The built-in architectures. docs/adding-a-model.md says how to add one."""
 
 from shardcheck.contract.models.architectures.deepseek_v3 import DEEPSEEK_V3
+from shardcheck.contract.models.architectures.glm4_moe import GLM4_MOE
 from shardcheck.contract.models.architectures.gpt_oss import GPT_OSS
 from shardcheck.contract.models.architectures.llama import LLAMA
 from shardcheck.contract.models.architectures.mixtral import MIXTRAL
@@ -20,4 +21,5 @@ ARCHITECTURES = (
     GPT_OSS,
     QWEN3_NEXT,
     QWEN3_VL,
+    GLM4_MOE,
 )
