@@ -10,8 +10,10 @@ No case ever runs in this process, so no case leaves anything in it. One JSON ob
 
 from __future__ import annotations
 
+import atexit
 import gc
 import importlib
+import io
 import json
 import os
 import runpy
@@ -30,6 +32,8 @@ from pathlib import Path
 from typing import Any
 
 _LIBRARY_FOLDERS = ("site-packages", "dist-packages")
+# In a fork whose command has ended, its exit status.
+_STATUS: list[int] = []
 
 
 class ImportLog:
@@ -226,9 +230,38 @@ def run_as_python(words: list[str], adds_to_path: bool) -> None:
         runpy.run_path(str(Path(words[0]).absolute()), run_name="__main__")
 
 
+def run_and_exit(words: list[str], adds_to_path: bool) -> None:
+    """Python joins threads and calls exit handlers as ever, but does not take every library apart after."""
+    try:
+        run_as_python(words, adds_to_path)
+    except SystemExit as leaving:
+        _STATUS.append(leaving.code if isinstance(leaving.code, int) else int(leaving.code is not None))
+        raise
+    except Exception:
+        _STATUS.append(1)
+        raise
+    _STATUS.append(0)
+
+
+def _exit_early() -> None:
+    if _STATUS and gc.get_freeze_count():
+        gc.collect()
+        # What was preloaded is frozen, so these are the command's own files.
+        for file in [
+            *(each for each in gc.get_objects() if issubclass(type(each), io.IOBase)),
+            sys.stdout,
+            sys.stderr,
+        ]:
+            with suppress(Exception):
+                file.flush()
+        os._exit(_STATUS[0] % 256)
+
+
 if __name__ == "__main__":
+    # Registered first, it is called last.
+    atexit.register(_exit_early)
     # Unless told not to, Python has put this file's folder first, where it would put the command's.
     adds_to_path = Path(sys.path[0]).resolve() == Path(__file__).resolve().parent
     del sys.path[:adds_to_path]
     if command := serve():
-        run_as_python(command, adds_to_path)
+        run_and_exit(command, adds_to_path)
