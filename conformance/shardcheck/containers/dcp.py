@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from shardcheck.containers.saving import Found, Saved, read_arrays, torch_saved
-from shardcheck.contract.arrays import to_torch
+from shardcheck.containers.saving import Found, Saved, read_arrays, tensor_saved, torch_saved
 from shardcheck.contract.conversion import Side
 from shardcheck.contract.errors import BadOutput
 from shardcheck.contract.forms.optimizer import hyperparameters, parameter_groups
@@ -45,8 +44,7 @@ def dcp_files(
     contents: dict[int, bytearray] = defaultdict(bytearray, {n: bytearray() for n in range(len(saved.ranks))})
     places, entries = {}, dict[str, Any]()
 
-    def record(rank: int, index: dcp.MetadataIndex, value: object) -> None:
-        data = torch_saved(value)
+    def record(rank: int, index: dcp.MetadataIndex, data: bytes) -> None:
         places[index] = _StorageInfo(_file(rank), len(contents[rank]), len(data))
         contents[rank] += data
 
@@ -54,11 +52,11 @@ def dcp_files(
         chunks = []
         for number, (rank, box) in enumerate(saved.side.holding.boxes[key]):
             chunks.append(dcp.ChunkStorageMetadata(torch.Size(box.offset), torch.Size(box.extent)))
-            record(rank, dcp.MetadataIndex(key, box.offset, number), to_torch(array[box.selector]))
+            record(rank, dcp.MetadataIndex(key, box.offset, number), tensor_saved(array[box.selector]))
         properties = dcp.TensorProperties(getattr(torch, array.dtype.name))
         entries[key] = dcp.TensorStorageMetadata(properties, torch.Size(array.shape), chunks)
     for key, value in (objects or {}).items():
-        record(0, dcp.MetadataIndex(key), value)
+        record(0, dcp.MetadataIndex(key), torch_saved(value))
         entries[key] = dcp.BytesStorageMetadata()
     metadata = dcp.Metadata(entries, nesting, places, dcp.StorageMeta(), version="1.0.0")
     files = {_file(rank): bytes(data) for rank, data in contents.items() if rank not in saved.lost_ranks}
