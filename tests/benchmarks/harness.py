@@ -92,17 +92,13 @@ def corpus():
                 suite("reference"),
             ]
         )
-    print(
-        f"ml_dtypes {version('ml_dtypes')}; medians of {ROUNDS} whole runs; `import torch` takes {torch:.1f} s"
-    )
+    print(f"ml_dtypes {version('ml_dtypes')}; medians of {ROUNDS} whole runs; import torch: {torch:.1f} s")
     for job, seconds, target in [
         ("one case", one, 1.5),
         (f"the {count} cases that are not models", tensors, 3.5),
         (f"all {len(load_corpus().cases)} cases", whole, 3.5),
     ]:
-        print(
-            f"the reference, {job}: {seconds:.1f} s, {seconds / torch:.2f} times the import (target: {target})"
-        )
+        print(f"the reference, {job}: {seconds:.1f} s, {seconds / torch:.2f} times that (target: {target})")
     print(f"recorded answers: {harness:.1f} s, {1000 * harness / count:.1f} ms a case (target: 10 ms)")
 
 

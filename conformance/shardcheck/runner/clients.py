@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
@@ -62,19 +62,24 @@ class Remote:
     ) -> None:
         self._spec, self._name, self._limits = spec, loading.registered_name(spec), limits
         self._worker = Worker(command, python_path)
-        self._patience = 0
+        self._greeting: Greeting | None = None
         # Cleaning up that can wait until the program is busy with the next case.
         self.chores = ExitStack()
         with self._starting():
             self._start()
 
-    @cached_property
+    @property
     def greeting(self) -> Greeting:
         """Waits for the program to start. Raises `InputError` if it does not."""
-        with self._starting():
-            greeting = self._receive(Greeting, self._limits.startup)
-        self._patience = 1
-        return replace(greeting, name=self._name or greeting.name)
+        if self._greeting is None:
+            with self._starting():
+                greeting = self._receive(Greeting, self._limits.startup)
+            self._greeting = replace(greeting, name=self._name or greeting.name)
+        return self._greeting
+
+    @greeting.setter
+    def greeting(self, greeting: Greeting) -> None:
+        self._greeting = greeting
 
     def ask(self, operation: str, root: Path, output: Path) -> Reply:
         seconds = self._limits.timeout + self._limits.startup * self.greeting.distributed
@@ -93,7 +98,7 @@ class Remote:
 
     def close(self) -> None:
         with self.chores:
-            self._worker.stop(self._patience)
+            self._worker.stop(patience=1 if self._greeting else 0)
 
     @contextmanager
     def _starting(self) -> Iterator[None]:

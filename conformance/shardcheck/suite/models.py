@@ -43,8 +43,11 @@ def declared(client: Client, options: Options) -> Greeting:
                 f"say which form {greeting.name} {key}: give {how}. The forms are {', '.join(FORMS)}"
             )
     pairs = [*product(declared_forms(greeting.reads), declared_forms(greeting.writes))]
-    for source, target in pairs if isinstance(client, Command) else ():
-        template.check_placeholders(client.words, template.setting_values(source.settings, target.settings))
+    if isinstance(client, Command):
+        for source, target in pairs:
+            template.check_placeholders(
+                client.words, template.setting_values(source.settings, target.settings)
+            )
     return greeting
 
 

@@ -8,15 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from shardcheck.contract import tensorfile
-from shardcheck.contract.conversion import OPERATION, by_rank, conversion_of
-from shardcheck.contract.digests import describe
-from shardcheck.contract.dtypes import Array
+from shardcheck.contract.conversion import OPERATION
 from shardcheck.contract.errors import Refusal, Unsupported
-from shardcheck.contract.operations import RESULT_FILE
 from shardcheck.contract.protocol import Reply
 from shardcheck.kit.request import Request
 from shardcheck.runner import calling
+from shardcheck.runner.ranks.gathering import gather, gather_model
 from shardcheck.runner.ranks.group import Group
 
 # The first that any rank gives is the group's.
@@ -65,9 +62,9 @@ class OnRanks:
             if statuses != {"ok"}:
                 return _worst(replies)
             return (
-                _gather_model(request, replies, outputs, output)
+                gather_model(request.document, replies, outputs, output)
                 if is_model
-                else _gather(replies, outputs, output)
+                else gather(replies, outputs, output)
             )
 
     def stderr(self) -> str:
@@ -127,43 +124,3 @@ def _worst(replies: dict[int, Reply]) -> Reply:
     rank = min(replies, key=severity)
     reply = replies[rank]
     return reply if reply.status == "unsupported" else replace(reply, message=f"rank {rank}: {reply.message}")
-
-
-def _gather(replies: dict[int, Reply], outputs: list[Path], output: Path) -> Reply:
-    tensors: dict[str, Array] = {}
-    facts: dict[str, Any] = {}
-    for rank, folder in enumerate(outputs):
-        facts = (replies[rank].facts or {}) | facts
-        for path in folder.iterdir():
-            if path.name != RESULT_FILE:
-                shutil.copyfile(path, output / path.name)
-                continue
-            _merge(tensors, tensorfile.decode(path.read_bytes()), rank)
-    (output / RESULT_FILE).write_bytes(tensorfile.encode(tensors))
-    return Reply("ok", facts=facts)
-
-
-def _gather_model(request: Request, replies: dict[int, Reply], outputs: list[Path], output: Path) -> Reply:
-    """A rank's dict is its own tensors if the target has no whole ones. A rank may have nothing to add."""
-    is_per_rank = conversion_of(request.document).target.holding.whole is None
-    said = [replies[rank].facts or {} for rank in range(len(outputs))]
-    tensors: dict[str, Array] = {}
-    ways = {("path", facts["path"]) for facts in said if "path" in facts}
-    for rank, facts in enumerate(said):
-        if "held" in facts and (held := tensorfile.decode((outputs[rank] / RESULT_FILE).read_bytes())):
-            is_own = is_per_rank and facts["held"] == "whole"
-            _merge(tensors, by_rank({rank: held}) if is_own else held, rank)
-            ways.add(("held", "ranks" if is_own else facts["held"]))
-    if len(ways) > 1:
-        return Reply("error", "the ranks returned different paths, or different kinds of answer")
-    if tensors:
-        (output / RESULT_FILE).write_bytes(tensorfile.encode(tensors))
-    changed = sorted({name for facts in said for name in facts.get("changed", ())})
-    return Reply("ok", facts=dict(ways) | ({"changed": changed} if changed else {}))
-
-
-def _merge(tensors: dict[str, Array], more: dict[str, Array], rank: int) -> None:
-    """Where ranks disagree on a name, both tensors are kept, so that the answer is judged wrong."""
-    for name, tensor in more.items():
-        if describe(tensors.setdefault(name, tensor)) != describe(tensor):
-            tensors[f"{name} (different, from rank {rank})"] = tensor
