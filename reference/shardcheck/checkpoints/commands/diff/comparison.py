@@ -31,6 +31,17 @@ def diff(
     workers, selection = workers or Workers(), selection or Selection()
     (a, b), only_main = open_operands([first, second], selection)
     degrees = convert(a, statements, reverse, b, companions, selection) if statements or companions else []
+    return compare(a, b, tolerance, workers, selection, only_main) | ({"degrees": degrees} if degrees else {})
+
+
+def compare(
+    a: Operand,
+    b: Operand,
+    tolerance: Tolerance | None,
+    workers: Workers,
+    selection: Selection,
+    only_main: bool = False,
+) -> dict[str, Any]:
     a.choose(selection)
     b.choose(selection)
     check_chosen(selection, a.document, b.document)
@@ -62,7 +73,6 @@ def diff(
         "different": different,
         "tolerated": tolerated,
         "hints": hints,
-        **({"degrees": degrees} if degrees else {}),
         "different_values": values.different,
         "parts": describe_parts(
             a.document, b.document, lone, {*missing, *extra, *different, *values.different}
