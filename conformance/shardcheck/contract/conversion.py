@@ -39,14 +39,15 @@ class Conversion:
 
 def conversion_of(request: Mapping[str, Any]) -> Conversion:
     """Raises `Refusal`, with the reason, if there can be no such conversion."""
-    keys = ("model_name", "base_config", "tensors", "source_form", "target_form", "output_dtype")
+    keys = ("model_name", "base_config", "tensors", "in_memory", "source_form", "target_form", "output_dtype")
     return _conversion(json.dumps({key: request[key] for key in keys if key in request}))
 
 
 def spec_of(request: Mapping[str, Any]) -> ModelSpec:
     if "base_config" not in request:
         return builtin_model(request["model_name"])
-    return ModelSpec(request["model_name"], request["base_config"], request.get("tensors", {}))
+    own = (request.get(key, {}) for key in ("base_config", "tensors", "in_memory"))
+    return ModelSpec(request["model_name"], *own)
 
 
 def by_rank(ranks: Iterable[Mapping[str, T]] | Mapping[int, Mapping[str, T]]) -> dict[str, T]:

@@ -7,6 +7,7 @@ from shardcheck.authoring.models.making import make
 from shardcheck.contract.conversion import OPERATION
 from shardcheck.contract.errors import InputError, Refusal
 from shardcheck.contract.forms.form import Form
+from shardcheck.contract.text import parse_json
 
 SCHEMA = "recipe-convert_model"
 
@@ -38,5 +39,16 @@ def request_of(body: Mapping[str, Any]) -> dict[str, Any]:
         form = Form.parse(body[side])
         request[f"{side}_form"] = {"name": form.name, "settings": form.given}
     if "config" in body:
-        request["base_config"] = {"dtype": body["config"].get("torch_dtype") or "float32", **body["config"]}
-    return request | {key: body[key] for key in ("tensors", "reload") if body.get(key)}
+        config = _config(body["config"])
+        request["base_config"] = {"dtype": config.get("torch_dtype") or "float32", **config}
+    return request | {key: body[key] for key in ("tensors", "in_memory", "reload") if body.get(key)}
+
+
+def _config(given: Any) -> Mapping[str, Any]:
+    try:
+        config = parse_json(given.encode()) if isinstance(given, str) else given
+    except Refusal as refusal:
+        raise InputError(f"config: {refusal}") from refusal
+    if not isinstance(config, Mapping):
+        raise InputError("config: is not a JSON object")
+    return config

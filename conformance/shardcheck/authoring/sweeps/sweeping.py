@@ -9,7 +9,7 @@ from shardcheck.authoring.operations.convert_model import draft, request_of
 from shardcheck.contract.conversion import Conversion, conversion_of
 from shardcheck.contract.errors import InputError, Refusal
 from shardcheck.contract.forms.form import Form
-from shardcheck.contract.models.catalogue import ModelSpec, builtin_models
+from shardcheck.contract.models.catalogue import ModelSpec
 
 # What may be left out of a source, and the bug that each exposes. The first that a source can lack is used.
 _OMISSIONS = (
@@ -62,10 +62,10 @@ def _resolved(form: Form, as_target: bool = False) -> list[Form]:
 def _fitting(
     spec: ModelSpec, pairs: Sequence[tuple[Form, Form]], reasons: list[str]
 ) -> Iterator[dict[str, Any]]:
-    own = {} if builtin_models().get(spec.name) == spec else {"config": spec.config, "tensors": spec.tensors}
+    own = spec.recipe_keys()
     for source, target in pairs:
         name = "-".join(filter(None, [spec.name, _label(source), _label(target) and f"to-{_label(target)}"]))
-        entry = {"name": name, "model": spec.name, **own, "source": str(source), "target": str(target)}
+        entry = {"name": name, **own, "source": str(source), "target": str(target)}
         try:
             conversion_of(request_of(entry))
             if target.name == "any" and spec.config["dtype"] != "float32":

@@ -13,7 +13,8 @@ from shardcheck.contract.models.views import View
 def _hold(model: Model, settings: Settings) -> Holding:
     whole = with_companions(model, model.on_disk)
     also: dict[str, View] = {}
-    for name, view in model.in_memory.items():
+    tied = {name: model.on_disk[stored] for name, stored in model.ties.items()}
+    for name, view in {**tied, **model.in_memory}.items():
         # Not every kind of quantised expert can be stacked.
         with suppress(Refusal):
             also |= with_companions(model, {name: view})

@@ -23,6 +23,10 @@ class Architecture:
     additions: Mapping[str, Mapping[str, Mapping[str, Any]]] = field(default_factory=dict)
 
 
+# No architecture has these as its defaults.
+CONSTANTS = {"rms_norm_eps": 2e-5, "rope_theta": 500.0}
+
+
 def tiny(model_type: str, class_name: str, **keys: Any) -> dict[str, Any]:
     """No two sizes are equal by accident, and no constant is transformers' default."""
     return {
@@ -38,8 +42,7 @@ def tiny(model_type: str, class_name: str, **keys: Any) -> dict[str, Any]:
         "head_dim": 8,
         "hidden_act": "silu",
         "max_position_embeddings": 64,
-        "rms_norm_eps": 2e-5,
-        "rope_theta": 500.0,
+        **CONSTANTS,
         "tie_word_embeddings": False,
         "bos_token_id": 1,
         "eos_token_id": 2,

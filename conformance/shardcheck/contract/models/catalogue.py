@@ -1,5 +1,6 @@
 """The built-in models by name, and the model that a request or a config describes."""
 
+import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -7,10 +8,11 @@ from typing import Any
 
 from shardcheck.contract.configs import Config
 from shardcheck.contract.errors import InputError, Refusal
+from shardcheck.contract.models import view_data
 from shardcheck.contract.models.architecture import Architecture
 from shardcheck.contract.models.architectures import ARCHITECTURES
 from shardcheck.contract.models.model import Model, Tensor
-from shardcheck.contract.models.views import Whole
+from shardcheck.contract.models.views import View, Whole
 from shardcheck.contract.text import suggestion
 
 
@@ -22,14 +24,34 @@ class ModelSpec:
     config: Config
     # All the tensors, for an architecture that is not built in. For one that is, those that it has besides.
     tensors: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    # The state dict, as `view_data` of `tensors`. If it is given, `tensors` are all, whatever the architecture.
+    in_memory: Mapping[str, Any] = field(default_factory=dict)
     # A built-in model that is sized for `quant`.
-    large: bool = field(default=False, compare=False)
+    large: bool = field(default=False, compare=False, kw_only=True)
 
     def describe(self) -> Model:
         """Raises `Refusal`, which names the key, if the config makes no sense."""
+        if self.in_memory:
+            model = self._with_own_tensors(Model(self.config, {}, {}))
+            return replace(model, in_memory=dict(self._held(model)))
         if self.tensors and not _architecture_of(self.config):
             return self._with_own_tensors(Model(self.config, {}, {}))
         return self._with_own_tensors(describe(self.config))
+
+    def recipe_keys(self) -> dict[str, Any]:
+        """What a recipe says to have this model. The config is JSON text, since TOML has no null."""
+        if builtin_models().get(self.name) == self:
+            return {"model": self.name}
+        own = {"config": json.dumps(self.config, indent=1), "tensors": self.tensors, "in_memory": self.in_memory}
+        return {"model": self.name} | {key: value for key, value in own.items() if value}
+
+    def _held(self, model: Model) -> Iterator[tuple[str, View]]:
+        stored = model.on_disk
+        for name, data in self.in_memory.items():
+            try:
+                yield name, view_data.view_of(data, stored)
+            except Refusal as refusal:
+                raise Refusal(f"in_memory.{name}: {refusal}", refusal.code) from refusal
 
     def _with_own_tensors(self, model: Model) -> Model:
         tensors, in_memory, ties = dict(model.tensors), dict(model.in_memory), dict(model.ties)
@@ -85,4 +107,4 @@ def _variants(architecture: Architecture) -> Iterator[ModelSpec]:
         # Releases of transformers before 4.56 know only this spelling.
         config["torch_dtype"] = config["dtype"]
         name = f"{architecture.name}-{suffix}".rstrip("-")
-        yield ModelSpec(name, config, architecture.additions.get(suffix, {}), suffix in architecture.large)
+        yield ModelSpec(name, config, architecture.additions.get(suffix, {}), large=suffix in architecture.large)

@@ -36,6 +36,9 @@ def compare(case: Case, conversion: Conversion, found: Found) -> list[Fault]:
             faults.append(Fault(name, None, None, actual))
             continue
         expected = case.tensors[name] if name in case.tensors else evaluate(view)
+        # Where both namings have the name, transformers tells by the shape which is meant.
+        if also and name in also and view.shape != actual.shape == also[name].shape:
+            view, expected = also[name], evaluate(also[name])
         if not same(expected, actual) and not (
             (also is not None or _keeps_values(target.model, view)) and _same_values(expected, actual)
         ):

@@ -1,0 +1,141 @@
+"""A tiny config for a real one. Rules propose the sizes, and transformers says whether they make a model."""
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from shardcheck.authoring.models.own import library
+from shardcheck.authoring.models.own.keys import Key, changed, entries, role, sizes_in
+from shardcheck.authoring.models.own.narrowing import Narrower
+from shardcheck.authoring.models.own.shortening import shortened, stacks
+from shardcheck.contract import limits
+from shardcheck.contract.boxes import Shape
+from shardcheck.contract.configs import Config, meaning
+from shardcheck.contract.errors import Refusal
+
+# How weights are packed, where code lies, and who wrote the file.
+_DROPPED = ("quantization_config", "compression_config", "auto_map", "_name_or_path", "transformers_version")
+_MOST_LAYERS = 1024
+_LONG_AXIS = 128
+
+
+def shrink(config: Config) -> dict[str, Any]:
+    """Raises `Refusal`, which names the key."""
+    dtype = config.get("dtype") or config.get("torch_dtype") or _text_dtype(config) or "float32"
+    if dtype not in ("float32", "bfloat16", "float16"):
+        raise Refusal(f"dtype: {dtype!r:.40} is not float32, bfloat16 or float16")
+    for key, value in entries(config):
+        if role(key) == "depth" and max(sizes_in(value), default=0) > _MOST_LAYERS:
+            raise Refusal(f"{'.'.join(key)}: {value} layers; the limit is {_MOST_LAYERS}", "limit_exceeded")
+    stated = library.with_class(_plain({**config, "dtype": dtype}, dtype))
+    # A size that the file leaves out has a default, which is large too.
+    full = _plain(_over(library.in_full(stated), stated), dtype)
+    tiny, shapes = _narrowed(full)
+    with suppress(Refusal):
+        short = shortened(tiny, stacks(shapes))
+        if _kinds(fewer := _shapes(short)) == _kinds(shapes):
+            tiny, shapes = short, fewer
+    _check_size(tiny, shapes)
+    return _respelled(stated, full, tiny, dtype) | {"dtype": dtype, "torch_dtype": dtype}
+
+
+def _text_dtype(config: Config) -> Any:
+    return meaning(config).get("text_config.dtype")
+
+
+def _plain(config: Config, dtype: str) -> dict[str, Any]:
+    return {
+        key: _plain(value, dtype) if isinstance(value, Mapping) else dtype if is_dtype else value
+        for key, value in config.items()
+        if key not in _DROPPED
+        for is_dtype in [key in ("dtype", "torch_dtype")]
+    }
+
+
+def _over(below: Config, above: Config) -> dict[str, Any]:
+    both = {k: _over(below[k], v) for k, v in above.items() if isinstance(v, dict) and isinstance(below.get(k), dict)}
+    return {**below, **above, **both}
+
+
+def _shapes(config: Config) -> dict[str, Shape]:
+    return {name: tuple(tensor.shape) for name, tensor in library.skeleton(config).state_dict().items()}
+
+
+def _kinds(shapes: Mapping[str, Shape]) -> dict[str, set[Any]]:
+    return {name: {*kinds} for name, kinds in stacks(shapes).items()}
+
+
+def _narrowed(full: Config) -> tuple[dict[str, Any], dict[str, Shape]]:
+    narrower, before = Narrower(full), dict(entries(full))
+    changes = {key: value for key, value in narrower.changes.items() if value != before[key]}
+    changes, shapes = _accepted(full, changes)
+    # Whatever its name, a number that is the length of a long axis is a size. Tables of positions add two.
+    axes = {size - more for shape in shapes.values() for size in shape for more in (0, 1, 2)}
+    rest = {k: v for k, v in before.items() if k not in changes and type(v) is int and v in axes}
+    if smaller := {size: narrower.fresh(64) for size in sorted({*rest.values()}) if size > _LONG_AXIS}:
+        more = changes | {key: smaller[size] for key, size in rest.items() if size in smaller}
+        with suppress(Refusal):
+            changes, shapes = more, _shapes(changed(full, more))
+    return changed(full, changes), shapes
+
+
+def _accepted(full: Config, changes: dict[Key, Any]) -> tuple[dict[Key, Any], dict[str, Shape]]:
+    """The changes, or all but one if transformers objects to that."""
+    try:
+        return changes, _shapes(changed(full, changes))
+    except Refusal as refusal:
+        reason = str(refusal)
+    # If the config itself is at fault, this says so.
+    _shapes(full)
+    before = dict(entries(full))
+    for spared in sorted(changes, key=lambda key: max(sizes_in(before[key]), default=0)):
+        fewer = {key: value for key, value in changes.items() if key != spared}
+        with suppress(Refusal):
+            return fewer, _shapes(changed(full, fewer))
+    tried: dict[Key, Any] = {}
+    for key, value in changes.items():
+        tried[key] = value
+        try:
+            _shapes(changed(full, tried))
+        except Refusal:
+            if key[-1] in reason or not any(other[-1] in reason for other in changes):
+                break
+    raise Refusal(f"{'.'.join(key)}: cannot be made tiny; at {value}, {reason}")
+
+
+def _check_size(tiny: Config, shapes: Mapping[str, Shape]) -> None:
+    total = sum(map(math.prod, shapes.values()))
+    if total <= limits.MAX_MODEL_ELEMENTS:
+        return
+    name = max(shapes, key=lambda name: math.prod(shapes[name]))
+    longest = max(shapes[name])
+    sizes = {key: value for key, value in entries(tiny) if type(value) is int and value > 1}
+    key = max(sizes, key=lambda key: (longest % sizes[key] == 0, sizes[key] <= longest, sizes[key]))
+    raise Refusal(
+        f"{'.'.join(key)}: cannot be made tiny; at {sizes[key]}, {name} is {list(shapes[name])}, and the model "
+        f"has {total} elements, where the limit is {limits.MAX_MODEL_ELEMENTS}",
+        "limit_exceeded",
+    )
+
+
+def _respelled(stated: Config, full: Config, tiny: Config, dtype: str) -> dict[str, Any]:
+    """With the keys of the user's file, which their converter reads, unless transformers would alter one."""
+    saved = _plain(library.as_built(tiny), dtype)
+    own = _without_defaults(stated, full, tiny)
+    with suppress(Refusal):
+        ours, theirs = meaning(own), meaning(saved)
+        is_kept = all(value in (None, theirs.get(key, value)) for key, value in ours.items())
+        if is_kept and meaning(_plain(library.as_built(own), dtype)) == theirs:
+            return own
+    return saved
+
+
+def _without_defaults(stated: Config, full: Config, tiny: Config) -> dict[str, Any]:
+    return {
+        key: _without_defaults(stated[key], full[key], value)
+        if isinstance(value, dict) and isinstance(stated.get(key), dict)
+        else value
+        for key, value in tiny.items()
+        if key in stated or value != full[key]
+    }
