@@ -37,7 +37,8 @@ REQUEST_METHODS = {
     "write_zero": "folder",
 }
 COMMANDS = """
-    capture diff digest features index init list mutants new report reshard serve setup-llama-cpp show verify
+    capture diff digest features index init list mutants new recipe report reshard serve setup-llama-cpp show
+    verify
 """
 OPTIONS = """
     cases exact-codes fuzz grade keep known-failures max-ranks min-pass model no-preload output-dtype profile
@@ -61,7 +62,9 @@ def test_arguments_keep_their_names():
     }
     assert found == REQUEST_METHODS
     arguments = " ".join(inspect.signature(shardcheck.check).parameters)
-    assert arguments == "function recipe tensors sizes output_dtype exact_codes"
+    assert (
+        arguments == "function recipe tensors sizes output_dtype exact_codes model reads writes distributed"
+    )
 
 
 def test_commands():

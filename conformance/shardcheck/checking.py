@@ -1,19 +1,28 @@
 """`shardcheck.check`, for users' own tests."""
 
+import inspect
 import json
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+from shardcheck.authoring.models.own import specs_for
 from shardcheck.authoring.recipes import make_cases, parse_recipe
+from shardcheck.authoring.sweeps.choosing import model_cases
 from shardcheck.contract.errors import InputError, Refusal
 from shardcheck.contract.files import reader_of
+from shardcheck.contract.forms.form import Form
 from shardcheck.contract.tensorfile import read_header
 from shardcheck.contract.text import clean, load_toml, parse_toml, printable
-from shardcheck.runner.clients import InProcess
+from shardcheck.corpus.case import Case
+from shardcheck.runner import loading
+from shardcheck.runner.clients import Client, InProcess, Limits
+from shardcheck.runner.forms import EVERY_FORM
 from shardcheck.runner.running import Runner
 
 File = str | os.PathLike[str]
@@ -21,22 +30,80 @@ File = str | os.PathLike[str]
 
 def check(
     function: Callable[..., Any],
-    recipe: Mapping[str, Any] | File,
+    recipe: Mapping[str, Any] | File | None = None,
     *,
     tensors: Mapping[str, Any] | File | None = None,
     sizes: Mapping[int, int] | None = None,
     output_dtype: str | None = None,
     exact_codes: bool = False,
+    model: Mapping[str, Any] | File | None = None,
+    reads: str | None = None,
+    writes: str | None = None,
+    distributed: bool = False,
 ) -> None:
     """Raise `AssertionError`, with a diagnosis, unless `function(request)` passes every case of the recipe.
 
     `recipe` is a dict, TOML text or the path of a TOML file. `tensors`, a state dict or a safetensors file,
     gives it names, shapes and dtypes, never values. `sizes` replaces dimensions, as in `{4096: 8}`.
     `output_dtype` says that the function casts every floating-point tensor to that dtype.
+
+    In place of a recipe, `reads` and `writes` name two forms, for valid cases of `convert_model`.
+    `model` is then what `--impl-model` takes, or a config as a dict; by default, every built-in model.
+    With `distributed`, the function runs on each rank of a gloo group.
     """
     __tracebackhide__ = True
     if isinstance(function, type) or not callable(function):
         raise TypeError(f"check() first takes a function, such as MyLoader().reshard, not {function!r:.60}")
+    if recipe is not None and (model, reads, writes) == (None, None, None):
+        cases = _recipe_cases(recipe, tensors, sizes)
+    elif reads and writes and (recipe, tensors, sizes) == (None, None, None):
+        cases = _model_cases(model, Form.parse(reads), Form.parse(writes))
+    else:
+        raise TypeError("check() takes either a recipe, or reads= and writes= and perhaps model=")
+    offer = partial(_offering, {case.operation for case in cases}, output_dtype)
+    client = _on_ranks(function, offer) if distributed else InProcess(offer(function), debug=True)
+    with closing(client):
+        runner = Runner(client, {case.id: case for case in cases if not case.codes}, exact_codes)
+        outcomes = {case.id.partition("/")[2]: runner.run(case) for case in cases}
+    # A case that was asked for by name and then declined has shown nothing, so it fails too.
+    is_swept = recipe is None and any(outcome.verdict == "pass" for outcome in outcomes.values())
+    fine = ("pass", "unsupported") if is_swept else ("pass",)
+    failures = [f"{name}: {o.verdict}: {o.message}" for name, o in outcomes.items() if o.verdict not in fine]
+    if failures:
+        more = [f"and {len(failures) - 3} more"] * (len(failures) > 3)
+        raise AssertionError(printable("\n\n".join(failures[:3] + more), keep="\n"))
+
+
+def _offering(operations: set[str], output_dtype: str | None, function: object) -> object:
+    methods = dict.fromkeys(operations, function)
+    return SimpleNamespace(output_dtype=output_dtype, reads=EVERY_FORM, writes=EVERY_FORM, **methods)
+
+
+def _on_ranks(function: Callable[..., Any], offer: Callable[[object], object]) -> Client:
+    from shardcheck.runner.ranks.client import OnRanks
+
+    if not inspect.isfunction(function) or function.__globals__.get(function.__name__) is not function:
+        raise TypeError("distributed=True needs a function at the top level of a file, for ranks to import")
+    spec = f"{function.__globals__.get('__file__')}:{function.__name__}"
+    return OnRanks(
+        spec, offer(function), Limits.timeout, Limits.startup, Limits.max_ranks, partial(_load, offer)
+    )
+
+
+def _load(offer: Callable[[object], object], spec: str) -> object:
+    return offer(loading.load(spec))
+
+
+def _model_cases(model: Mapping[str, Any] | File | None, reads: Form, writes: Form) -> list[Case]:
+    models = [] if model is None else [model if isinstance(model, Mapping) else os.fspath(model)]
+    return [case for case in model_cases((), reads, writes, specs_for(models, [writes]))[1] if not case.codes]
+
+
+def _recipe_cases(
+    recipe: Mapping[str, Any] | File,
+    tensors: Mapping[str, Any] | File | None,
+    sizes: Mapping[int, int] | None,
+) -> list[Case]:
     if not isinstance(tensors, Mapping | str | os.PathLike | None):
         raise TypeError(f"tensors= takes a state_dict() or a file, not a {type(tensors).__name__}")
     document, origin = _document(recipe)
@@ -46,25 +113,13 @@ def check(
         document["tensors"] = {name: _resized(spec, sizes or {}) for name, spec in described.items()}
         for size in sizes or ():
             if not any(size in _shape(spec) for spec in described.values()):
-                warnings.warn(f"sizes: no tensor has a dimension of {size}", stacklevel=2)
+                warnings.warn(f"sizes: no tensor has a dimension of {size}", stacklevel=3)
     # Through JSON, so that tuples and torch.Size count as lists, and a torch dtype as its name.
     text = json.dumps(
         {"purpose": "A check.", "name": "check", **document},
         default=lambda value: str(value).removeprefix("torch."),
     )
-    cases = make_cases(parse_recipe(json.loads(text), origin))
-    implementation = SimpleNamespace(
-        output_dtype=output_dtype, **{case.operation: function for case in cases}
-    )
-    runner = Runner(
-        InProcess(implementation, debug=True), {c.id: c for c in cases if not c.codes}, exact_codes
-    )
-    outcomes = {case.id.partition("/")[2]: runner.run(case) for case in cases}
-    # A case that was asked for by name and then declined has shown nothing, so it fails too.
-    failures = [f"{name}: {o.verdict}: {o.message}" for name, o in outcomes.items() if o.verdict != "pass"]
-    if failures:
-        more = [f"and {len(failures) - 3} more"] * (len(failures) > 3)
-        raise AssertionError(printable("\n\n".join(failures[:3] + more), keep="\n"))
+    return make_cases(parse_recipe(json.loads(text), origin))
 
 
 def _document(recipe: Mapping[str, Any] | File) -> tuple[dict[str, Any], str]:

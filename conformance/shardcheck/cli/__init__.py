@@ -15,6 +15,7 @@ from shardcheck.cli.commands import (
     init,
     llama_cpp,
     mutants,
+    recipe,
     report,
     serve,
 )
@@ -27,7 +28,7 @@ def build_app() -> typer.Typer:
         no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
     )
     app.callback(help="Check code that resolves, reshards and converts model checkpoints.")(_top_level)
-    for commands in (author, browse, capture, checkpoints, init, llama_cpp, mutants, report, serve):
+    for commands in (author, browse, capture, checkpoints, init, llama_cpp, mutants, recipe, report, serve):
         app.add_typer(commands.app)
     return app
 

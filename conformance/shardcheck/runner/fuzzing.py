@@ -29,6 +29,7 @@ _DRAWS_PER_CASE = 5
 # Shrinking stops when it has spent this much. A hang or a death costs far more time than an answer.
 _SHRINK_BUDGET = 2000
 _COSTS = {"timeout": 200, "crash": 10}
+_MODEL_COST = 10
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,11 @@ class Campaign:
 
     def _drop_bystanders(self, finding: Finding, cases: list[Case]) -> tuple[Finding, list[Case]]:
         """Hypothesis seldom manages to remove a tensor together with its rules, which it drew far apart."""
-        for name in reversed(finding.recipe["tensors"]) if "profile" not in finding.recipe else ():
+        for name in (
+            reversed(finding.recipe["tensors"])
+            if finding.recipe.keys().isdisjoint({"profile", "model"})
+            else ()
+        ):
             recipe = _without(finding.recipe, name)
             with suppress(InputError), warnings.catch_warnings(action="ignore"):
                 fewer = make_cases(parse_recipe(recipe))
@@ -100,7 +105,7 @@ class Campaign:
             return None
         outcome = self.ask(cases)
         if self.finding:
-            self._spent += _COSTS.get(outcome.verdict, 1)
+            self._spent += _COSTS.get(outcome.verdict, _MODEL_COST if "model" in recipe else 1)
             same = outcome.verdict == self.finding.outcome.verdict
             return Finding(recipe, cases[-1], outcome, (outcome.verdict,)) if same else None
         self.tried[outcome.verdict] += 1

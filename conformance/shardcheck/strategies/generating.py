@@ -74,16 +74,16 @@ def _recipes(
     else:
         weighted = [operation for operation in operations for _ in range(8 if operation == "reshard" else 1)]
         recipe = _valid(choose, choose.pick(weighted) if grade in (None, "values") else "reshard")
-    cases = _cases_of(recipe)
+    cases = cases_of(recipe)
     assume(choose.allows(*cases[0].features))
     grade = grade or choose.pick(["values"] * 4 + list(GRADES))
     if grade == "values" or cases[0].operation != "reshard":
         return recipe, cases
     recipe = {**recipe, "defect": draw_defect(choose, cases[0].request, grade)}
-    return recipe, _cases_of(recipe)
+    return recipe, cases_of(recipe)
 
 
-def _cases_of(recipe: Document) -> list[Case]:
+def cases_of(recipe: Document) -> list[Case]:
     """Discards a draw that makes no fair case: a defect that does not fit, or a cast of an overflow."""
     try:
         return make_cases(parse_recipe(recipe))

@@ -6,16 +6,21 @@ from typing import Any
 
 import pytest
 import tomli_w
+from hypothesis.strategies import SearchStrategy
 
 from shardcheck.authoring.freezing import freeze
 from shardcheck.authoring.recipes import make_cases, parse_recipe
+from shardcheck.contract.conversion import OPERATION
 from shardcheck.contract.digests import digest_json
 from shardcheck.contract.errors import InputError
 from shardcheck.corpus.case import Case
-from shardcheck.runner.fuzzing import Campaign, Finding
+from shardcheck.runner.forms import declared_forms
+from shardcheck.runner.fuzzing import Campaign, Finding, Generated
 from shardcheck.runner.running import Runner
 from shardcheck.strategies.generating import FUZZED_OPERATIONS, recipes_with_cases
+from shardcheck.strategies.models import model_recipes
 from shardcheck.suite.items import FUZZ_RESULT, Failure, SuiteItem, describe_failure, stopping_on_our_errors
+from shardcheck.suite.models import specs_of
 
 
 class FuzzItem(SuiteItem):
@@ -25,19 +30,7 @@ class FuzzItem(SuiteItem):
 
     def runtest(self) -> None:
         options, greeting = self.context.options, self.context.runner.client.greeting
-        operations = [operation for operation in FUZZED_OPERATIONS if operation in greeting.operations]
-        if not operations:
-            raise Failure(f"--impl-fuzz generates cases only for {', '.join(FUZZED_OPERATIONS)}")
-        only_values = greeting.grades == ("values",)
-        try:
-            strategy = recipes_with_cases(
-                operations,
-                options.grade or ("values" if only_values else None),
-                greeting.features,
-                self.profile,
-            )
-        except ValueError as error:
-            raise Failure(f"--impl-fuzz: {error}") from error
+        strategy = self._strategy(options.grade or ("values" if greeting.grades == ("values",) else None))
         campaign = Campaign(lambda cases: self._runner(cases).run(cases[-1]))
         with stopping_on_our_errors():
             campaign.run(strategy, options.fuzz, options.seed)
@@ -54,6 +47,22 @@ class FuzzItem(SuiteItem):
         if not campaign.tried["pass"]:
             pytest.skip("it supports none of the generated cases")
 
+    def _strategy(self, grade: str | None) -> SearchStrategy[Generated]:
+        options, greeting = self.context.options, self.context.runner.client.greeting
+        operations = [operation for operation in FUZZED_OPERATIONS if operation in greeting.operations]
+        # One that offers both kinds gets models when an option asks for them.
+        if OPERATION in greeting.operations and (
+            not operations or options.reads or options.writes or options.model
+        ):
+            forms = declared_forms(greeting.reads), declared_forms(greeting.writes)
+            return model_recipes(*forms, specs_of(greeting), grade, greeting.features)
+        if not operations:
+            raise Failure(f"--impl-fuzz generates cases only for {', '.join(FUZZED_OPERATIONS)}, {OPERATION}")
+        try:
+            return recipes_with_cases(operations, grade, greeting.features, self.profile)
+        except ValueError as error:
+            raise Failure(f"--impl-fuzz: {error}") from error
+
     def _runner(self, cases: list[Case]) -> Runner:
         # Generated cases share their ids, so each needs a runner that remembers no other.
         return Runner(self.context.runner.client, {cases[0].id: cases[0]}, self.context.options.exact_codes)
@@ -69,7 +78,11 @@ class FuzzItem(SuiteItem):
         lines = [describe_failure(case, finding.outcome)]
         if finding.is_flaky:
             lines.insert(0, f"flaky: the same generated case got the verdicts {', '.join(finding.verdicts)}")
-        lines += [f"found: after {tried} generated cases. Its recipe:", "", tomli_w.dumps(finding.recipe)]
+        lines += [
+            f"found: after {tried} generated cases. Its recipe:",
+            "",
+            tomli_w.dumps(finding.recipe, multiline_strings=True),
+        ]
         narrowing = [
             f"--impl-{key}={value}" for key in ("grade", "profile") if (value := getattr(options, key))
         ]

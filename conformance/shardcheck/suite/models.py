@@ -5,12 +5,13 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
+from shardcheck.authoring.models.own import specs_for
 from shardcheck.authoring.sweeps.choosing import model_cases
 from shardcheck.contract.conversion import OPERATION, spec_of
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.forms import FORMS
 from shardcheck.contract.forms.form import Form
-from shardcheck.contract.models.catalogue import ModelSpec, models_named
+from shardcheck.contract.models.catalogue import ModelSpec
 from shardcheck.contract.protocol import Greeting
 from shardcheck.corpus.case import Case
 from shardcheck.corpus.discovery import Corpus
@@ -55,7 +56,7 @@ def narrowed(corpus: Corpus, greeting: Greeting, options: Options) -> Corpus:
     """Of the built-in model cases, those that fit, and new ones where none does. Raises `InputError`."""
     if OPERATION not in greeting.operations:
         return corpus
-    specs = [*{spec.name: spec for name in greeting.models or () for spec in specs_named(name)}.values()]
+    specs = specs_of(greeting)
     frozen = [case for case in corpus.cases.values() if case.operation == OPERATION]
     chosen = [
         case
@@ -80,9 +81,9 @@ def narrowed(corpus: Corpus, greeting: Greeting, options: Options) -> Corpus:
     return Corpus(cases, twins, corpus.builtin_ids | {case.id for case in made})
 
 
-def specs_named(name: str) -> list[ModelSpec]:
-    """What one `--impl-model`, or one entry of `models`, stands for."""
-    return models_named(name)
+def specs_of(greeting: Greeting) -> list[ModelSpec]:
+    """What `--impl-model`, or else `models`, stands for."""
+    return specs_for(greeting.models or (), declared_forms(greeting.writes))
 
 
 def result_fields(case: Case) -> dict[str, str]:

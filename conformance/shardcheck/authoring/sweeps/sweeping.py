@@ -46,7 +46,7 @@ def sweep(
             continue
         turn += each + (count % each == 0 and each > 1)
         if (len({entry["model"] for entry in entries})) % defects_every == 0:
-            fitting[0]["defect"] = _defects(fitting[0], len(entries) // (each * defects_every))
+            fitting[0]["defect"] = defects_for(fitting[0], len(entries) // (each * defects_every))
         entries += fitting
     return entries, misfits
 
@@ -85,7 +85,7 @@ def _label(form: Form) -> str:
     return re.sub(r"[^A-Za-z0-9.-]", "-", "-".join(words))
 
 
-def _defects(entry: dict[str, Any], turn: int) -> list[dict[str, Any]]:
+def defects_for(entry: dict[str, Any], turn: int) -> list[dict[str, Any]]:
     """One kind of tensor, taking turns, and one rank."""
     turn %= len(_OMISSIONS)
     tensors = (

@@ -24,7 +24,7 @@ class ModelSpec:
     config: Config
     # All the tensors, for an architecture that is not built in. For one that is, those that it has besides.
     tensors: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    # The state dict, as `view_data` of `tensors`. If it is given, `tensors` are all, whatever the architecture.
+    # The state dict, as `view_data` of `tensors`. With it, `tensors` are all, whatever the architecture.
     in_memory: Mapping[str, Any] = field(default_factory=dict)
     # A built-in model that is sized for `quant`.
     large: bool = field(default=False, compare=False, kw_only=True)
@@ -42,7 +42,11 @@ class ModelSpec:
         """What a recipe says to have this model. The config is JSON text, since TOML has no null."""
         if builtin_models().get(self.name) == self:
             return {"model": self.name}
-        own = {"config": json.dumps(self.config, indent=1), "tensors": self.tensors, "in_memory": self.in_memory}
+        own = {
+            "config": json.dumps(self.config, indent=1),
+            "tensors": self.tensors,
+            "in_memory": self.in_memory,
+        }
         return {"model": self.name} | {key: value for key, value in own.items() if value}
 
     def _held(self, model: Model) -> Iterator[tuple[str, View]]:
@@ -107,4 +111,6 @@ def _variants(architecture: Architecture) -> Iterator[ModelSpec]:
         # Releases of transformers before 4.56 know only this spelling.
         config["torch_dtype"] = config["dtype"]
         name = f"{architecture.name}-{suffix}".rstrip("-")
-        yield ModelSpec(name, config, architecture.additions.get(suffix, {}), large=suffix in architecture.large)
+        yield ModelSpec(
+            name, config, architecture.additions.get(suffix, {}), large=suffix in architecture.large
+        )

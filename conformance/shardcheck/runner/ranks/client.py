@@ -4,7 +4,9 @@ import os
 import shutil
 import tempfile
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,7 @@ from shardcheck.contract.conversion import OPERATION
 from shardcheck.contract.errors import Refusal, Unsupported
 from shardcheck.contract.protocol import Reply
 from shardcheck.kit.request import Request
-from shardcheck.runner import calling
+from shardcheck.runner import calling, loading
 from shardcheck.runner.ranks.gathering import gather, gather_model
 from shardcheck.runner.ranks.group import Group
 
@@ -24,10 +26,18 @@ class OnRanks:
     """Keeps one group for each world size, until something goes wrong in it."""
 
     def __init__(
-        self, spec: str, implementation: Any, timeout: float, startup: float, max_ranks: int
+        self,
+        spec: str,
+        implementation: Any,
+        timeout: float,
+        startup: float,
+        max_ranks: int,
+        load: Callable[[str], object] = loading.load,
     ) -> None:
+        """`load` gives each rank its implementation, from `spec`."""
         self.greeting = calling.greet(implementation)
-        self._spec, self._timeout, self._startup, self._max_ranks = spec, timeout, startup, max_ranks
+        self._load = partial(load, spec)
+        self._timeout, self._startup, self._max_ranks = timeout, startup, max_ranks
         self._preload = [] if ".py:" in spec else [implementation.__module__]
         self._groups: dict[int, Group] = {}
 
@@ -80,7 +90,7 @@ class OnRanks:
             if self._groups[size].is_whole:
                 return {}
             self._groups.pop(size).close()
-        self._groups[size] = Group(self._spec, size, self._preload)
+        self._groups[size] = Group(self._load, size, self._preload)
         return self._groups[size].collect(self._startup)
 
 

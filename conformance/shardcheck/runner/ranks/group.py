@@ -6,7 +6,7 @@ import os
 import re
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
@@ -24,7 +24,7 @@ _COLLECTIVE_FILES = ("distributed_c10d.py", "_functional_collectives.py")
 
 
 class Group:
-    def __init__(self, spec: str, size: int, preload: Sequence[str]) -> None:
+    def __init__(self, load: Callable[[], object], size: int, preload: Sequence[str]) -> None:
         # Forking from a server that has imported the libraries saves seconds for every rank.
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload(["torch.distributed", rank_module.__name__, *preload])
@@ -34,7 +34,7 @@ class Group:
         self._processes = []
         for rank in range(size):
             ours, theirs = context.Pipe()
-            process = context.Process(target=rank_module.run, args=(spec, rank, size, self._folder, theirs))
+            process = context.Process(target=rank_module.run, args=(load, rank, size, self._folder, theirs))
             process.start()
             theirs.close()
             self._connections.append(ours)

@@ -4,11 +4,13 @@ import faulthandler
 import os
 import signal
 import sys
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Any
 
 from shardcheck.contract.protocol import Reply
-from shardcheck.runner import calling, loading
+from shardcheck.runner import calling
 
 # Asks a rank to write its stack, which works even while it is blocked in C.
 STACK_SIGNAL = signal.SIGUSR1
@@ -18,7 +20,7 @@ def stack_file(folder: Path, rank: int) -> Path:
     return folder / f"stack-{rank}"
 
 
-def run(spec: str, rank: int, world_size: int, folder: Path, connection: Connection) -> None:
+def run(load: Callable[[], Any], rank: int, world_size: int, folder: Path, connection: Connection) -> None:
     import torch
     import torch.distributed as dist
 
@@ -31,7 +33,7 @@ def run(spec: str, rank: int, world_size: int, folder: Path, connection: Connect
         dist.init_process_group(
             "gloo", init_method=f"file://{folder / 'store'}", rank=rank, world_size=world_size
         )
-        instance = calling.instantiate(loading.load(spec))
+        instance = calling.instantiate(load())
     except Exception as error:
         connection.send(Reply("error", f"did not start: {error}"))
         return

@@ -1,23 +1,42 @@
 """The user's own model: its config made tiny, and its tensors as transformers has them."""
 
 import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from importlib.util import find_spec
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
 from shardcheck.contract.configs import CONFIG_FILE, Config
 from shardcheck.contract.errors import InputError, Refusal
+from shardcheck.contract.forms.form import Form
 from shardcheck.contract.models.catalogue import ModelSpec, builtin_models, models_named
 from shardcheck.contract.text import load_json
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
-def specs_named(name: str, dtype: str | None = None) -> list[ModelSpec]:
-    """Built-in models, or the one in a folder, a config.json or a hub repository. Raises `InputError`.
+def specs_for(models: Iterable[str | Config], writes: Sequence[Form]) -> list[ModelSpec]:
+    """Each of `models` is built in, a folder, a config.json, a hub id or a config. Raises `InputError`."""
+    # The judge of `any` needs every element to be unique.
+    dtype = "float32" if any(form.name == "any" for form in writes) else None
+    specs: dict[str, ModelSpec] = {}
+    for model in models:
+        if isinstance(model, str):
+            found = _named(model, dtype)
+        else:
+            found = [own_model(dict(model), f"own-{model.get('model_type')}", "model", dtype)]
+        for spec in found:
+            names = chain([spec.name], (f"{spec.name}-{number}" for number in count(2)))
+            # Two folders may have one name.
+            renamed = (replace(spec, name=name) for name in names)
+            unique = next(one for one in renamed if specs.get(one.name, one) == one)
+            specs[unique.name] = unique
+    return [*specs.values()]
 
-    `dtype` replaces that of the user's own model.
-    """
+
+def _named(name: str, dtype: str | None) -> list[ModelSpec]:
     try:
         return models_named(name)
     except InputError as error:
@@ -50,7 +69,9 @@ def own_model(config: Any, name: str, origin: str, dtype: str | None = None) -> 
 
 def _need_transformers(origin: str) -> None:
     if not find_spec("transformers"):
-        raise InputError(f"{origin}: a model of your own needs transformers: pip install 'shardcheck[models]'")
+        raise InputError(
+            f"{origin}: a model of your own needs transformers: pip install 'shardcheck[models]'"
+        )
 
 
 def _from_hub(repository: str) -> Path:
@@ -60,4 +81,6 @@ def _from_hub(repository: str) -> Path:
         return Path(hf_hub_download(repository, CONFIG_FILE))
     except Exception as error:
         reason = str(error).strip().partition("\n")[0]
-        raise InputError(f"{repository}: is no folder, and the hub gave no {CONFIG_FILE}: {reason}") from error
+        raise InputError(
+            f"{repository}: is no folder, and the hub gave no {CONFIG_FILE}: {reason}"
+        ) from error

@@ -28,7 +28,7 @@ class Fitter:
                 return view
         except ValueError:
             pass
-        raise Refusal(f"transformers rearranges {name} when it saves it, in a way that shardcheck cannot follow")
+        raise Refusal(f"transformers rearranges {name} when it saves it, in a way that no view can say")
 
     def _fit(self, numbers: Array) -> View:
         owners = np.searchsorted(self._starts, numbers, "right") - 1

@@ -12,17 +12,19 @@ Key: TypeAlias = tuple[str, ...]
 # The first that matches gives the role. The empty one is for numbers that only look like sizes.
 _ROLES = {
     "token": r"token_(id|index)s?$|^(bos|eos|pad|unk|mask)_index$|suppress_tokens$",
-    "": r"multiple_of|divisible|window|chunk|kernel|stride|patch|image|block_size|group_size|position|merge",
+    "": r"multiple_of|divisible|window|chunk|kernel|stride|patch|image|block_size|group_size|position|merge"
+    r"|^rotary_dim$",
     "vocabulary": r"vocab(_size|$)",
     "depth": r"^(n|(\w+_)?num(_hidden|_encoder|_decoder)?|encoder|decoder)_layers?$|^depth$|^num_blocks$",
     "kv_heads": r"(key_value|kv|key|kv_n)_heads$|query_groups$",
     "heads": r"heads(_per_layer)?$|^n_head$",
-    "head_size": r"head_?(dim|size)$|(d|dim)_head$|^d_kv$|^kv_channels$|^rotary_dim$",
+    "head_size": r"head_?(dim|size)$|(d|dim)_head$|^d_kv$|^kv_channels$",
     "chosen": r"experts_per_tok|^moe_(top_?)?k$|^top_k_experts$",
     "experts": r"(num|n)_(local_|routed_)?experts$|expert_num$",
     "expert_groups": r"^(n|num_expert)_group$",
     "hidden": r"^(hidden_size|d_model|n_embd|emb_dim)$",
-    "width": r"(size|dims?|width|rank|channels?|_ff|^dff|inner|d_state|d_ssm)(_mlp|_global|_per_layer_input)?$",
+    "width": r"(size|dims?|width|rank|channels?|_ff|^dff|inner|d_state|d_ssm)"
+    r"(_mlp|_global|_per_layer_input)?$",
 }
 
 
@@ -50,7 +52,9 @@ def sections(config: Config) -> list[dict[Key, Any]]:
 
 def sizes_in(value: Any) -> list[int]:
     """A size may be given once, or for each layer."""
-    return [item for item in (value if isinstance(value, list) else [value]) if type(item) is int and item > 0]
+    return [
+        item for item in (value if isinstance(value, list) else [value]) if type(item) is int and item > 0
+    ]
 
 
 def changed(config: Config, changes: Mapping[Key, Any]) -> dict[str, Any]:

@@ -54,7 +54,9 @@ def with_class(config: Config) -> dict[str, Any]:
     if not (name and _model_class(name)):
         name = MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(kind)
     if not name:
-        raise Refusal(f"architectures: names no class of transformers, and {kind} has no causal language model")
+        raise Refusal(
+            f"architectures: names no class of transformers, and {kind} has no causal language model"
+        )
     parsed = _parsed(config)
     if _model_class(name).config_class is parsed.sub_configs.get("text_config"):
         # As AutoModelForCausalLM does, where the class is only the text model.
@@ -102,7 +104,11 @@ def as_loaded(config: Config, saved: Mapping[str, torch.Tensor]) -> dict[str, to
     """The state dict of a float32 model that has loaded these."""
     with asking("load what it saves"):
         model, info = _model_class(config["architectures"][0]).from_pretrained(
-            None, config=_parsed(config), state_dict=dict(saved), dtype=torch.float32, output_loading_info=True
+            None,
+            config=_parsed(config),
+            state_dict=dict(saved),
+            dtype=torch.float32,
+            output_loading_info=True,
         )
     for kind in ("missing", "unexpected"):
         if names := info[f"{kind}_keys"]:

@@ -49,7 +49,9 @@ class Narrower:
         def put(new: Mapping[int, int], *roles: str) -> None:
             for key in of(*roles):
                 old = section[key]
-                value = [new.get(n, n) if sizes_in(n) else n for n in old] if isinstance(old, list) else new[old]
+                value = (
+                    [new.get(n, n) if sizes_in(n) else n for n in old] if isinstance(old, list) else new[old]
+                )
                 self.changes[key] = value
 
         experts = _experts(every("experts"))
@@ -58,7 +60,11 @@ class Narrower:
         put({n: min(n, 2) for n in every("chosen")}, "chosen")
         self._group_experts(section, of("expert_groups"))
 
-        heads = _heads(every("heads"), every("kv_heads"))
+        # Mamba's many heads stand in no ratio to those of attention.
+        apart = {n for key, n in of("heads").items() if "mamba" in key[-1]}
+        apart -= {n for key, n in of("heads", "kv_heads").items() if "mamba" not in key[-1]}
+        heads = _heads([n for n in every("heads", "kv_heads") if n not in apart])
+        heads |= {n: min(n, _STEP) for n in apart}
         for key, groups in section.items():
             # Mamba's groups divide its heads.
             if key[-1].endswith(("n_groups", "ngroups", "o_groups")) and sizes_in(groups):
@@ -97,7 +103,9 @@ class Narrower:
         # Heads that fill the hidden size, or twice it, go on doing so.
         filling = [(many, size) for many, size in pairs if hidden and many * size in (hidden, 2 * hidden)]
         dividing = [heads[many] for many in queries if hidden % many == 0]
-        step = math.lcm(*(heads[many] for many, _ in filling), *dividing[: not pairs]) * unit
+        # Heads with no size of their own get it from the hidden size.
+        implied = [heads[many] for many in queries if hidden % many == 0 and many not in dict(pairs)]
+        step = math.lcm(*(heads[many] for many, _ in filling), *implied[:1]) * unit
         if hidden and (self._widths.get(hidden, 1) % step):
             if step > unit:
                 self._widths[hidden] = self.fresh(max(step, 24), step)
@@ -124,7 +132,9 @@ class Narrower:
         queries: list[int],
     ) -> None:
         """Lists that have an entry, or a share, for each rotated pair of a head."""
-        known = [*sizes.items()] or [(hidden // n, self._widths[hidden] // heads[n]) for n in queries if hidden]
+        known = [*sizes.items()] or [
+            (hidden // n, self._widths[hidden] // heads[n]) for n in queries if hidden
+        ]
         for (key, value), (old, new) in product(section.items(), known[:1]):
             if key[-1] in ("short_factor", "long_factor") and isinstance(value, list):
                 self.changes[key] = value[: len(value) * new // old]
@@ -132,9 +142,7 @@ class Narrower:
                 total = sum(value) * new // old
                 self.changes[key] = [len(range(n, total, len(value))) for n in range(len(value))]
             elif key[-1] == "rotary_dim" and sizes_in(value):
-                old, new = next(((o, n) for o, n in known if o > value), (hidden, 0))
-                whole = (old, new) if new else (hidden // queries[0], self._widths[hidden] // heads[queries[0]])
-                self.changes[key] = max(2, value * whole[1] // whole[0] // 2 * 2)
+                self.changes[key] = max(2, value * new // old // 2 * 2)
 
     def _width(self, size: int, hidden: int) -> int:
         if size <= 16:
@@ -171,12 +179,12 @@ def _experts(counts: list[int]) -> dict[int, int]:
     return {n: min(n, _EXPERTS + 4 * number) for number, n in enumerate(sorted(counts))}
 
 
-def _heads(queries: list[int], keys: list[int]) -> dict[int, int]:
+def _heads(counts: list[int]) -> dict[int, int]:
     """All are divided by one number, so every ratio stays. Up to four ranks can share the fewest."""
-    several = [n for n in (*queries, *keys) if n > 1]
+    several = [n for n in counts if n > 1]
     common = math.gcd(*several)
     kept = 4 if common >= 4 else 2 if common > 1 else 1
-    return {n: n // common * kept if n > 1 else n for n in (*queries, *keys)}
+    return {n: n // common * kept if n > 1 else n for n in counts}
 
 
 def _pairs(heads: Mapping[Key, int], sizes: Mapping[Key, int]) -> list[tuple[int, int]]:
@@ -187,7 +195,7 @@ def _pairs(heads: Mapping[Key, int], sizes: Mapping[Key, int]) -> list[tuple[int
 
     def matching() -> Iterator[tuple[int, int]]:
         for (one, many), (other, size) in product(heads.items(), sizes.items()):
-            if family(one) == family(other) and other[-1] != "rotary_dim":
+            if family(one) == family(other):
                 yield many, size
 
     return [*matching()]

@@ -51,7 +51,9 @@ def _is_per_layer(key: Key, value: Any, depth: int) -> bool:
 
 
 def _lists_layers(key: Key, value: Any) -> bool:
-    return bool(_LISTS_LAYERS.search(key[-1])) and isinstance(value, list) and all(type(n) is int for n in value)
+    return (
+        bool(_LISTS_LAYERS.search(key[-1])) and isinstance(value, list) and all(type(n) is int for n in value)
+    )
 
 
 def _cut(config: Config, section: Mapping[Key, Any], depth: int, kept: int) -> dict[str, Any]:
@@ -67,7 +69,9 @@ def _cut(config: Config, section: Mapping[Key, Any], depth: int, kept: int) -> d
         elif (role(key) == "depth" or "layer" in key[-1]) and sizes_in(value) and value in (depth, depth - 1):
             changes[key] = value - depth + kept
     result = changed(config, changes)
-    for table in {key[: key.index("per_layer_config") + 1] for key in section if "per_layer_config" in key[:-1]}:
+    for table in {
+        key[: key.index("per_layer_config") + 1] for key in section if "per_layer_config" in key[:-1]
+    }:
         layers: Any = result
         for name in table:
             layers = layers[name]

@@ -54,7 +54,11 @@ def _plain(config: Config, dtype: str) -> dict[str, Any]:
 
 
 def _over(below: Config, above: Config) -> dict[str, Any]:
-    both = {k: _over(below[k], v) for k, v in above.items() if isinstance(v, dict) and isinstance(below.get(k), dict)}
+    both = {
+        k: _over(below[k], v)
+        for k, v in above.items()
+        if isinstance(v, dict) and isinstance(below.get(k), dict)
+    }
     return {**below, **above, **both}
 
 
@@ -113,8 +117,8 @@ def _check_size(tiny: Config, shapes: Mapping[str, Shape]) -> None:
     sizes = {key: value for key, value in entries(tiny) if type(value) is int and value > 1}
     key = max(sizes, key=lambda key: (longest % sizes[key] == 0, sizes[key] <= longest, sizes[key]))
     raise Refusal(
-        f"{'.'.join(key)}: cannot be made tiny; at {sizes[key]}, {name} is {list(shapes[name])}, and the model "
-        f"has {total} elements, where the limit is {limits.MAX_MODEL_ELEMENTS}",
+        f"{'.'.join(key)}: cannot be made tiny; at {sizes[key]}, {name} is {list(shapes[name])}, "
+        f"and the model has {total} elements, where the limit is {limits.MAX_MODEL_ELEMENTS}",
         "limit_exceeded",
     )
 
