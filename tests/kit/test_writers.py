@@ -166,6 +166,7 @@ def test_a_mesh_is_the_same_where_torch_cannot_be_told_the_rank(request_of, monk
     layout = request_of(HSDP).source_layout
     usual = dtensors.mesh_of(layout, 2)
     monkeypatch.setattr(dtensors, "_TAKES_RANK", False)
+    monkeypatch.setattr(dtensors, "_mesh", dtensors._mesh.__wrapped__)
     for mesh in (usual, dtensors.mesh_of(layout, 2)):
         assert (mesh.device_type, mesh.mesh.tolist(), [*mesh.get_coordinate()]) == (
             "cpu",
