@@ -42,6 +42,8 @@ IMPLEMENTATIONS = {
     "llama-cpp": Entry("llama-cpp", "llama_cpp", 24),
     "deepspeed": Entry("deepspeed", "deepspeed", 58),
     "megatron": Entry("megatron", "megatron", 280),
+    "transformers-dequantise": Entry("quantisers", "transformers", 17),
+    "compressed-tensors": Entry("quantisers", "compressed_tensors", 16),
     "orbax": Entry("orbax", "orbax", 190),
     "vllm": Entry("vllm", "vllm", 40),
 }

@@ -26,6 +26,8 @@ BUILTINS = {
     "deepspeed": Builtin("deepspeed:ZeroToFp32", "deepspeed"),
     "megatron": Builtin("megatron:Megatron", "megatron"),
     "vllm": Builtin("vllm:Vllm"),
+    "transformers-dequantise": Builtin("dequantisers:Transformers", "peft"),
+    "compressed-tensors": Builtin("dequantisers:CompressedTensors"),
     "orbax": Builtin("orbax:Orbax", "orbax"),
 }
 
