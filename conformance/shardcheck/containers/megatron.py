@@ -1,17 +1,15 @@
 """One iteration's folder as Megatron saves it: with a folder for each rank, or as torch_dist."""
 
 import json
-import pickle
 import re
 from argparse import Namespace
 from collections import OrderedDict
 from collections.abc import Mapping
 from itertools import product
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
-from shardcheck.containers import dcp
+from shardcheck.containers import dcp, pickled
 from shardcheck.containers.saving import Found, Saved, torch_saved
 from shardcheck.contract.arrays import to_numpy, to_torch
 from shardcheck.contract.conversion import Side, by_rank
@@ -114,39 +112,11 @@ def _iteration(path: Path) -> Path:
 
 
 def _read_rank(file: Path, vpp: int) -> dict[str, Array]:
-    import torch
-
-    if not file.is_file():
-        raise BadOutput(f"{file}: is missing")
-    try:
-        tensors_only = SimpleNamespace(__name__="pickle", Unpickler=_TensorsOnly)
-        stored = torch.load(file, "cpu", tensors_only, weights_only=False)
+    stored = pickled.load(file)
+    with pickled.expecting(file, "Megatron saves a rank"):
         return {
             prefix + name: to_numpy(tensor)
             for key, prefix in _chunks(vpp).items()
             for name, tensor in stored[key].items()
             if tensor is not None and _EXTRA_STATE not in name
         }
-    except KeyError as error:
-        raise BadOutput(f"{file}: has no entry {error}") from error
-    except Exception as error:
-        raise BadOutput(f"{file}: cannot be read: {error}") from error
-
-
-class _Ignored(dict[Any, Any]):
-    def __init__(self, *arguments: object, **keywords: object) -> None:
-        pass
-
-    __setstate__ = append = extend = __init__
-
-
-class _TensorsOnly(pickle.Unpickler):
-    """Real `args` and random states hold objects of any class, which `weights_only` would refuse."""
-
-    _NEEDED = re.compile(
-        r"collections\.OrderedDict|torch\.storage\.UntypedStorage|torch\.(b?float|u?int)\d\w*"
-        r"|torch\._utils\._rebuild_(tensor_v[23]|parameter(_with_state)?)"
-    )
-
-    def find_class(self, module: str, name: str) -> Any:
-        return super().find_class(module, name) if self._NEEDED.fullmatch(f"{module}.{name}") else _Ignored

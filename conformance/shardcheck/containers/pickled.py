@@ -17,6 +17,10 @@ class StandIn:
     def __init__(self, *arguments: Any, **attributes: Any) -> None:
         self.__dict__.update(attributes)
 
+    def __setstate__(self, state: object) -> None:
+        # A NumPy array, as in a saved random state, has a tuple.
+        self.__dict__.update(state if isinstance(state, dict) else {})
+
 
 def saved_as(value: object, classes: dict[type[StandIn], str]) -> bytes:
     """`classes` has, for each stand-in in `value`, the module of the class that it stands for."""

@@ -56,7 +56,7 @@ def _resolved(form: Form, as_target: bool = False) -> list[Form]:
     defaults = form.kind.settings
     stated = ({k: v for k, v in settings.items() if v != defaults[k]} for settings in form.kind.sweep)
     forms = (Form(form.name, {**settings, **form.given}) for settings in stated)
-    return [*{str(one): one for one in forms if form.admits(one, as_target)}.values()]
+    return [*{_label(one): one for one in forms if form.admits(one, as_target)}.values()]
 
 
 def _fitting(
@@ -77,10 +77,11 @@ def _fitting(
 
 
 def _label(form: Form) -> str:
-    defaults = Form(form.name, {}).settings
-    stated = {
-        key: form.given[key] for key in form.settings if form.given.get(key, defaults[key]) != defaults[key]
-    }
+    def without(key: str) -> Form:
+        return Form(form.name, {k: v for k, v in form.given.items() if k != key})
+
+    # One setting's default may depend on another.
+    stated = {k: v for k, v in form.settings.items() if k in form.given and without(k).settings[k] != v}
     words = (f"{key}{value}" if isinstance(value, int) else value for key, value in stated.items())
     return re.sub(r"[^A-Za-z0-9.-]", "-", "-".join(words))
 
