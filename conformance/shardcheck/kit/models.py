@@ -59,27 +59,10 @@ class ModelRequest(Request):
         self._handed_out.update({n: to_torch(self._stored[n]) for n in names if n not in self._handed_out})
         return {name.removeprefix(prefix): self._handed_out[name] for name in names}
 
-    def as_answer(self, returned: object) -> object:
-        facts: dict[str, Any] = {}
-        if changed := [
-            name for name, tensor in self._handed_out.items() if not self._is_intact(name, tensor)
-        ]:
-            facts["changed"] = changed
-        if isinstance(returned, str | os.PathLike):
-            return Answer(facts=facts | {"path": os.fspath(Path(returned).absolute())})
-        if isinstance(returned, Mapping):
-            return Answer(_weights(returned), facts | {"held": "whole"})
-        if isinstance(returned, Sequence):
-            ranks = conversion.by_rank([*map(_without_chunks, returned)])
-            return Answer(ranks, facts | {"held": "ranks"})
-        if returned is not None:
-            wanted = "None, a path, a dict of whole tensors, or a list with a dict for each rank"
-            raise TypeError(f"convert_model() returned {type(returned).__name__}, not {wanted}")
-        return Answer(facts=facts)
-
-    def _is_intact(self, name: str, tensor: "torch.Tensor") -> bool:
-        now, before = to_numpy(tensor), self._stored[name]
-        return (now.dtype, now.shape, now.tobytes()) == (before.dtype, before.shape, before.tobytes())
+    def _changed(self) -> list[str]:
+        """The tensors that were handed out, and are no longer as they were."""
+        pairs = ((name, to_numpy(tensor), self._stored[name]) for name, tensor in self._handed_out.items())
+        return [n for n, a, b in pairs if (a.dtype, a.shape, a.tobytes()) != (b.dtype, b.shape, b.tobytes())]
 
     @cached_property
     def _stored(self) -> dict[str, Array]:
@@ -90,6 +73,24 @@ class ModelRequest(Request):
     @cached_property
     def _handed_out(self) -> dict[str, "torch.Tensor"]:
         return {}
+
+
+def model_answer(request: ModelRequest, returned: object) -> Answer:
+    """What `convert_model` returned, in the protocol's terms."""
+    facts: dict[str, Any] = {}
+    if changed := request._changed():
+        facts["changed"] = changed
+    if isinstance(returned, str | os.PathLike):
+        return Answer(facts=facts | {"path": os.fspath(Path(returned).absolute())})
+    if isinstance(returned, Mapping):
+        return Answer(_weights(returned), facts | {"held": "whole"})
+    if isinstance(returned, Sequence):
+        ranks = conversion.by_rank([*map(_without_chunks, returned)])
+        return Answer(ranks, facts | {"held": "ranks"})
+    if returned is not None:
+        wanted = "None, a path, a dict of whole tensors, or a list with a dict for each rank"
+        raise TypeError(f"convert_model() returned {type(returned).__name__}, not {wanted}")
+    return Answer(facts=facts)
 
 
 def _without_chunks(held: object) -> Mapping[str, Any]:

@@ -126,10 +126,6 @@ class Request(Fields):
             self.targets, {r: _tensors(state) for r, state in ranks}, layout, held, padding
         )
 
-    def as_answer(self, returned: object) -> object:
-        """For the harness: what a method returned, with this operation's own ways of answering undone."""
-        return returned
-
     @cached_property
     def _payloads(self) -> dict[str, dict[str, Array]]:
         return {}

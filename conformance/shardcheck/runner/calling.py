@@ -24,7 +24,7 @@ from shardcheck.contract.operations import (
     Answer,
 )
 from shardcheck.contract.protocol import MODEL_FIELDS, Greeting, Reply, read_message
-from shardcheck.kit.models import ModelRequest
+from shardcheck.kit.models import ModelRequest, model_answer
 from shardcheck.kit.request import Request
 from shardcheck.runner import spelling
 from shardcheck.runner.loading import summarize
@@ -96,7 +96,10 @@ def call(
     except Refusal as refusal:
         return Reply("unsupported", f"the request cannot be read: {refusal}")
     try:
-        return _deliver(operation, request.as_answer(method(request)), answer)
+        returned = method(request)
+        if isinstance(request, ModelRequest):
+            returned = model_answer(request, returned)
+        return _deliver(operation, returned, answer)
     except Refusal as refusal:
         return Reply("refused", str(refusal), None if refusal.code is None else str(refusal.code))
     except Unsupported as unsupported:
