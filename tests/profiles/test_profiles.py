@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from shardcheck import Unsupported
 from shardcheck.contract.operations import PROFILES
 from shardcheck.corpus.discovery import find_cases
 from shardcheck.corpus.staging import staged
@@ -71,10 +72,15 @@ def test_generated_recipes_are_valid_and_use_the_mesh_of_their_profile(profile, 
     ],
 )
 def test_the_helper_that_the_docs_name_writes_every_case_less_its_missing_ranks(profile, helper, options):
+    only_a_replica = [f"hsdp/even-2x2-{lost}-missing" for lost in ("first-rank", "last-rank", "file")]
     for case in family(profile):
         with staged(case) as stage:
-            folder = getattr(Request(stage.input, case.request, stage.output), helper)(**options)
-            written = [path for path in folder.iterdir() if path.suffix != ".json"]
+            write = getattr(Request(stage.input, case.request, stage.output), helper)
+            if case.id in only_a_replica:
+                with pytest.raises(Unsupported, match="can do without it"):
+                    write(**options)
+                continue
+            written = [path for path in write(**options).iterdir() if path.suffix != ".json"]
         assert len(written) == len(case.inputs.keys() - {"request.json"}), case.id
 
 
