@@ -73,7 +73,7 @@ def test_each_byte_is_fetched_once(run, served, tmp_path, monkeypatch, to):
 
 
 def test_any_order_of_reads_gives_the_files_bytes(monkeypatch):
-    monkeypatch.setattr(ranges, "_KEPT_BYTES", {"short": 10_000, "long": 50_000})
+    monkeypatch.setattr(ranges, "_KEPT_BYTES", {"short": 10_000, "waiting": 50_000, "taken": 30_000})
     chance = random.Random(0)
     data = chance.randbytes(200_000)
     reader = ranges.RangeReader(ranges.RangeCache(lambda _, start, stop: data[start:stop]), "file", len(data))

@@ -69,7 +69,7 @@ def _whole_text(value: object, inside: tuple[int, ...]) -> str:
             return "set(" + ", ".join(sorted(text_of(each, inside) for each in value)) + ")"
         case list() | tuple():
             listed = ", ".join(text_of(each, inside) for each in value)
-            return f"[{listed}]" if isinstance(value, list) else f"({listed})"
+            return f"[{listed}]" if isinstance(value, list) else f"({listed}{',' * (len(value) == 1)})"
         case int() if value.bit_length() > 256:
             return hex(value)
     return repr(value)
