@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from shardcheck.containers import adapter
 from shardcheck.containers.saving import Found, Saved, read_arrays, tensor_saved, torch_saved
 from shardcheck.contract.conversion import Side
 from shardcheck.contract.errors import BadOutput
@@ -21,7 +22,7 @@ def write(saved: Saved) -> dict[str, bytes]:
         for entry, value in {**hyperparameters(number), "params": names}.items():
             key = f"optimizer.param_groups.{number}.{entry}"
             nesting[key], objects[key] = ("optimizer", "param_groups", number, entry), value
-    return {**dcp_files(saved, nesting, objects), **saved.side_files}
+    return {**dcp_files(saved, nesting, objects), **saved.side_files, **adapter.config_file(saved.side.model)}
 
 
 def _path(key: str) -> tuple[str, ...]:

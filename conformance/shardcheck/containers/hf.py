@@ -3,11 +3,13 @@
 from itertools import pairwise
 from pathlib import Path
 
+from shardcheck.containers import adapter
 from shardcheck.containers.saving import Found, Saved, read_arrays
 from shardcheck.contract.configs import CONFIG_FILE
 from shardcheck.contract.conversion import Side
 from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import BadOutput, InputError
+from shardcheck.contract.models.adapter import PREFIX
 from shardcheck.contract.text import load_json
 from shardcheck.kit.hf import hf_files
 
@@ -21,9 +23,16 @@ _ENTRIES = (
 
 
 def write(saved: Saved) -> dict[str, bytes]:
-    items, count = [*saved.whole.items()], saved.side.form.settings["files"]
+    items = [(name, array) for name, array in saved.whole.items() if not name.startswith(PREFIX)]
+    count = saved.side.form.settings["files"]
     edges = [len(items) * number // count for number in range(count + 1)]
-    return {**hf_files([dict(items[a:b]) for a, b in pairwise(edges) if a < b]), **saved.side_files}
+    files = hf_files([dict(items[a:b]) for a, b in pairwise(edges) if a < b])
+    return {
+        **files,
+        **saved.side_files,
+        **adapter.config_file(saved.side.model),
+        **adapter.weights_file(saved.whole),
+    }
 
 
 def read(path: Path, side: Side) -> Found:
@@ -37,9 +46,11 @@ def read(path: Path, side: Side) -> Found:
         )
     try:
         config = load_json(path / CONFIG_FILE) if (path / CONFIG_FILE).exists() else None
-        return Found(_indexed(entry) if entry.suffix == ".json" else read_arrays(entry), config=config)
+        tensors = _indexed(entry) if entry.suffix == ".json" else read_arrays(entry)
     except InputError as error:
         raise BadOutput(str(error)) from error
+    more, adapter_config = adapter.read(path) if side.model.adapter else ({}, None)
+    return Found(tensors | more, config=config, adapter_config=adapter_config)
 
 
 def _indexed(index: Path) -> dict[str, Array]:

@@ -39,6 +39,7 @@ class Found:
     # For each rank's: the ranks that the format stores, which need not be all.
     ranks: Sequence[int] | None = None
     config: Any = None
+    adapter_config: Any = None
 
 
 class Container(NamedTuple):

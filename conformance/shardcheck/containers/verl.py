@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from shardcheck.containers import pickled
+from shardcheck.containers import adapter, pickled
 from shardcheck.containers.saving import Found, Saved, torch_saved
 from shardcheck.contract.arrays import to_numpy, to_torch
 from shardcheck.contract.configs import CONFIG_FILE
@@ -25,6 +25,10 @@ def write(saved: Saved) -> dict[str, bytes]:
     layout, shapes = _layout(saved.side), _sharded_shapes(saved.side)
     files = {f"{_SIDE_FOLDER}/{name}": data for name, data in saved.side_files.items()}
     files[_FSDP_CONFIG] = json.dumps({"FSDP_version": 2, "world_size": layout.world_size}, indent=4).encode()
+    if lora := saved.side.model.adapter:
+        # verl itself keeps only these of the adapter's config.
+        kept = {key: lora.config[key] for key in ("r", "lora_alpha", "task_type")}
+        files |= {"lora_train_meta.json": json.dumps(kept).encode(), **adapter.config_file(saved.side.model)}
     for rank, held in enumerate(saved.ranks):
         if rank not in saved.lost_ranks:
             mesh, state = mesh_of(layout, rank), {name: to_torch(array) for name, array in held.items()}

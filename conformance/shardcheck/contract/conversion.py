@@ -68,6 +68,8 @@ def _conversion(text: str) -> Conversion:
     spec, source, target = spec_of(request), Form.of(request["source_form"]), Form.of(request["target_form"])
     if source.name == "any":
         raise Refusal("any is a target only")
+    if target.name == "any" and "adapter" in source.extras:
+        raise Refusal("under the target any, nothing says whether an adapter is to be merged")
     for extra, choice in target.extras.items():
         if source.extras.get(extra) != choice:
             raise Refusal(f"the target has {extra}={choice}, which no converter can make of a source without")

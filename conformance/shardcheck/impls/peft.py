@@ -1,4 +1,4 @@
-"""Hugging Face PEFT: `PeftModel.from_pretrained` and `merge_and_unload`, on a model built for the request."""
+"""Hugging Face PEFT: `PeftModel.from_pretrained` and `merge_and_unload`, on whole or made-up models."""
 
 import warnings
 from collections.abc import Mapping
@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import peft
 import torch
+import transformers
 from safetensors import SafetensorError
 from torch import nn
 from transformers.pytorch_utils import Conv1D
@@ -15,7 +16,9 @@ from shardcheck import reference
 from shardcheck.contract.adapters import LoadPeftDocument, MergeDocument, ModuleKind
 from shardcheck.contract.errors import Refusal, Unsupported, refusing
 from shardcheck.contract.fragments import Part, parse
+from shardcheck.contract.models.adapter import FOLDER
 from shardcheck.contract.operations import RawRequest
+from shardcheck.kit.models import ModelRequest
 from shardcheck.kit.request import Request
 
 T = TypeVar("T")
@@ -26,6 +29,14 @@ _ADAPTER = "default"
 
 class Peft:
     version = peft.__version__
+    reads, writes = "hf:adapter=lora", "hf"
+
+    def convert_model(self, request: ModelRequest) -> None:
+        kind = getattr(transformers, request.config["architectures"][0])
+        base, info = kind.from_pretrained(request.checkpoint, output_loading_info=True)
+        if info["missing_keys"]:
+            raise Unsupported("PEFT never sees the base's checkpoint")
+        _adapted(base, request.checkpoint / FOLDER).merge_and_unload().save_pretrained(request.output)
 
     def load_adapter(self, request: Request) -> dict[str, torch.Tensor]:
         if request.document.get("container") != "peft":
@@ -64,7 +75,10 @@ class Peft:
 def _load(
     kinds: Mapping[str, ModuleKind], base: Mapping[str, nn.Parameter], folder: Path, **options: Any
 ) -> Any:
-    model = _build(kinds, base)
+    return _adapted(_build(kinds, base), folder, **options)
+
+
+def _adapted(model: nn.Module, folder: Path, **options: Any) -> Any:
     # By default PEFT only warns of missing and unexpected keys; it is graded in its strict mode.
     # A KeyError is how it rejects a config without peft_type, or a saved module that is absent.
     with (

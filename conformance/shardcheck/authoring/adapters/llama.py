@@ -6,7 +6,7 @@ import numpy as np
 
 from shardcheck.authoring.adapters import exact
 from shardcheck.authoring.adapters.peft_making import Adapter
-from shardcheck.authoring.adapters.peft_rules import LORA_DTYPES, Base, file_codes
+from shardcheck.authoring.adapters.peft_rules import LORA_DTYPES, file_codes
 from shardcheck.authoring.draft import Draft
 from shardcheck.authoring.oracle import Record
 from shardcheck.authoring.tensors import expand
@@ -15,6 +15,7 @@ from shardcheck.contract.boxes import Shape
 from shardcheck.contract.dtypes import NUMPY, Array
 from shardcheck.contract.errors import InputError, Refusal
 from shardcheck.contract.text import suggestion
+from shardcheck.corpus.peft_sites import Base
 
 FILE = "adapter.gguf"
 _METADATA = {"general.architecture": "llama", "general.type": "adapter", "adapter.type": "lora"}

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardcheck.authoring.adapters import exact, peft_rules
-from shardcheck.authoring.adapters.peft_rules import Base, Site
 from shardcheck.authoring.oracle import Record
 from shardcheck.authoring.tensors import Model, expand
 from shardcheck.contract import schemas, tensorfile
@@ -15,6 +14,8 @@ from shardcheck.contract.adapters import PEFT_PREFIX
 from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.text import suggestion
+from shardcheck.corpus import peft_sites
+from shardcheck.corpus.peft_sites import Base, Site
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def make_adapter(table: Record, base: Base) -> Adapter:
     config = {"peft_type": "LORA", **table["config"]}
     _check_known(config)
     peft_rules.check_config(config)
-    if not (sites := peft_rules.sites(config, base)):
+    if not (sites := peft_sites.sites(config, base)):
         raise InputError("adapter.config.target_modules: selects no module of the base")
     whole_keys = peft_rules.optional_keys(config, base)
     shapes = peft_rules.required_shapes(config, base)
@@ -97,8 +98,8 @@ def fit_base(model: Model, adapter: Adapter) -> None:
 def merged(model: Model, adapter: Adapter) -> dict[str, Array]:
     result = dict(model.arrays)
     for name, array in adapter.saved.items():
-        group = [name] if peft_rules.is_copied(adapter.config, name) else _tied_with(model, name)
-        for other in (n for n in group if n == name or not peft_rules.is_copied(adapter.config, n)):
+        group = [name] if peft_sites.is_copied(adapter.config, name) else _tied_with(model, name)
+        for other in (n for n in group if n == name or not peft_sites.is_copied(adapter.config, n)):
             if not np.array_equal(adapter.saved.get(other, array), array):
                 raise InputError(f"adapter.save: {name!r} and {other!r} are tied, and would be saved unequal")
             result[other] = exact.narrowed(array.astype(np.float64), result[name].dtype.name, repr(name))

@@ -5,8 +5,6 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
 
 from shardcheck.authoring.draft import Draft
 from shardcheck.authoring.oracle import Record
@@ -15,48 +13,11 @@ from shardcheck.contract import schemas, tensorfile
 from shardcheck.contract.adapters import PEFT_CONFIG_FILE, PEFT_PREFIX, PEFT_WEIGHTS_FILE
 from shardcheck.contract.boxes import Shape, TensorInfo
 from shardcheck.contract.errors import InputError, Refusal
+from shardcheck.corpus.peft_sites import Base, is_copied, listed, sites
 
 FOLDER = "adapter"
 CONFIG_PATH, WEIGHTS_PATH = f"{FOLDER}/{PEFT_CONFIG_FILE}", f"{FOLDER}/{PEFT_WEIGHTS_FILE}"
 LORA_DTYPES = ("float16", "bfloat16", "float32", "float64")
-
-
-@dataclass(frozen=True)
-class Base:
-    shapes: Mapping[str, Shape]
-    kinds: Mapping[str, str]
-
-
-@dataclass(frozen=True)
-class Site:
-    """A module that the config adapts."""
-
-    name: str
-    kind: str
-    outputs: int
-    inputs: int
-    rank: int
-    scale: float
-
-    def key(self, part: str) -> str:
-        """`part` is A, B or magnitude."""
-        if part == "magnitude":
-            return f"{PEFT_PREFIX}{self.name}.lora_magnitude_vector"
-        ending = f"lora_embedding_{part}" if self.kind == "embedding" else f"lora_{part}.weight"
-        return f"{PEFT_PREFIX}{self.name}.{ending}"
-
-
-def sites(config: Record, base: Base) -> list[Site]:
-    found = []
-    for name, kind in base.kinds.items():
-        if kind != "other" and _is_selected(config, name):
-            rows, columns = base.shapes[f"{name}.weight"]
-            rank = _patterned(config.get("rank_pattern"), name, config.get("r", 8))
-            alpha = _patterned(config.get("alpha_pattern"), name, config.get("lora_alpha", 8))
-            scale = alpha / rank ** (0.5 if config.get("use_rslora") else 1)
-            outputs, inputs = (rows, columns) if kind == "linear" else (columns, rows)
-            found.append(Site(name, kind, outputs, inputs, rank, scale))
-    return found
 
 
 def required_shapes(config: Record, base: Base) -> dict[str, Shape]:
@@ -79,13 +40,6 @@ def optional_keys(config: Record, base: Base) -> dict[str, str]:
         module, _, leaf = name.rpartition(".")
         keys[name] = PEFT_PREFIX + (f"{module}.base_layer.{leaf}" if module in adapted else name)
     return keys
-
-
-def is_copied(config: Record, name: str) -> bool:
-    """Does the name lie inside a module of `modules_to_save`?"""
-    parts = name.split(".")
-    owners = (".".join(parts[:length]) for length in range(1, len(parts)))
-    return any(_matches(config.get("modules_to_save"), owner) for owner in owners)
 
 
 def audit_folder(draft: Draft, base: Base) -> set[str]:
@@ -121,7 +75,7 @@ def check_config(config: Record) -> None:
     choices = [config.get(key) for key in ("target_modules", "exclude_modules")]
     patterns = [*(config.get("rank_pattern") or ()), *(config.get("alpha_pattern") or ())]
     for pattern in (
-        patterns + _listed(config.get("layers_pattern")) + [c for c in choices if isinstance(c, str)]
+        patterns + listed(config.get("layers_pattern")) + [c for c in choices if isinstance(c, str)]
     ):
         try:
             re.compile(f"({pattern})")
@@ -149,44 +103,3 @@ def _tensor_codes(config: Record, base: Base, stored: Mapping[str, TensorInfo]) 
             yield "shape_mismatch"
         if ".lora_" in key and info.dtype not in LORA_DTYPES:
             yield "dtype_mismatch"
-
-
-def _is_selected(config: Record, name: str) -> bool:
-    targets, layers = config["target_modules"], _listed(config.get("layers_to_transform"))
-    if is_copied(config, f"{name}.weight") or _matches(config.get("exclude_modules"), name):
-        return False
-    if not _matches(targets, name):
-        return False
-    return isinstance(targets, str) or name in targets or not layers or _layer_of(config, name) in layers
-
-
-def _layer_of(config: Record, name: str) -> int | None:
-    parts = name.split(".")[:-1]
-    for pattern in _listed(config.get("layers_pattern") or None) or [None]:
-        for index, part in enumerate(parts):
-            follows = re.fullmatch(pattern, parts[index - 1]) and index if pattern else index > 1
-            if part.isdecimal() and follows:
-                return int(part)
-    return None
-
-
-def _matches(choice: str | list[str] | None, name: str) -> bool:
-    if isinstance(choice, str):
-        return bool(re.fullmatch(choice, name))
-    return not set(_endings(name)).isdisjoint(choice or ())
-
-
-def _patterned(patterns: Record | None, name: str, default: Any) -> Any:
-    for pattern, value in (patterns or {}).items():
-        if any(re.fullmatch(pattern, ending) for ending in _endings(name)):
-            return value
-    return default
-
-
-def _endings(name: str) -> list[str]:
-    parts = name.split(".")
-    return [".".join(parts[start:]) for start in range(len(parts))]
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [] if value is None else [value]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from shardcheck.authoring.models import optimizer, quantised
+from shardcheck.authoring.models import adapted, optimizer, quantised
 from shardcheck.contract.dtypes import Array
 from shardcheck.contract.models.model import Model
 
@@ -19,5 +19,6 @@ class ExtraValues(NamedTuple):
 
 EXTRA_VALUES: dict[str, ExtraValues] = {
     "quant": ExtraValues(quantised.fill, quantised.settle),
+    "adapter": ExtraValues(adapted.fill, adapted.settle),
     "optimizer": ExtraValues(optimizer.fill, optimizer.settle),
 }

@@ -106,6 +106,7 @@ def _needed_names(conversion: Conversion) -> set[str]:
     source, target = conversion.source, conversion.target
     names = {name for held in target.holding.ranks for view in held.values() for name in names_in(view)}
     names -= {name for name, tensor in target.model.tensors.items() if tensor.optional}
+    names |= {*(source.model.adapter.names if source.model.adapter else ())}
     # A weight that the target has plain is made from all that the source stores it as, but for its optimizer.
     settled = names & source.model.stored_as.keys() - target.model.stored_as.keys()
     return names | {c.name(name) for name in settled for c in source.model.stored_as[name] if c.shapes_value}

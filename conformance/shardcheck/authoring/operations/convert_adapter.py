@@ -7,6 +7,7 @@ from shardcheck.authoring.kinds import Kinds
 from shardcheck.authoring.oracle import Record
 from shardcheck.contract import tensorfile
 from shardcheck.contract.errors import Refusal
+from shardcheck.corpus import peft_sites
 
 SCHEMA = "recipe-convert_adapter"
 
@@ -37,7 +38,7 @@ def _audit(made: Draft) -> set[str]:
         stored = tensorfile.decode(made.files[peft_rules.WEIGHTS_PATH])
         if config.get("use_dora") or not all(".lora_" in key for key in stored):
             codes.add("invalid_document")
-    if not {llama.gguf_name(site.name) for site in peft_rules.sites(config, base)} <= {
+    if not {llama.gguf_name(site.name) for site in peft_sites.sites(config, base)} <= {
         *llama.gguf_weights(sizes)
     }:
         codes.add("missing_tensor")

@@ -4,6 +4,7 @@ from shardcheck.authoring.adapters.artifact_making import draft_pair
 from shardcheck.authoring.draft import Draft
 from shardcheck.authoring.oracle import Record
 from shardcheck.authoring.tensors import build_model
+from shardcheck.corpus import peft_sites
 
 SCHEMA = "recipe-load_adapter"
 
@@ -33,4 +34,4 @@ def _draft_peft(body: Record) -> Draft:
 
 def _audit_peft(made: Draft) -> set[str]:
     shapes = {name: tuple(shape) for name, shape in made.request["base_shapes"].items()}
-    return peft_rules.audit_folder(made, peft_rules.Base(shapes, made.request["modules"]))
+    return peft_rules.audit_folder(made, peft_sites.Base(shapes, made.request["modules"]))

@@ -4,7 +4,7 @@ from functools import partial
 from shardcheck.authoring import oracle
 from shardcheck.authoring.adapters import damage, peft_making, peft_rules
 from shardcheck.authoring.adapters.peft_making import Adapter
-from shardcheck.authoring.adapters.peft_rules import FOLDER, Base
+from shardcheck.authoring.adapters.peft_rules import FOLDER
 from shardcheck.authoring.audit import audit, audit_document, audit_source
 from shardcheck.authoring.draft import Draft
 from shardcheck.authoring.oracle import Record
@@ -14,6 +14,7 @@ from shardcheck.contract.adapters import PEFT_PREFIX
 from shardcheck.contract.boxes import TensorInfo
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.layout import parse_layout
+from shardcheck.corpus.peft_sites import Base
 
 SCHEMA = "recipe-merge_adapter"
 _COMPONENT = "adapter"

@@ -4,6 +4,7 @@ from shardcheck.contract.forms.anything import ANY
 from shardcheck.contract.forms.description import Extra
 from shardcheck.contract.forms.fsdp import DCP, VERL_FSDP
 from shardcheck.contract.forms.hf import HF, HF_STACKED
+from shardcheck.contract.forms.lora import LORA
 from shardcheck.contract.forms.megatron.forms import MEGATRON, MEGATRON_DIST
 from shardcheck.contract.forms.optimizer import OPTIMIZER
 from shardcheck.contract.forms.quant import QUANT
@@ -27,4 +28,4 @@ FORMS = {
     )
 }
 # In the order in which they are attached to a model.
-EXTRAS: dict[str, Extra] = {"quant": QUANT, "optimizer": OPTIMIZER}
+EXTRAS: dict[str, Extra] = {"quant": QUANT, "optimizer": OPTIMIZER, "adapter": LORA}

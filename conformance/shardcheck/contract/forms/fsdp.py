@@ -53,7 +53,7 @@ def _boxes(view: View, shards: int) -> list[Box]:
 
 
 def _hold_dcp(model: Model, settings: Settings) -> Holding:
-    state, shards = with_companions(model, model.in_memory), _shard_count(settings)
+    state, shards = with_companions(model, model.trained), _shard_count(settings)
     whole = {f"model.{name}": view for name, view in state.items()}
     if settings["optimizer"]:
         state, whole = _with_optimizer(model)
@@ -81,11 +81,19 @@ def _with_optimizer(model: Model) -> tuple[dict[str, View], dict[str, View]]:
 
 
 def _hold_verl(model: Model, settings: Settings) -> Holding:
-    state = with_companions(model, model.in_memory)
+    state = with_companions(model, model.trained)
     return Holding(hold_sharded(model, settings, state), state)
 
 
 DCP = FormKind(
-    "dcp", """DCP's save of {"model": ...} under FSDP2""", SETTINGS, _hold_dcp, SWEEP, "dcp", ("optimizer",)
+    "dcp",
+    """DCP's save of {"model": ...} under FSDP2""",
+    SETTINGS,
+    _hold_dcp,
+    SWEEP,
+    "dcp",
+    ("optimizer", "adapter"),
 )
-VERL_FSDP = FormKind("verl-fsdp", "verl's folder of DTensor rank files", SETTINGS, _hold_verl, SWEEP, "verl")
+VERL_FSDP = FormKind(
+    "verl-fsdp", "verl's folder of DTensor rank files", SETTINGS, _hold_verl, SWEEP, "verl", ("adapter",)
+)

@@ -34,7 +34,7 @@ HF = FormKind(
     _hold,
     ({"files": 1}, {"files": 3}),
     "hf",
-    extras=("quant",),
+    extras=("quant", "adapter"),
     sweeps_as_target=False,
 )
 HF_STACKED = replace(

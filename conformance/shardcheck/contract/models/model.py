@@ -7,6 +7,7 @@ from typing import Self
 from shardcheck.contract.boxes import Shape
 from shardcheck.contract.companions import Companion
 from shardcheck.contract.configs import Config
+from shardcheck.contract.models.adapter import Adapter
 from shardcheck.contract.models.decoder import Decoder
 from shardcheck.contract.models.quantisation import Scheme
 from shardcheck.contract.models.views import View, Whole, names_in
@@ -45,6 +46,12 @@ class Model:
     stored_as: Mapping[str, tuple[Companion, ...]] = field(default_factory=dict)
     # Of the weights that are quantised.
     schemes: Mapping[str, Scheme] = field(default_factory=dict)
+    adapter: Adapter | None = None
+
+    @property
+    def trained(self) -> Mapping[str, View]:
+        """The state dict that a trainer saves."""
+        return self.adapter.wrapped if self.adapter else self.in_memory
 
     @property
     def on_disk(self) -> dict[str, View]:

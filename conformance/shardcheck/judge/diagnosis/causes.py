@@ -20,6 +20,8 @@ CAUSES = {
     "special_values": "NaN bits, infinities, subnormals or -0.0 were not kept",
     "scale": "a scale is off by a factor",
     "not_merged": "the adapter was not applied",
+    "saved_ignored": "the modules that the adapter saved whole were ignored",
+    "expert_delta": "experts did not each get their own delta",
     "tail_not_masked": "the tail was not masked",
     "layer_order": "layers misnumbered: a stage's own number taken for the model's, or stages out of order",
     "expert_order": "experts misnumbered: a rank's own number taken for the model's, or ranks out of order",

@@ -7,6 +7,7 @@ from typing import Any
 from shardcheck.contract.conversion import conversion_of
 from shardcheck.corpus.case import Case
 from shardcheck.judge.models.accounts import judge_accounts
+from shardcheck.judge.models.adapters import adapter_difference
 from shardcheck.judge.models.answers import answer_path, read_answer
 from shardcheck.judge.models.comparing import compare
 from shardcheck.judge.models.configs import config_difference
@@ -35,4 +36,10 @@ def judge_model(case: Case, output: Path, facts: Mapping[str, Any]) -> Outcome:
         return explain(case, conversion, faults, found.tensors)
     if found.config is not None and (difference := config_difference(conversion, found.config)):
         return Outcome("wrong", f"config.json describes another model: {difference}", "config_changed")
+    if found.adapter_config is not None and (
+        difference := adapter_difference(conversion.target.model, found.adapter_config)
+    ):
+        return Outcome(
+            "wrong", f"adapter_config.json describes another adapter: {difference}", "config_changed"
+        )
     return Outcome("pass")

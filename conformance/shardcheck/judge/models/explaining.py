@@ -14,7 +14,7 @@ from shardcheck.corpus.case import Case
 from shardcheck.judge.diagnosis.causes import CAUSES
 from shardcheck.judge.diagnosis.evidence import Finding
 from shardcheck.judge.explaining import headline
-from shardcheck.judge.models import places, quantised, values
+from shardcheck.judge.models import adapters, places, quantised, values
 from shardcheck.judge.models.comparing import Fault
 from shardcheck.judge.models.naming import listed, model_place, pattern, place, short, where
 from shardcheck.judge.models.scales import left_behind
@@ -27,6 +27,7 @@ RULES = (
     values.padding,
     values.stale,
     values.unwritten,
+    adapters.merged,
     values.rounded,
     places.transposed,
     quantised.dequantised,

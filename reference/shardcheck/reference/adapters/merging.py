@@ -9,6 +9,7 @@ import torch
 from shardcheck.contract import limits
 from shardcheck.contract.adapters import PEFT_CONFIG_FILE, MergeDocument, ModuleKind
 from shardcheck.contract.arrays import to_numpy, to_torch
+from shardcheck.contract.boxes import Shape
 from shardcheck.contract.dtypes import itemsize
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.files import naming
@@ -64,8 +65,9 @@ def merge_peft(
     `kinds` says what each module is. Without it, the adapter's keys and its `fan_in_fan_out` say.
     `ties` lists the groups of names that are one parameter.
     """
-    kinds = _guess_kinds(base, adapter) if kinds is None else kinds
-    peft_lora.check_base(adapter, kinds, {name: tuple(tensor.shape) for name, tensor in base.items()})
+    shapes = {name: tuple(tensor.shape) for name, tensor in base.items()}
+    kinds = guess_kinds(shapes, adapter) if kinds is None else kinds
+    peft_lora.check_base(adapter, kinds, shapes)
     merged = replaced(base, adapter, ties)
     for name, module in adapter.modules.items():
         key = f"{name}.weight"
@@ -153,9 +155,9 @@ def _by_fqn(
     return keyed
 
 
-def _guess_kinds(base: Mapping[str, torch.Tensor], adapter: PeftAdapter) -> dict[str, ModuleKind]:
+def guess_kinds(shapes: Mapping[str, Shape], adapter: PeftAdapter) -> dict[str, ModuleKind]:
     plain: ModuleKind = "conv1d" if adapter.config.fan_in_fan_out else "linear"
     names = [
-        key.removesuffix(".weight") for key, t in base.items() if key.endswith(".weight") and t.ndim == 2
+        key.removesuffix(".weight") for key, s in shapes.items() if key.endswith(".weight") and len(s) == 2
     ]
     return {name: "embedding" if name in adapter.embeddings else plain for name in names}

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from shardcheck.contract.adapters import Count
+from shardcheck.contract.adapters import PEFT_CONFIG_FILE, Count
 from shardcheck.contract.errors import Refusal, Unsupported
 from shardcheck.contract.files import naming
 from shardcheck.contract.fragments import parse
@@ -39,6 +39,7 @@ _PLAIN_INITIALISATIONS = (True, False, None, "gaussian", "eva", "orthogonal")
 class PeftConfig:
     peft_type: str
     target_modules: str | tuple[str, ...]
+    target_parameters: tuple[str, ...] | None = None
     exclude_modules: str | tuple[str, ...] | None = None
     layers_to_transform: int | tuple[int, ...] | None = None
     layers_pattern: str | tuple[str, ...] | None = None
@@ -72,6 +73,9 @@ class PeftConfig:
             return _names(self.target_modules, module)
         return _names(self.target_modules, module) and self._is_in_chosen_layer(module)
 
+    def targets_parameter(self, name: str) -> bool:
+        return _names(self.target_parameters or (), name)
+
     def _is_in_chosen_layer(self, module: str) -> bool:
         chosen = self.layers_to_transform
         if chosen is None or chosen == ():
@@ -90,16 +94,22 @@ def look_up(patterns: Mapping[str, T], module: str, default: T) -> T:
     return next((value for key, value in patterns.items() if re.match(_ending(key), module)), default)
 
 
-def read_config(path: Path) -> PeftConfig:
+def read_config(path: Path, with_parameters: bool = False) -> PeftConfig:
     with naming(path):
-        document = parse_json(clean(read_file(path)[0]))
-        if not isinstance(document, dict):
-            raise Refusal("must be a JSON object", "invalid_document")
-        _check_is_plain_lora(path, document)
-        # A `version` here would be PEFT's, not ours.
-        config = parse({**document, "version": 1}, PeftConfig)
-        _check_values(config)
-        return config
+        return config_of(parse_json(clean(read_file(path)[0])), with_parameters, path)
+
+
+def config_of(document: Any, with_parameters: bool, path: Path = Path(PEFT_CONFIG_FILE)) -> PeftConfig:
+    """`target_parameters` can be followed only by a caller that knows the base's shapes."""
+    if not isinstance(document, dict):
+        raise Refusal("must be a JSON object", "invalid_document")
+    _check_is_plain_lora(path, document | ({"target_parameters": None} if with_parameters else {}))
+    if document.get("target_parameters") and not document.get("target_modules"):
+        document = document | {"target_modules": []}
+    # A `version` here would be PEFT's, not ours.
+    config = parse({**document, "version": 1}, PeftConfig)
+    _check_values(config)
+    return config
 
 
 def _check_is_plain_lora(path: Path, document: Mapping[str, Any]) -> None:

@@ -36,18 +36,23 @@ class PeftAdapter(LoraAdapter):
 def load_peft(folder: Path | str) -> PeftAdapter:
     """What `save_pretrained` wrote. Whether it fits a base is checked when it is merged."""
     config = read_config(Path(folder, PEFT_CONFIG_FILE))
-    path = Path(folder, PEFT_WEIGHTS_FILE)
-    with naming(path):
-        arrays = tensorfile.decode(read_file(path)[0], path)
-        return assemble(config, {key: to_torch(array) for key, array in arrays.items()})
+    with naming(Path(folder, PEFT_WEIGHTS_FILE)):
+        return assemble(config, read_weights(Path(folder)))
 
 
-def assemble(config: PeftConfig, stored: Mapping[str, torch.Tensor]) -> PeftAdapter:
+def read_weights(folder: Path) -> dict[str, torch.Tensor]:
+    path = folder / PEFT_WEIGHTS_FILE
+    return {key: to_torch(array) for key, array in tensorfile.decode(read_file(path)[0], path).items()}
+
+
+def assemble(
+    config: PeftConfig, stored: Mapping[str, torch.Tensor], may_be_empty: bool = False
+) -> PeftAdapter:
     """Every key ends up in the result, or is refused."""
     tensors = without_prefix(stored)
     owners = {key: module_of(key) for key in tensors}
     names = sorted({name for name in owners.values() if name is not None})
-    if not names:
+    if not (names or may_be_empty):
         raise Refusal("holds no LoRA tensors", "missing_tensor")
     embeddings = frozenset(name for name in names if any(name + end in tensors for end in _EMBEDDING))
     modules = {name: _module(config, tensors, name, name in embeddings) for name in names}

@@ -12,13 +12,14 @@ from shardcheck.contract.errors import Refusal
 from shardcheck.contract.forms.optimizer import STEP
 from shardcheck.contract.models.model import Model
 from shardcheck.contract.operations import RawRequest
-from shardcheck.reference.models import dequantising
+from shardcheck.reference.models import dequantising, merging
 from shardcheck.reference.models.assembly import Assembly
 
 # For a target that lacks one of the source's extras: the weights that then stand in for the stored ones.
 # Each takes the dressed model, the setting's value and the source's tensors.
 SETTLERS: dict[str, Callable[[Model, str, Assembly], Mapping[str, torch.Tensor]]] = {
     "quant": dequantising.settle,
+    "adapter": merging.settle,
     "optimizer": lambda model, choice, assembly: {},
 }
 

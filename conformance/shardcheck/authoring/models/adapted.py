@@ -1,0 +1,58 @@
+"""The oracle's adapters on whole models. No step of a merge rounds, even in bfloat16."""
+
+import zlib
+from collections.abc import Mapping
+
+import numpy as np
+
+from shardcheck.authoring.adapters import exact
+from shardcheck.authoring.models.values import scrambled
+from shardcheck.contract.dtypes import NUMPY, Array
+from shardcheck.contract.models.model import Model
+from shardcheck.contract.models.views import View, names_in
+from shardcheck.corpus.peft_sites import weight_sites
+from shardcheck.corpus.views import Evaluator, numbered
+
+
+def fill(model: Model, kind: str, arrays: Mapping[str, Array], seed: int) -> dict[str, Array]:
+    """In steps of scale / 16, a weight is at most 127 and its delta 128, so their sum has 8 bits."""
+    assert model.adapter
+    made: dict[str, Array] = {}
+    sites = weight_sites(model.adapter.config, model)
+    for name, pair in model.adapter.adapted.items():
+        view = model.in_memory[name]
+        for factor in (pair.a, pair.b):
+            values = exact.quarters(f"{seed} {factor}", arrays[factor].shape)
+            made[factor] = values.astype(NUMPY[view.dtype])
+        draws = scrambled(np.prod(view.shape), zlib.crc32(name.encode()) + seed).reshape(view.shape)
+        steps = (draws % 127 + 1.0) * np.where(draws // 127 % 2, -1, 1)
+        made |= _stored(view, steps * sites[name].scale / 16, arrays)
+    return made
+
+
+def settle(model: Model, kind: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    assert model.adapter
+    evaluate, merged = Evaluator(arrays), dict[str, Array]()
+    sites = weight_sites(model.adapter.config, model)
+    for name, pair in model.adapter.adapted.items():
+        view, a, b, site = model.in_memory[name], arrays[pair.a], arrays[pair.b], sites[name]
+        count = len(a) // site.rank
+        # An expert has a run of A's rows, and every count-th column of B.
+        deltas = [
+            exact.delta(name, rows, b[:, n::count], site.scale) for n, rows in enumerate(np.split(a, count))
+        ]
+        delta = np.stack([one.T if pair.transposed else one for one in deltas]).reshape(view.shape)
+        merged |= _stored(view, evaluate(view).astype(np.float64) + delta, arrays)
+    for name, copy in model.adapter.saved.items():
+        merged |= _stored(model.in_memory[name], arrays[copy], arrays)
+    return merged
+
+
+def _stored(view: View, values: Array, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    """The tensors on disk, such that the view of them has these values."""
+    parts = {name: arrays[name] for name in names_in(view)}
+    numbers, starts = numbered(parts)
+    flat = np.concatenate([part.ravel() for part in parts.values()])
+    flat[numbers(view)] = exact.narrowed(values.astype(np.float64), view.dtype, next(iter(parts)))
+    runs = np.split(flat, starts[1:-1])
+    return {name: run.reshape(part.shape) for (name, part), run in zip(parts.items(), runs, strict=True)}
