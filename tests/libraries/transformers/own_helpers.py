@@ -4,6 +4,7 @@ import torch
 import transformers
 
 from shardcheck.authoring.models.making import made_whole
+from shardcheck.authoring.models.own.library import class_of
 from shardcheck.contract.arrays import to_torch
 from shardcheck.corpus.views import Evaluator
 from tests.model_helpers import model_case, outcome_of
@@ -16,8 +17,8 @@ def check_with_transformers(spec):
     unbuilt = ours.tensors.keys() - ours.without({"mtp"}).tensors.keys()
 
     def load_and_save(request):
-        kind = getattr(transformers, request.config["architectures"][0])
-        model, info = kind.from_pretrained(request.checkpoint, output_loading_info=True)
+        kind, config = class_of(request.config), transformers.AutoConfig.from_pretrained(request.checkpoint)
+        model, info = kind.from_pretrained(request.checkpoint, config=config, output_loading_info=True)
         assert not info["missing_keys"] and not info["mismatched_keys"], info
         assert unbuilt or not info["unexpected_keys"], info
         held = model.state_dict()

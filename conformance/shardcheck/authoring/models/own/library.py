@@ -48,20 +48,24 @@ def with_class(config: Config) -> dict[str, Any]:
     if kind not in transformers.CONFIG_MAPPING:
         hint = remote if "auto_map" in config else suggestion(kind, transformers.CONFIG_MAPPING.keys())
         raise Refusal(f"model_type: {lacks} {kind!r}{hint}")
-    name = str(listed[0]) if isinstance(listed, list) and listed else None
-    if name and not _model_class(name) and "auto_map" in config:
-        raise Refusal(f"architectures: {lacks} {name}{remote}")
-    if not (name and _model_class(name)):
-        name = MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(kind)
-    if not name:
-        raise Refusal(
-            f"architectures: names no class of transformers, and {kind} has no causal language model"
-        )
+    name = str(listed[0]) if isinstance(listed, list) and listed else ""
+    if not _model_class(name):
+        # transformers serves some classes that were published as remote code with one of its own.
+        if "auto_map" in config and not name.endswith(("ForCausalLM", "LMHeadModel")):
+            raise Refusal(f"architectures: {lacks} {name!r}{remote}")
+        if kind not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
+            raise Refusal(f"architectures: {lacks} {name!r}, and no causal language model of {kind}")
+    named = {**config, "architectures": [name or MODEL_FOR_CAUSAL_LM_MAPPING_NAMES[kind]]}
     parsed = _parsed(config)
-    if _model_class(name).config_class is parsed.sub_configs.get("text_config"):
+    if class_of(named).config_class is parsed.sub_configs.get("text_config"):
         # As AutoModelForCausalLM does, where the class is only the text model.
-        config = {**_saved(parsed.get_text_config()), "dtype": config["dtype"]}
-    return {**config, "architectures": [name]}
+        return _saved(parsed.get_text_config()) | {key: named[key] for key in ("architectures", "dtype")}
+    return named
+
+
+def class_of(config: Config) -> Any:
+    named = _model_class(config["architectures"][0])
+    return named or _model_class(MODEL_FOR_CAUSAL_LM_MAPPING_NAMES[config["model_type"]])
 
 
 def in_full(config: Config) -> dict[str, Any]:
@@ -78,7 +82,7 @@ def skeleton(config: Config) -> Any:
     """The model with no weights. It is in bfloat16, so that what stays float32 shows."""
     parsed = _parsed(config)
     with asking("build it"), torch.device("meta"):
-        return _model_class(config["architectures"][0])._from_config(parsed, dtype=torch.bfloat16)
+        return class_of(config)._from_config(parsed, dtype=torch.bfloat16)
 
 
 def float32_patterns(model: Any) -> tuple[list[str], list[str]]:
@@ -103,7 +107,7 @@ def as_saved(model: Any, state: Mapping[str, torch.Tensor]) -> dict[str, torch.T
 def as_loaded(config: Config, saved: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
     """The state dict of a float32 model that has loaded these."""
     with asking("load what it saves"):
-        model, info = _model_class(config["architectures"][0]).from_pretrained(
+        model, info = class_of(config).from_pretrained(
             None,
             config=_parsed(config),
             state_dict=dict(saved),

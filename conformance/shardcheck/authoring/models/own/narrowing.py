@@ -20,7 +20,8 @@ _FIRST_SPARE_TOKEN = 48
 class Narrower:
     """`changes` has the new value of each key that changes."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, key_heads: int) -> None:
+        self._key_heads = key_heads
         self.changes: dict[Key, Any] = {}
         # Lengths that some axis may have already.
         self._taken: set[int] = set()
@@ -63,7 +64,7 @@ class Narrower:
         # Mamba's many heads stand in no ratio to those of attention.
         apart = {n for key, n in of("heads").items() if "mamba" in key[-1]}
         apart -= {n for key, n in of("heads", "kv_heads").items() if "mamba" not in key[-1]}
-        heads = _heads([n for n in every("heads", "kv_heads") if n not in apart])
+        heads = _heads([n for n in every("heads", "kv_heads") if n not in apart], self._key_heads)
         heads |= {n: min(n, _STEP) for n in apart}
         for key, groups in section.items():
             # Mamba's groups divide its heads.
@@ -179,11 +180,11 @@ def _experts(counts: list[int]) -> dict[int, int]:
     return {n: min(n, _EXPERTS + 4 * number) for number, n in enumerate(sorted(counts))}
 
 
-def _heads(counts: list[int]) -> dict[int, int]:
-    """All are divided by one number, so every ratio stays. Up to four ranks can share the fewest."""
+def _heads(counts: list[int], most: int) -> dict[int, int]:
+    """All are divided by one number, so every ratio stays. The fewest become a power of two, up to `most`."""
     several = [n for n in counts if n > 1]
     common = math.gcd(*several)
-    kept = 4 if common >= 4 else 2 if common > 1 else 1
+    kept = min(most, 4 if common >= 4 else 2 if common > 1 else 1)
     return {n: n // common * kept if n > 1 else n for n in counts}
 
 

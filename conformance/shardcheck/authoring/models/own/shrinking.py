@@ -31,13 +31,24 @@ def shrink(config: Config) -> dict[str, Any]:
     stated = library.with_class(_plain({**config, "dtype": dtype}, dtype))
     # A size that the file leaves out has a default, which is large too.
     full = _plain(_over(library.in_full(stated), stated), dtype)
-    tiny, shapes = _narrowed(full)
+    for key_heads in (4, 2, 1):
+        tiny, shapes = _shallow(*_narrowed(full, key_heads))
+        if _elements(shapes) <= limits.MAX_MODEL_ELEMENTS:
+            return _respelled(stated, full, tiny, dtype) | {"dtype": dtype, "torch_dtype": dtype}
+    raise _too_large(tiny, shapes)
+
+
+def _shallow(config: Config, shapes: Mapping[str, Shape]) -> tuple[Config, Mapping[str, Shape]]:
+    """With fewer layers, if that loses no kind of layer."""
     with suppress(Refusal):
-        short = shortened(tiny, stacks(shapes))
+        short = shortened(config, stacks(shapes))
         if _kinds(fewer := _shapes(short)) == _kinds(shapes):
-            tiny, shapes = short, fewer
-    _check_size(tiny, shapes)
-    return _respelled(stated, full, tiny, dtype) | {"dtype": dtype, "torch_dtype": dtype}
+            return short, fewer
+    return config, shapes
+
+
+def _elements(shapes: Mapping[str, Shape]) -> int:
+    return sum(map(math.prod, shapes.values()))
 
 
 def _text_dtype(config: Config) -> Any:
@@ -70,8 +81,8 @@ def _kinds(shapes: Mapping[str, Shape]) -> dict[str, set[Any]]:
     return {name: {*kinds} for name, kinds in stacks(shapes).items()}
 
 
-def _narrowed(full: Config) -> tuple[dict[str, Any], dict[str, Shape]]:
-    narrower, before = Narrower(full), dict(entries(full))
+def _narrowed(full: Config, key_heads: int) -> tuple[dict[str, Any], dict[str, Shape]]:
+    narrower, before = Narrower(full, key_heads), dict(entries(full))
     changes = {key: value for key, value in narrower.changes.items() if value != before[key]}
     changes, shapes = _accepted(full, changes)
     # Whatever its name, a number that is the length of a long axis is a size. Tables of positions add two.
@@ -108,17 +119,14 @@ def _accepted(full: Config, changes: dict[Key, Any]) -> tuple[dict[Key, Any], di
     raise Refusal(f"{'.'.join(key)}: cannot be made tiny; at {value}, {reason}")
 
 
-def _check_size(tiny: Config, shapes: Mapping[str, Shape]) -> None:
-    total = sum(map(math.prod, shapes.values()))
-    if total <= limits.MAX_MODEL_ELEMENTS:
-        return
+def _too_large(tiny: Config, shapes: Mapping[str, Shape]) -> Refusal:
     name = max(shapes, key=lambda name: math.prod(shapes[name]))
     longest = max(shapes[name])
     sizes = {key: value for key, value in entries(tiny) if type(value) is int and value > 1}
     key = max(sizes, key=lambda key: (longest % sizes[key] == 0, sizes[key] <= longest, sizes[key]))
-    raise Refusal(
+    return Refusal(
         f"{'.'.join(key)}: cannot be made tiny; at {sizes[key]}, {name} is {list(shapes[name])}, "
-        f"and the model has {total} elements, where the limit is {limits.MAX_MODEL_ELEMENTS}",
+        f"and the model has {_elements(shapes)} elements, where the limit is {limits.MAX_MODEL_ELEMENTS}",
         "limit_exceeded",
     )
 
