@@ -7,13 +7,13 @@ import pytest
 from shardcheck.contract.data import CASES
 from shardcheck.corpus.discovery import find_cases
 from shardcheck.mutants import bugs
-from shardcheck.mutants.bugs.adapter_base import Converter, Loader, Merger, Mistaken, holders
+from shardcheck.mutants.bugs.mistaken import Converter, Loader, Merger, holders
 from shardcheck.mutants.catalogue import catalogue
 from shardcheck.runner.clients import InProcess
 from shardcheck.runner.running import Runner
 from tests.helpers import outcomes
 
-BUGS = [bug for bug in catalogue() if issubclass(bug.implementation, Mistaken)]
+BUGS = [bug for bug in catalogue() if issubclass(bug.implementation, Loader | Merger | Converter)]
 
 
 @cache

@@ -1,36 +1,40 @@
 """Mistakes in reading token shards as blocks."""
 
-from collections.abc import Iterable
+import hashlib
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+from msgspec import structs
 
 from shardcheck.contract.dtypes import Array
-from shardcheck.mutants.bugs.token_reader import LoadedShard, Record, Row, TokenReader, require
+from shardcheck.mutants.bugs.token_reader import LoadedShard, TokenReader
 from shardcheck.mutants.seeding import bug
+from shardcheck.reference.tokens.shards import IndexRow
 
 
 @bug("token-blocks")
 class PartialBlocksDropped(TokenReader):
     """Stops at the last block whose K slots are all valid."""
 
-    def positions(self, shard: LoadedShard, row: Row) -> range:
-        return range(row.gen_start - 1, row.length - 1 - shard.sidecar["K"])
+    def positions(self, shard: LoadedShard, row: IndexRow) -> range:
+        return range(row.gen_start - 1, row.L - 1 - shard.slots)
 
 
 @bug("token-blocks")
 class EmptyLastBlock(TokenReader):
     """Goes on to a block whose slots are all masked."""
 
-    def positions(self, shard: LoadedShard, row: Row) -> range:
-        return range(row.gen_start - 1, row.length - 1)
+    def positions(self, shard: LoadedShard, row: IndexRow) -> range:
+        return range(row.gen_start - 1, row.L - 1)
 
 
 @bug("token-blocks", "tail_not_masked")
 class TailRunsIntoNextSequence(TokenReader):
     """Masks at the end of the file's tokens, not of the sequence's."""
 
-    def mask(self, shard: LoadedShard, row: Row, targets: Array) -> Array:
+    def mask(self, shard: LoadedShard, row: IndexRow, targets: Array) -> Array:
         return row.tok_off + targets < len(shard.tensors["tokens"])
 
 
@@ -38,15 +42,15 @@ class TailRunsIntoNextSequence(TokenReader):
 class TailMaskedOneLate(TokenReader):
     """Takes position L for a valid target."""
 
-    def mask(self, shard: LoadedShard, row: Row, targets: Array) -> Array:
-        return targets <= row.length
+    def mask(self, shard: LoadedShard, row: IndexRow, targets: Array) -> Array:
+        return targets <= row.L
 
 
 @bug("token-blocks")
 class TokenZeroMasked(TokenReader):
     """Takes token 0 for padding."""
 
-    def mask(self, shard: LoadedShard, row: Row, targets: Array) -> Array:
+    def mask(self, shard: LoadedShard, row: IndexRow, targets: Array) -> Array:
         return np.where(self.tokens(shard, row, targets) == 0, False, super().mask(shard, row, targets))
 
 
@@ -71,7 +75,7 @@ class WindowNotClamped(TokenReader):
     """Lets a window start before position 0."""
 
     def window(self, shard: LoadedShard, position: int) -> Array:
-        return np.arange(position - shard.sidecar["W"] + 1, position + 1)
+        return np.arange(position - shard.window + 1, position + 1)
 
 
 @bug("token-blocks")
@@ -86,23 +90,23 @@ class WindowNeverSlides(TokenReader):
 class TapsIndexedByPosition(TokenReader):
     """Forgets that a sequence's taps start at r0."""
 
-    def taps(self, shard: LoadedShard, row: Row, window: Array) -> Array:
-        return super().taps(shard, replace(row, r0=0), window)
+    def taps(self, shard: LoadedShard, row: IndexRow, window: Array) -> Array:
+        return super().taps(shard, row._replace(r0=0), window)
 
 
 @bug("token-blocks", "shifted")
 class TapsAtTokenOffset(TokenReader):
     """Finds a sequence's taps by tok_off, not row_off."""
 
-    def taps(self, shard: LoadedShard, row: Row, window: Array) -> Array:
-        return super().taps(shard, replace(row, row_off=row.tok_off), window)
+    def taps(self, shard: LoadedShard, row: IndexRow, window: Array) -> Array:
+        return super().taps(shard, row._replace(row_off=row.tok_off), window)
 
 
 @bug("token-blocks", "dtype_changed", "special_values")
 class TapsThroughFloat16(TokenReader):
     """Holds taps as float16 on the way."""
 
-    def taps(self, shard: LoadedShard, row: Row, window: Array) -> Array:
+    def taps(self, shard: LoadedShard, row: IndexRow, window: Array) -> Array:
         taps = super().taps(shard, row, window)
         with np.errstate(all="ignore"):
             return taps.astype(np.float16).astype(taps.dtype)
@@ -112,7 +116,7 @@ class TapsThroughFloat16(TokenReader):
 class TokensInSixteenBits(TokenReader):
     """Holds tokens as uint16 on the way."""
 
-    def tokens(self, shard: LoadedShard, row: Row, positions: Array) -> Array:
+    def tokens(self, shard: LoadedShard, row: IndexRow, positions: Array) -> Array:
         return super().tokens(shard, row, positions).astype(np.uint16).astype(np.int64)
 
 
@@ -120,7 +124,7 @@ class TokensInSixteenBits(TokenReader):
 class CandidatesOfPreviousToken(TokenReader):
     """Takes a slot's top-k row from the position that predicts it."""
 
-    def span_rows(self, row: Row, targets: Array) -> Array:
+    def span_rows(self, row: IndexRow, targets: Array) -> Array:
         return super().span_rows(row, targets - 1)
 
 
@@ -128,126 +132,121 @@ class CandidatesOfPreviousToken(TokenReader):
 class SpanOffsetForgotten(TokenReader):
     """Reads every sequence's top-k rows from the start of the file."""
 
-    def span_rows(self, row: Row, targets: Array) -> Array:
-        return super().span_rows(replace(row, span_off=0), targets)
+    def span_rows(self, row: IndexRow, targets: Array) -> Array:
+        return super().span_rows(row._replace(span_off=0), targets)
 
 
 @bug("token-blocks", "shard_order")
-class TokenFilesSortedByName(TokenReader):
+class TokenFilesSortedByName(TokenReader, place="_check_splits"):
     """Reads files in the order of their names, not the manifest's."""
 
-    def entries(self, split: Record) -> list[Record]:
-        return sorted(split["files"], key=lambda entry: entry["file"])
+    def mistake(self, right: Any, *arguments: Any) -> Any:
+        splits = right(*arguments).items()
+        return {name: sorted(shards, key=lambda shard: shard.file.path) for name, shards in splits}
 
 
 @bug("token-blocks")
-class EverySplitServed(TokenReader):
+class EverySplitServed(TokenReader, place="_check_splits"):
     """Gives the blocks of all splits."""
 
-    def wanted(self, shards: list[LoadedShard], asked: str) -> list[LoadedShard]:
-        return shards
+    def mistake(self, right: Any, *arguments: Any) -> Any:
+        splits = right(*arguments)
+        return dict.fromkeys(splits, tuple(shard for shards in splits.values() for shard in shards))
 
 
 @bug("token-blocks")
-class OtherSplitsUnchecked(TokenReader):
+class OtherSplitsUnchecked(TokenReader, place="_read_manifest"):
     """Checks only the split that was asked for."""
 
-    def splits_to_check(self, manifest: Record, asked: str) -> Iterable[str]:
-        return [asked]
+    def mistake(self, right: Any, path: Path, split: str) -> Any:
+        manifest = right(path, split)
+        return structs.replace(manifest, splits={split: manifest.splits[split]})
 
 
 @bug("token-blocks")
-class PlumbingErrorsIgnored(TokenReader):
+class PlumbingErrorsIgnored(TokenReader, place="_check_writer"):
     """Does not look at the writer's own checks."""
 
-    def check_writer(self, manifest: Record) -> None:
-        pass
-
 
 @bug("token-blocks")
-class SidecarPathUnchecked(TokenReader):
+class SidecarPathUnchecked(TokenReader, place="locate"):
     """Checks where a shard lies, but not its sidecar."""
 
-    def check_paths(self, entry: Record) -> None:
-        super().check_paths(entry | {"sidecar": entry["file"]})
+    def mistake(self, right: Any, root: Path, name: str, field: str) -> Any:
+        return root / name if field.endswith(".sidecar") else right(root, name, field)
 
 
 @bug("token-blocks")
-class SidecarNotHashed(TokenReader):
+class SidecarNotHashed(TokenReader, place="_read_sidecar"):
     """Trusts a sidecar without hashing it."""
 
-    def check_sidecar_hash(self, text: bytes, entry: Record) -> None:
-        pass
+    def mistake(self, right: Any, path: Path, entry: Any, split: str) -> Any:
+        return right(path, structs.replace(entry, sidecar_sha256=_sha256(path)), split)
 
 
 @bug("token-blocks")
-class TokenShardNotHashed(TokenReader):
+class TokenShardNotHashed(TokenReader, place="verify_shard_file"):
     """Compares the two listed hashes of a shard with each other, and not with its bytes."""
 
-    def check_shard_hash(self, payload: bytes, shard: LoadedShard) -> None:
-        require(shard.entry["sha256"] == shard.sidecar["sha256"], "the shard's hash")
+    def mistake(self, right: Any, path: Path, sha256: str) -> Any:
+        return right(path, _sha256(path))
 
 
 @bug("token-blocks")
-class TokenShardMetadataIgnored(TokenReader):
+class TokenShardMetadataIgnored(TokenReader, place="check_shard"):
     """Checks the schema and split in the sidecar alone."""
 
-    def check_labels(self, shard: LoadedShard) -> None:
-        super().check_labels(replace(shard, metadata=shard.sidecar))
+    def mistake(self, right: Any, file: Any, sidecar: Any, path: Path) -> Any:
+        return right(
+            replace(file, metadata={"schema": sidecar.schema, "split": sidecar.split}), sidecar, path
+        )
 
 
 @bug("token-blocks")
-class SeqIndexTrusted(TokenReader):
+class SeqIndexTrusted(TokenReader, place="_check_index"):
     """Does not check the arithmetic of seq_index."""
 
-    def check_index(self, shard: LoadedShard) -> None:
-        pass
-
 
 @bug("token-blocks")
-class TokensNotHashed(TokenReader):
+class TokensNotHashed(TokenReader, place="_check_tokens"):
     """Ignores tokens_sha256."""
 
-    def check_tokens(self, shard: LoadedShard) -> None:
-        pass
-
 
 @bug("token-blocks")
-class RowPosTrusted(TokenReader):
+class RowPosTrusted(TokenReader, place="_check_positions"):
     """Does not look at row_pos."""
 
-    def check_row_pos(self, shard: LoadedShard) -> None:
-        pass
-
 
 @bug("token-blocks")
-class SeqIdsUniquePerFile(TokenReader):
+class SeqIdsUniquePerFile(TokenReader, place="_Seen.add"):
     """Looks for a repeated seq_id within each file only."""
 
-    def check_ids(self, shards: list[LoadedShard]) -> None:
-        for shard in shards:
-            super().check_ids([shard])
+    def mistake(self, right: Any, seen: Any, *arguments: Any) -> Any:
+        seen.sidecars.clear()
+        right(seen, *arguments)
 
 
 @bug("token-blocks")
-class DocumentLeakAccepted(TokenReader):
+class DocumentLeakAccepted(TokenReader, place="_Seen.add"):
     """Lets a source document be in two splits."""
 
-    def check_documents(self, shards: list[LoadedShard]) -> None:
-        pass
+    def mistake(self, right: Any, seen: Any, *arguments: Any) -> Any:
+        seen.splits.clear()
+        right(seen, *arguments)
 
 
 @bug("token-blocks")
-class DocumentReuseRefused(TokenReader):
+class DocumentReuseRefused(TokenReader, place="_Seen.add"):
     """Refuses a source document that two files of one split use."""
 
-    def check_documents(self, shards: list[LoadedShard]) -> None:
-        super().check_documents([replace(shard, split=shard.entry["file"]) for shard in shards])
+    def mistake(self, right: Any, seen: Any, sidecar: Any, path: Path) -> Any:
+        right(seen, structs.replace(sidecar, split=str(path)), path)
 
 
 @bug("token-blocks")
-class EmptySplitAccepted(TokenReader):
+class EmptySplitAccepted(TokenReader, place="_check_has_blocks"):
     """Answers a split that has no blocks."""
 
-    def check_not_empty(self, blocks: list[dict[str, Array]]) -> None:
-        pass
+
+def _sha256(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else ""

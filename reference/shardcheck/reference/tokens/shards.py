@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import Refusal
 from shardcheck.reference.tokens.documents import Sidecar, check_schema
 from shardcheck.reference.tokens.files import ShardFile
@@ -44,7 +45,9 @@ def check_shard(file: ShardFile, sidecar: Sidecar, sidecar_path: Path) -> Verifi
     with file.open() as stream:
         _check_index(file, stream, index)
         for row, entry in zip(index, sidecar.sequences, strict=True):
-            _check_sequence(file, stream, row, entry.seq_id, entry.tokens_sha256)
+            where = f"{file.path}: sequence {entry.seq_id!r}"
+            _check_tokens(file.rows(stream, "tokens", row.tok_off, row.L), entry.tokens_sha256, where)
+            _check_positions(file.rows(stream, "row_pos", row.row_off, row.n_rows), row, where)
     return VerifiedShard(file, sidecar.window, sidecar.slots, index)
 
 
@@ -94,13 +97,11 @@ def _check_index(file: ShardFile, stream: BufferedReader, index: tuple[IndexRow,
                 raise Refusal(f"{file.path}: seq_index[{number}]: {cause}", "invalid_document")
 
 
-def _check_sequence(
-    file: ShardFile, stream: BufferedReader, row: IndexRow, seq_id: str | int, sha256: str
-) -> None:
-    where = f"{file.path}: sequence {seq_id!r}"
-    tokens = file.rows(stream, "tokens", row.tok_off, row.L)
+def _check_tokens(tokens: Array, sha256: str, where: str) -> None:
     if hashlib.sha256(tokens.tobytes()).hexdigest() != sha256:
         raise Refusal(f"{where}: its tokens do not have their tokens_sha256", "digest_mismatch")
-    positions = file.rows(stream, "row_pos", row.row_off, row.n_rows)
+
+
+def _check_positions(positions: Array, row: IndexRow, where: str) -> None:
     if not np.array_equal(positions, np.arange(row.r0, row.L)):
         raise Refusal(f"{where}: row_pos does not count from {row.r0} to {row.L - 1}", "invalid_document")

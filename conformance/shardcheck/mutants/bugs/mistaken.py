@@ -1,8 +1,9 @@
-"""The reference's adapter code with one function replaced, for the length of one call."""
+"""The reference's code with one function replaced, for the length of one call."""
 
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from types import ModuleType
 from typing import Any, ClassVar
 from unittest import mock
 
@@ -10,20 +11,21 @@ from shardcheck.kit.request import Request
 from shardcheck.reference import adapters
 
 
-def holders(place: str) -> list[Any]:
+def holders(place: str, package: ModuleType = adapters) -> list[Any]:
     """The modules, or the class, that have a function of this name. It may be defined in any module."""
     owner, _, name = place.rpartition(".")
-    found = [module for path, module in list(sys.modules.items()) if path.startswith(f"{adapters.__name__}.")]
+    found = [module for path, module in list(sys.modules.items()) if path.startswith(f"{package.__name__}.")]
     if owner:
         found = list({getattr(module, owner) for module in found if hasattr(module, owner)})
     found = [holder for holder in found if hasattr(holder, name)]
     if (count := len({getattr(holder, name) for holder in found})) != 1:
-        raise LookupError(f"{adapters.__name__} has {count} functions named {place}")
+        raise LookupError(f"{package.__name__} has {count} functions named {place}")
     return found
 
 
 class Mistaken:
-    # A function or method anywhere in shardcheck.reference.adapters. Without one, nothing is wrong.
+    package: ClassVar[ModuleType] = adapters
+    # A function or method anywhere in that package. Without one, nothing is wrong.
     place: ClassVar[str | None] = None
 
     def __init_subclass__(cls, place: str | None = None) -> None:
@@ -37,7 +39,7 @@ class Mistaken:
         if self.place is None:
             yield
             return
-        name, found, mistake = self.place.rpartition(".")[2], holders(self.place), self.mistake
+        name, found, mistake = self.place.rpartition(".")[2], holders(self.place, self.package), self.mistake
         right = getattr(found[0], name)
         with ExitStack() as stack:
             for holder in found:
