@@ -2,9 +2,6 @@
 
 from functools import partial
 
-import torch
-from deepspeed.utils import safe_get_full_optimizer_state
-
 from tests.libraries.deepspeed.saving import engine_of, run
 
 OPTIONS = {
@@ -27,14 +24,6 @@ def save(case, folder):
         engine.backward(engine())
         engine.step()
         engine.save_checkpoint(str(folder))
-    moments = {
-        f"{key}.{name}": safe_get_full_optimizer_state(parameter, key)
-        for name, parameter in engine.module.named_parameters()
-        if parameter.requires_grad
-        for key in ("exp_avg", "exp_avg_sq")
-    }
-    if engine.global_rank == 0:
-        torch.save(moments, f"{folder}-moments.pt")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """The ZeRO profiles, their writer and their reader, against what a real engine saves on gloo ranks."""
 
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -66,6 +68,18 @@ def test_a_real_checkpoint_has_the_digests_of_its_zero_to_fp32_output(case, save
     assert digests(saved / case.id) == converted(saved / case.id, tmp_path) == described(case, widen=True)
 
 
+def moment_converted(folder, key, out):
+    """What zero_to_fp32 makes of a moment that is put in the weights' place."""
+    for path in shutil.copytree(folder, out).glob("global_step2/*optim_states.pt"):
+        saved = torch.load(path, weights_only=False)
+        zero = saved["optimizer_state_dict"]
+        states = (zero.get("base_optimizer_state") or zero["optimizer_state_dict"])["state"]
+        weights = "fp32_flat_groups" if "fp32_flat_groups" in zero else "single_partition_of_fp32_groups"
+        zero[weights] = [states[index][key] for index in sorted(states)]
+        torch.save(saved, path)
+    return converted(out, out / "moment")
+
+
 def test_trained_checkpoints_with_other_settings_are_read(tmp_path):
     cases = [case for case in CASES if case.id.endswith(("groups-2-ranks", "frozen-between-2-ranks"))]
     save_on_ranks("tests.libraries.deepspeed.saving_trained", cases, tmp_path)
@@ -73,7 +87,17 @@ def test_trained_checkpoints_with_other_settings_are_read(tmp_path):
         last = tmp_path / case.id
         assert digests(last) == converted(last, last / "fp32") != described(case, widen=True)
         state = read_checkpoint(SourceFolder(locate(last)), BY_NAME["deepspeed"]._replace(read=read_state))
-        assert digest(state)["tensors"] == digests(f"{last}-moments.pt")
+        moments = digest(state)["tensors"]
+        trained = [
+            name
+            for buffer in case.request["source_layout"]["flat_buffers"]
+            if not buffer["name"].startswith("frozen.")
+            for name in buffer["tensors"]
+        ]
+        assert len(moments) == 2 * len(trained)
+        for key in ("exp_avg", "exp_avg_sq"):
+            joined = moment_converted(last, key, tmp_path / "moments" / case.id / key)
+            assert [moments[f"{key}.{name}"] for name in trained] == [joined[name] for name in trained]
         texts = value_texts(state.extras)
         assert (texts["trainer.global_steps"], "param_groups.0.lr" in texts) == ("2", True)
         stale = next(last.glob("global_step1/*rank_1_*optim_states.pt"))
