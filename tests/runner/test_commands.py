@@ -58,7 +58,7 @@ def verdicts(command, count=3, **options):
         (
             "sh -c 'cp -r {input} {output}; echo no >&2; exit 3'",
             "crash",
-            "status 3\nthe end of its output:\nno",
+            "status 3: no\nthe end of its output:\nno",
         ),
         ("sh -c 'cp -r {input} {output}; echo >> {input}/config.json'", "wrong", "changed its input file"),
         ("sh -c 'test ! -e {output} && test -f {model}/config.json && echo {files}'", "crash", "output:\n1"),

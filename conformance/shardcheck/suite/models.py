@@ -6,7 +6,6 @@ from itertools import product
 from typing import Any
 
 from shardcheck.authoring.models.own import specs_for
-from shardcheck.authoring.sweeps.choosing import model_cases
 from shardcheck.contract.conversion import OPERATION, spec_of
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.forms import FORMS
@@ -104,6 +103,9 @@ def _made(chosen: list[Case], greeting: Greeting, specs: list[ModelSpec]) -> lis
         specs = [spec for spec in specs if spec.name not in covered]
         if chosen and not specs:
             return []
+    # Slow to import, and most runs make no case.
+    from shardcheck.authoring.sweeps.choosing import model_cases
+
     plain = [Form.parse("hf")]
     pairs = _paired(reads or plain, writes or plain)
     return [case for source, target in pairs for case in model_cases(chosen, source, target, specs)[1]]

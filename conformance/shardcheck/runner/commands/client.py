@@ -63,7 +63,8 @@ class Command:
         if (status := ended["status"]) is None:
             return Reply("error", f"did not exit within {self._limits.timeout:g} s", timed_out=True)
         if status:
-            return Reply("error" if status < 0 else "refused", describe_exit(status))
+            said = ": ".join(filter(None, [describe_exit(status), self._output.rpartition("\n")[2][:300]]))
+            return Reply("error" if status < 0 else "refused", said)
         # It may have added a suffix, as in `{output}.safetensors`.
         written = [*output.iterdir()]
         return Reply("ok", facts={"path": (written[0] if len(written) == 1 else paths["output"]).name})
