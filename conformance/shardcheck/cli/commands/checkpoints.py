@@ -36,6 +36,10 @@ Companions = Annotated[Path | None, typer.Option(metavar="FILE", help="Which ten
 Only = Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Take only these tensors and parts.")]
 Ignore = Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Leave out these tensors and parts.")]
 Prefixes = Annotated[list[str] | None, typer.Option(metavar="TEXT", help="Take this off the start of names.")]
+AsModel = Annotated[
+    bool, typer.Option("--as-model", help="Work on the model, whatever form it is stored in.")
+]
+Config = Annotated[str | None, typer.Option(metavar="PATH", help="The model's config.json, for --as-model.")]
 OneProcess = Annotated[bool, typer.Option("--one-process", help="Work alone, even under torchrun.")]
 
 
@@ -67,6 +71,8 @@ def diff(
     statements: Statements = None,
     reverse: Reverse = False,
     companions: Companions = None,
+    as_model: AsModel = False,
+    config: Config = None,
     atol: Annotated[float | None, typer.Option(help="Tolerate |a - b| up to atol + rtol * |b|.")] = None,
     rtol: Annotated[float | None, typer.Option(help="See --atol.")] = None,
     only: Only = None,
@@ -77,18 +83,26 @@ def diff(
     """Compare A, after any statements, with B. Exit 0 if they are equal, and 1 if not."""
     from shardcheck.checkpoints.commands.diff import comparison
     from shardcheck.checkpoints.commands.diff.distances import Tolerance
-    from shardcheck.cli.checkpoint_text import diff_lines
+    from shardcheck.checkpoints.models.styles import seem_two_forms
+    from shardcheck.cli.model_text import model_diff_lines
 
+    _check_as_model(as_model, config, statements=statements, companions=companions)
     for option, value in (("--atol", atol), ("--rtol", rtol)):
         if value is not None and not 0 <= value < math.inf:
             raise InputError(f"{option}: must be a finite number, 0 or more, not {value}")
     tolerance = None if atol is None and rtol is None else Tolerance(atol or 0, rtol or 0)
     with _working(one_process=True) as workers:
         program, selection = _statements(statements, reverse), _selection(only, ignore, strip_prefix)
-        result = comparison.diff(
-            a, b, program, reverse, tolerance, workers, _companions(companions), selection
-        )
-    _report(result, diff_lines(result), as_json)
+        if as_model:
+            from shardcheck.checkpoints.commands.diff.as_model import diff_as_model
+
+            result = diff_as_model([a, b], config, tolerance, workers, selection)
+        else:
+            rules = _companions(companions)
+            result = comparison.diff(a, b, program, reverse, tolerance, workers, rules, selection)
+            if not program and seem_two_forms(result["missing"], result["extra"]):
+                result["advice"] = ["A and B seem to be two forms of a model; compare them with --as-model"]
+    _report(result, model_diff_lines(result), as_json)
     raise typer.Exit(0 if result["equal"] else 1)
 
 
@@ -103,6 +117,8 @@ def reshard(
     reverse: Reverse = False,
     companions: Companions = None,
     to: Annotated[Format, typer.Option(help="The format to write.")] = Format.shardcheck,
+    as_model: AsModel = False,
+    config: Config = None,
     no_sync: Annotated[bool, typer.Option("--no-sync", help="Skip fsync.")] = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only plan: read no weights, write nothing.")
@@ -121,11 +137,21 @@ def reshard(
     from shardcheck.cli.checkpoint_text import reshard_lines
     from shardcheck.contract.layout import Layout, load_layout
 
+    _check_as_model(as_model, config, statements=statements, companions=companions, layout=layout)
+    if as_model and (to != Format.hf or strip_prefix):
+        raise InputError(
+            "--as-model: writes a folder for transformers, so give --to hf, and no --strip-prefix"
+        )
+
     def make_plan() -> resharding.Reshard:
         check_destination(destination, locate(source))
         rules = load_layout(layout) if layout else Layout()
         program, selection = _statements(statements, reverse), _selection(only, ignore, strip_prefix)
         checkpoint = open_checkpoint(source, lambda name: selection.ignores(name, by_suffix=True))
+        if as_model:
+            from shardcheck.checkpoints.commands.export import plan_export
+
+            return plan_export(checkpoint, config, selection)
         return resharding.plan_reshard(
             checkpoint, rules, to.value, program, reverse, _companions(companions), selection
         )
@@ -167,6 +193,13 @@ def _working(one_process: bool) -> Iterator["Workers"]:
         finally:
             for each, handler in before.items():
                 signal.signal(each, handler)
+
+
+def _check_as_model(as_model: bool, config: str | None, **others: Path | None) -> None:
+    if config and not as_model:
+        raise InputError("--config: needs --as-model")
+    for option in (option for option, path in others.items() if as_model and path):
+        raise InputError(f"--as-model: knows the mapping itself, so it takes no --{option}")
 
 
 def _selection(*options: list[str] | None) -> "Selection":

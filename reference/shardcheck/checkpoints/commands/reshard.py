@@ -1,13 +1,13 @@
 """Rewriting a checkpoint in another layout or format."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from shardcheck.checkpoints.engine.arrangement import Arrangement, arrange
+from shardcheck.checkpoints.engine.arrangement import arrange
 from shardcheck.checkpoints.engine.folder_plan import FilePlan, FolderPlan, Ties, Written
 from shardcheck.checkpoints.engine.labels import ties_of
 from shardcheck.checkpoints.engine.ranks import RankGroup
@@ -28,25 +28,22 @@ class Reshard:
 
     checkpoint: Checkpoint
     format: str
-    transformed: bool
-    arrangement: Arrangement
     folder: FolderPlan
+    # Its own keys of the summary.
+    facts: Mapping[str, Any]
+    # The last work that needs the source's bytes. It gives the ties that the index is to record.
+    finish: Callable[[Workers], Ties]
 
     def summary(self) -> dict[str, Any]:
         """The part of schemas/reshard-summary.schema.json that the plan decides."""
-        used = {
-            origin.logical_tensor_id for origins in self.arrangement.origins.values() for origin in origins
-        }
-        unused = [f"the tensor {name!r}" for name in self.checkpoint.tensors if name not in used]
         return {
             "source_format": self.checkpoint.format,
             "format": self.format,
-            "tensors": len(self.arrangement.tensors),
+            **self.facts,
             "fragments": sum(len(file.jobs) for file in self.folder.files),
             "files": [{"name": file.name, "size": file.size} for file in self.folder.files],
             "index_files": self.folder.index_names,
-            **({"degrees": self.arrangement.degrees} if self.arrangement.degrees else {}),
-            "left_behind": [*unused, *self.folder.left_behind],
+            "left_behind": self.folder.left_behind,
         }
 
 
@@ -73,8 +70,18 @@ def plan_reshard(
         )
         folder = WRITERS[to](arrangement, view.extras)
     selection.check_used()
-    folder.left_behind += view.extras.left_behind
-    return Reshard(checkpoint, to, bool(statements), arrangement, folder)
+    used = {origin.logical_tensor_id for origins in arrangement.origins.values() for origin in origins}
+    unused = [f"the tensor {name!r}" for name in checkpoint.tensors if name not in used]
+    folder.left_behind = [*unused, *folder.left_behind, *view.extras.left_behind]
+    facts = {
+        "tensors": len(arrangement.tensors),
+        **({"degrees": arrangement.degrees} if arrangement.degrees else {}),
+    }
+
+    def ties(workers: Workers) -> Ties:
+        return ties_of(arrangement, bool(statements), workers) if to == "shardcheck" else {}
+
+    return Reshard(checkpoint, to, folder, facts, ties)
 
 
 def write(plan: Reshard, destination: Path, workers: Workers | None = None, sync: bool = True) -> None:
@@ -89,11 +96,7 @@ def write(plan: Reshard, destination: Path, workers: Workers | None = None, sync
         with staging.writing(destination):
             with verified(plan.checkpoint, workers, reads):
                 shares = ranks.each(lambda: _write_files(plan.folder, mine, hidden, workers, sync))
-                ties = (
-                    ties_of(plan.arrangement, plan.transformed, workers)
-                    if plan.format == "shardcheck"
-                    else {}
-                )
+                ties = plan.finish(workers)
             written = {name: facts for share in shares for name, facts in share.items()}
             ranks.first(lambda: _write_indexes(plan.folder, written, ties, hidden, sync))
         ranks.first(lambda: staging.publish(hidden, destination, sync))

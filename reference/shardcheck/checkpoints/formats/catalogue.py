@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from shardcheck.checkpoints.engine.arrangement import Arrangement
 from shardcheck.checkpoints.engine.folder_plan import FolderPlan
-from shardcheck.checkpoints.formats import megatron, torch_save
+from shardcheck.checkpoints.formats import gguf, megatron, torch_save, vllm
 from shardcheck.checkpoints.formats.dcp import reader as dcp
 from shardcheck.checkpoints.formats.dcp import writer as dcp_writer
 from shardcheck.checkpoints.formats.fsdp import reader as fsdp
@@ -56,6 +56,7 @@ FORMATS = (
         read_state=training_state.read_state,
     ),
     Format("fsdp", "FSDP rank files (*rank_0.pt, ...)", fsdp.detect, fsdp.read),
+    Format("vllm", "vLLM's model-rank-*.safetensors", vllm.detect, vllm.read),
     Format("hf", "a safetensors file, or a folder of them", hf.detect, hf.read, hf_writer.lay_out),
     Format(
         "torch",
@@ -64,6 +65,7 @@ FORMATS = (
         torch_save.read,
     ),
     Format("megatron", "Megatron's mp_rank_* folders", megatron.detect, megatron.read),
+    Format("gguf", "a GGUF file", gguf.detect, gguf.read),
 )
 BY_NAME = {each.name: each for each in FORMATS}
 WRITERS = {each.name: each.lay_out for each in FORMATS if each.lay_out}

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+from shardcheck.checkpoints.formats import gguf
 from shardcheck.checkpoints.formats.catalogue import BY_NAME, read_checkpoint
 from shardcheck.checkpoints.formats.shared import hub_folders
 from shardcheck.checkpoints.formats.shared.archives import PRE_ZIP_MAGIC, ZIP_MAGIC
@@ -56,6 +57,9 @@ def stem_of(name: str) -> str:
 
 def read_save(series: str, paths: Mapping[str, Location]) -> list[Save]:
     """Rank files that do not join as FSDP's do each hold a rank's own state, and are a save each."""
+    if re.fullmatch(gguf.FILES, series):
+        files = SourceFolder(next(iter(paths.values())), list(paths))
+        return [Save(series, list(paths), [read_checkpoint(files, BY_NAME["gguf"])])]
     if not all(map(RANK.search, paths)):
         return [Save(series, list(paths), _read_series(paths))]
     try:
@@ -81,7 +85,9 @@ def _read_series(paths: Mapping[str, Location]) -> list[Checkpoint]:
 
 def _read_file(path: Location) -> Checkpoint:
     source = SourceFolder(path)
-    found = next((each for each in (BY_NAME["torch"], BY_NAME["hf"]) if each.detect(source)), None)
+    found = next(
+        (each for each in map(BY_NAME.__getitem__, ("torch", "gguf", "hf")) if each.detect(source)), None
+    )
     if found is None:
         raise Refusal(f"{path}: may hold weights, in a format that shardcheck does not read", "corrupt_file")
     return read_checkpoint(source, found)

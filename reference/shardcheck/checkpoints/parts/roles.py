@@ -10,10 +10,10 @@ def _names(pattern: str) -> re.Pattern[str]:
 # Of tools and file managers, and no part of a checkpoint.
 LITTER = _names(r"\.git|\.cache|__pycache__|\.ipynb_checkpoints|\.DS_Store|\._.*|\.shardcheck-partial-.*")
 # Weights in a format that we read.
-WEIGHTS = _names(r".*\.(safetensors|bin|pt|pth|ckpt)")
+WEIGHTS = _names(r".*\.(safetensors|bin|pt|pth|ckpt|gguf)")
 # Weights, or the index of weights, in a format that we do not.
 FOREIGN_WEIGHTS = _names(
-    r".*\.(h5|hdf5|keras|msgpack|onnx|onnx_data|onnx\.data|ot|gguf|ggml|tflite|mlmodel|pb|npy|npz|nemo|engine"
+    r".*\.(h5|hdf5|keras|msgpack|onnx|onnx_data|onnx\.data|ot|ggml|tflite|mlmodel|pb|npy|npz|nemo|engine"
     r"|pte|pdparams|pdiparams|distcp|pkl|joblib|tar|zip|data-\d+-of-\d+)|\.zarray|zarr\.json"
     r"|manifest\.ocdbt"
 )

@@ -9,7 +9,7 @@ from shardcheck.checkpoints.tensors.inventory import Payload
 from shardcheck.checkpoints.tensors.windows import box_window, narrow, span, unravel
 from shardcheck.contract.boxes import Box, Shape, TensorInfo
 from shardcheck.contract.fragments import Padding, Target
-from shardcheck.reference.geometry import Window, blocks_of
+from shardcheck.reference.geometry import Window, blocks_of, strides_of
 from shardcheck.reference.planning import Copy, TargetPlan
 
 
@@ -108,10 +108,17 @@ def joined(name: str, info: TensorInfo, boxes: Sequence[Output]) -> Output:
 def permuted(whole: Output, order: Sequence[int]) -> Output:
     """A whole tensor with its axes in another order."""
     info = TensorInfo(tuple(whole.info.shape[axis] for axis in order), whole.info.dtype)
-    moves = []
+    old, new, moves = strides_of(whole.info.shape), strides_of(info.shape), []
     for move in whole.moves:
-        box = Box(*(tuple(part[axis] for axis in order) for part in _place(move.target, 0)))
-        moves.append(move._replace(source=_permuted(move.source, order), target=box_window(box, info.shape)))
+        corner, (_, extent, strides) = unravel(move.target.start, old), _permuted(move.target, order)
+        # A move may write only every other row or column.
+        steps = tuple(
+            stride // old[axis] * unit for stride, axis, unit in zip(strides, order, new, strict=True)
+        )
+        target = Window(
+            sum(corner[axis] * unit for axis, unit in zip(order, new, strict=True)), extent, steps
+        )
+        moves.append(move._replace(source=_permuted(move.source, order), target=target))
     return Output(box_target(whole.target.logical_tensor_id, info), moves)
 
 

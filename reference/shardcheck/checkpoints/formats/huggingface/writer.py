@@ -1,13 +1,14 @@
 """A Hugging Face folder: whole tensors in safetensors files, with an index if there are several."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from shardcheck.checkpoints.engine.arrangement import Arrangement
 from shardcheck.checkpoints.engine.folder_plan import FilePlan, FolderPlan, add_side_files
 from shardcheck.checkpoints.engine.jobs import Job
 from shardcheck.checkpoints.formats.shared import hub_names
 from shardcheck.checkpoints.tensors.inventory import Extras
+from shardcheck.checkpoints.tensors.outputs import Output
 from shardcheck.contract.tensorfile import make_header
 
 # A larger tensor gets a file to itself.
@@ -16,8 +17,15 @@ SHARD_BYTES = 5 * 10**9
 
 def lay_out(arrangement: Arrangement, extras: Extras) -> FolderPlan:
     names = list(dict.fromkeys(group[0].piece.tensor for group in arrangement.groups))
-    jobs = dict(zip(names, map(Job, arrangement.wholes(names)), strict=True))
-    adapter = {name: jobs[name] for name in names if _is_adapter(name, arrangement, extras)}
+    wholes = dict(zip(names, arrangement.wholes(names), strict=True))
+    return lay_out_wholes(wholes, extras, [name for name in names if _is_adapter(name, arrangement, extras)])
+
+
+def lay_out_wholes(
+    wholes: Mapping[str, Output], extras: Extras, of_adapter: Sequence[str] = ()
+) -> FolderPlan:
+    jobs = {name: Job(whole) for name, whole in wholes.items()}
+    adapter = {name: jobs[name] for name in of_adapter}
     shards = _shards({name: job for name, job in jobs.items() if name not in adapter})
     files = [
         _file(hub_names.shard_name(number, len(shards)), shard, extras)

@@ -1,0 +1,38 @@
+"""What a form makes of a checkpoint's names."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from shardcheck.contract.models.model import Model
+from shardcheck.contract.models.views import View
+
+
+@dataclass(frozen=True)
+class Reading:
+    # For people, such as "megatron:tp=2".
+    form: str
+    model: Model
+    # By stored name. The checkpoint need not have them all.
+    views: Mapping[str, View]
+    # What the names of the model's tensors start with here.
+    prefix: str = ""
+    # Stored tensors that are the system's own bookkeeping.
+    idle: Collection[str] = ()
+    # What the checkpoint itself says of the model, under a config's keys.
+    stated: Mapping[str, Any] = field(default_factory=dict)
+    # Its system loads it only if every view is stored, copies too.
+    needs_all: bool = False
+
+
+def commonest_prefix(stored: Collection[str], known: Collection[str]) -> str:
+    """The one, such as `model.` or `module.`, after which most names are known. Of equals, the plainest."""
+    counts: Counter[str] = Counter()
+    for name in stored:
+        start = 0
+        while name[start:] not in known and (start := name.find(".", start) + 1):
+            pass
+        if name[start:] in known:
+            counts[name[:start]] += 1
+    return min(counts, key=lambda each: (-counts[each], each not in ("", "model."), each), default="")

@@ -1,0 +1,176 @@
+"""A checkpoint and a config, as the model's tensors and an account of everything else."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from shardcheck.checkpoints.formats.catalogue import collector_paused
+from shardcheck.checkpoints.models.assembly import Copies, assemble
+from shardcheck.checkpoints.models.configs import ConfigFile
+from shardcheck.checkpoints.models.forms.reading import Reading
+from shardcheck.checkpoints.models.recognition import PLAIN_DTYPES, recognise
+from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
+from shardcheck.checkpoints.tensors.outputs import Output
+from shardcheck.checkpoints.tensors.selection import Selection
+from shardcheck.contract.configs import CONFIG_FILE, Config, meaning
+from shardcheck.contract.errors import Refusal
+from shardcheck.contract.files import naming
+from shardcheck.contract.models.catalogue import describe
+from shardcheck.contract.models.model import Model
+from shardcheck.contract.models.quantisation import QUANTIZATION_KEY
+from shardcheck.contract.models.views import View, first_name
+
+_TRAINING_STATE = re.compile(
+    r"(mp_rank_\w+/)?((app|state|chained_\d+)\.)?"
+    r"(optim|optimizers?|optimizer_states?|optimizer_state_dict|distrib_optim|(lr_|opt_param_)?schedulers?"
+    r"|(grad_)?scaler|rng(_states?|_tracker_states)?|dataloader|train_state|rerun_state_machine|step)([./].*)?"
+    r"|.*\._extra_state([./].*)?",
+    re.DOTALL,
+)
+# Worked out from the config, so a form may leave them out.
+_DERIVED = re.compile(r"(.*\.)?rotary_emb\.(original_)?inv_freq|rope_freqs\.weight")
+
+
+@dataclass
+class StoredModel:
+    checkpoint: Checkpoint
+    form: str
+    # With the schemes of the weights that are quantised here.
+    model: Model
+    # Under the model's names. A quantised weight is its codes, scales and so on.
+    tensors: dict[str, Output]
+    copies: list[Copies]
+    # What is stored and is neither the model's nor training state.
+    unknown: dict[str, Output]
+    # The names among those two that the model's values do not depend on.
+    spare: set[str]
+    # The model's tensors that are not stored, or not all of. Each with its optional group, if that is absent.
+    lacking: dict[str, str | None]
+    # Where what it says of itself is not what the config says: a sentence for each key.
+    clashes: dict[str, str]
+    # The copies that a rank should have and does not, each with the model's tensor.
+    lost_copies: dict[str, str]
+    # Phrases.
+    left_aside: list[str]
+
+    def chosen_copies(self, selection: Selection) -> list[Copies]:
+        return [
+            each for each in self.copies if selection.keeps(each.of) and not selection.ignores(each.names[1])
+        ]
+
+    def chosen_clashes(self, selection: Selection) -> list[str]:
+        return [text for key, text in self.clashes.items() if not selection.ignores(f"{CONFIG_FILE}/{key}")]
+
+    def untie(self, head: str, embedding: str) -> None:
+        """Give it the head as a tensor of its own."""
+        model = self.model
+        self.model = replace(model, tensors={**model.tensors, head: model.tensors[embedding]})
+        names = [(head, embedding)]
+        if scheme := model.schemes.get(embedding):
+            self.model = replace(self.model, schemes={**model.schemes, head: scheme})
+            names = [(each.name(head), each.name(embedding)) for each in scheme.companions]
+        self.tensors |= {new: self.tensors[old] for new, old in names if old in self.tensors}
+
+
+def open_by(checkpoint: Checkpoint, config: ConfigFile, own: ConfigFile | None) -> StoredModel:
+    """`config` describes the model, but the checkpoint's `own` knows best how it is quantised."""
+    quantisation = own and own.values.get(QUANTIZATION_KEY)
+    values = {**config.values, QUANTIZATION_KEY: quantisation} if quantisation else config.values
+    return open_model(checkpoint, values, config.file.path, bool(quantisation))
+
+
+def open_model(
+    checkpoint: Checkpoint, config: Config, origin: object, is_quantised: bool = False
+) -> StoredModel:
+    """Reads no weights. `origin` is where the config is from. Raises `Refusal`."""
+    quantisation = config.get(QUANTIZATION_KEY)
+    # Another checkpoint's quantisation says nothing of plain weights.
+    if not is_quantised and all(each.info.dtype in PLAIN_DTYPES for each in checkpoint.tensors.values()):
+        quantisation = None
+    with collector_paused():
+        with naming(origin):
+            model = _described({key: value for key, value in config.items() if key != QUANTIZATION_KEY})
+        with naming(f"{checkpoint.source.path}, read by {origin}"):
+            reading = recognise(checkpoint, model, quantisation)
+            views = {name: view for name, view in reading.views.items() if name in checkpoint.tensors}
+            _check_fit(checkpoint, reading.model, views)
+        return _account(checkpoint, reading, views)
+
+
+def _described(config: Config) -> Model:
+    try:
+        return describe(config)
+    except Refusal as refusal:
+        if not refusal.message.startswith("model_type"):
+            raise
+        hint = "for another architecture, say how its names map with --statements"
+        raise Refusal(f"{refusal.message}; {hint}", refusal.code) from refusal
+
+
+def _check_fit(checkpoint: Checkpoint, model: Model, views: Mapping[str, View]) -> None:
+    if not views:
+        example = f", such as {min(checkpoint.tensors)!r}," if checkpoint.tensors else ""
+        hint = "say how the names map with --statements"
+        raise Refusal(f"none of its tensors{example} has a name that a known form gives this model; {hint}")
+    for name, view in views.items():
+        shape, dtype = checkpoint.tensors[name].info
+        if shape != view.shape:
+            raise Refusal(
+                f"{name} is {list(shape)}, and the config calls for {list(view.shape)}", "shape_mismatch"
+            )
+        if dtype != view.dtype and not (dtype in PLAIN_DTYPES and view.dtype in PLAIN_DTYPES):
+            is_plain = first_name(view) in model.tensors and first_name(view) not in model.schemes
+            cause = (
+                f"no {QUANTIZATION_KEY} says what that stands for" if is_plain else f"should be {view.dtype}"
+            )
+            raise Refusal(f"{name} is {dtype}, and {cause}", "dtype_mismatch")
+
+
+def _account(checkpoint: Checkpoint, reading: Reading, views: Mapping[str, View]) -> StoredModel:
+    model, assembled = reading.model, assemble(checkpoint, views)
+    wanted, spare = {}, set()
+    for weight, tensor in model.tensors.items():
+        companions = model.stored_as.get(weight, ())
+        wanted |= dict.fromkeys([each.name(weight) for each in companions] or [weight], tensor.optional)
+        spare |= {each.name(weight) for each in companions if not each.shapes_value}
+    begun = {wanted[name] for name in (*assembled.tensors, *assembled.partial)}
+    lacking = {
+        n: None if group in begun else group for n, group in wanted.items() if n not in assembled.tensors
+    }
+    others = checkpoint.tensors.keys() - views.keys() - {*reading.idle}
+    state = set(filter(_TRAINING_STATE.fullmatch, others))
+    unknown = {}
+    for stored in sorted(others - state):
+        name = stored.removeprefix(reading.prefix)
+        # `lm_head.weight` may lie beside `module.lm_head.weight`.
+        while name in wanted or name in model.ties or name in unknown:
+            name += "'"
+        unknown[name] = checkpoint.whole(stored)
+    absent = (item for item in reading.views.items() if reading.needs_all and item[0] not in views)
+    counts = {"tensors of training state": len(state), "tensors of bookkeeping": len(reading.idle)}
+    counts["elements of padding"] = sum(assembled.padding.values())
+    return StoredModel(
+        checkpoint,
+        reading.form,
+        model,
+        {name: assembled.tensors[name] for name in wanted if name in assembled.tensors},
+        assembled.copies,
+        unknown,
+        spare | set(filter(_DERIVED.fullmatch, unknown)),
+        lacking,
+        dict(_clashes(reading.stated, meaning(model.config))),
+        {name: first_name(view) for name, view in absent if first_name(view) in assembled.tensors},
+        [f"{what} ({count})" for what, count in counts.items() if count],
+    )
+
+
+def _clashes(stated: Mapping[str, Any], config: Config) -> Iterator[tuple[str, str]]:
+    for key, value in stated.items():
+        if (theirs := config.get(key)) is None or theirs == value:
+            continue
+        # GGUF keeps a float in 32 bits.
+        is_float = isinstance(value, float) and isinstance(theirs, int | float)
+        if not (is_float and math.isclose(value, theirs, rel_tol=2**-23)):
+            yield key, f"it says that {key} is {value!r:.40}, and the config says {theirs!r:.40}"

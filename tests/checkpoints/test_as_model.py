@@ -1,0 +1,289 @@
+import json
+import shutil
+from argparse import Namespace
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from shardcheck.contract import schemas
+from tests.model_helpers import staged_model
+
+EMBEDDING, NORM = "model.embed_tokens.weight", "model.norm.weight"
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    made = {}
+
+    def folder(model, form):
+        if (model, form) not in made:
+            _, staged = staged_model(tmp_path_factory.mktemp("staged"), model, form, form)
+            made[model, form] = staged / "checkpoint"
+        return made[model, form]
+
+    return folder
+
+
+@pytest.fixture
+def saved(original, tmp_path_factory):
+    """A model in a form, in a folder that a test may change."""
+    return lambda model, form="hf": shutil.copytree(original(model, form), tmp_path_factory.mktemp("c") / "c")
+
+
+@pytest.fixture
+def diff(run):
+    def call(*arguments):
+        done, words = run("diff", *arguments, "--as-model", "--json"), run("diff", *arguments, "--as-model")
+        assert done.status < 2, done.err
+        schemas.validate(done.json, "diff", "the output")
+        assert done.status == words.status == (0 if done.json["equal"] else 1)
+        assert words.out.splitlines()[-1].startswith("equal" if done.json["equal"] else "not equal")
+        return done.json | {"text": words.out}
+
+    return call
+
+
+def edit_weights(folder, change, file="model.safetensors"):
+    tensors = load_file(folder / file)
+    change(tensors)
+    save_file({name: tensor.clone() for name, tensor in tensors.items()}, folder / file)
+    return folder
+
+
+def edit_config(folder, **changes):
+    path = folder / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+    return folder
+
+
+def edit_rank(folder, change):
+    state = torch.load(folder / "model_optim_rng.pt", weights_only=False)
+    change(state)
+    torch.save(state, folder / "model_optim_rng.pt")
+
+
+FORMS = [
+    ("mixtral", "hf-stacked:files=3"),
+    ("llama", "dcp:world=3,optimizer=adam"),
+    ("qwen3-vl", "verl-fsdp:world=4,replicas=2"),
+    ("qwen2-tied", "zero2:world=2"),
+    ("qwen3-moe", "zero3:world=3"),
+    ("llama-tied", "megatron:tp=2,pp=2,spec=local"),
+    ("mixtral-four-layers", "megatron:tp=2,pp=2,vpp=2,ep=2,etp=1,spec=te-sequential"),
+    ("gpt-oss", "megatron:tp=4,ep=2,etp=1"),
+    ("deepseek-v3-mtp", "megatron:tp=2,pp=2,ep=2"),
+    ("qwen2", "megatron-dist:tp=4,pp=2"),
+    ("gpt-oss", "megatron-dist:tp=2,ep=3,etp=1,spec=local"),
+    ("deepseek-v3-mtp", "megatron-dist:tp=2,ep=2"),
+    ("llama-tied", "vllm:tp=4,pp=2"),
+    ("qwen3-moe", "vllm"),
+    ("deepseek-v3", "vllm:tp=2,ep=2"),
+    ("gpt-oss", "vllm:tp=2"),
+]
+
+
+@pytest.mark.parametrize(("model", "form"), FORMS)
+def test_a_form_is_equal_to_its_model_and_exports_it(model, form, original, saved, diff, run, tmp_path):
+    source, hf = original(model, form), saved(model)
+    assert diff(source, hf)["equal"]
+    done = run("reshard", source, tmp_path / "out", "--to", "hf", "--as-model", "--config", hf, "--json")
+    assert done.status == 0, done.err
+    schemas.validate(done.json, "reshard-summary", "the output")
+    exported, wanted = (load_file(folder / "model.safetensors") for folder in (tmp_path / "out", hf))
+    torch.testing.assert_close(exported, wanted, rtol=0, atol=0, check_dtype=not form.startswith("zero"))
+    config = json.loads((tmp_path / "out/config.json").read_text())
+    assert getattr(torch, config["dtype"]) == exported["lm_head.weight" if "vl" in model else EMBEDDING].dtype
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {path.name for path in hf.iterdir()}
+    last = max(wanted, key=lambda name: (wanted[name].ndim, "layers" in name, name))
+    edit_weights(hf, lambda tensors: tensors[last].view(-1)[-1:].neg_())
+    assert list(diff(source, hf)["different"]) == [last]
+
+
+def test_large_tensors_take_several_steps(original, diff, small_steps):
+    assert diff(original("gpt-oss", "megatron:tp=4,ep=2,etp=1"), original("gpt-oss", "vllm:tp=2"))["equal"]
+
+
+def test_a_transpose_of_interleaved_columns_is_named(original, saved, diff):
+    name, hf = "model.layers.1.mlp.experts.down_proj", saved("gpt-oss-square")
+    edit_weights(hf, lambda tensors: tensors.update({name: tensors[name].mT.contiguous()}))
+    assert "transposed" in diff(original("gpt-oss-square", "megatron:ep=2"), hf)["text"]
+
+
+@pytest.mark.parametrize(
+    ("folder", "name", "of"),
+    [
+        ("mp_rank_01_001", "decoder.final_layernorm.weight", NORM),
+        ("mp_rank_01_001", "output_layer.weight", EMBEDDING),
+    ],
+)
+def test_copies_must_agree(folder, name, of, saved, diff, run, tmp_path):
+    ranks, hf = saved("llama-tied", "megatron:tp=2,pp=2,spec=local"), saved("llama-tied")
+    edit_rank(ranks / folder, lambda state: state["model"][name].view(-1)[:1].neg_())
+    result = diff(ranks, hf)
+    assert not result["equal"]
+    assert f"{folder}/model.{name} should both hold {of}" in result["text"]
+    done = run("reshard", ranks, tmp_path / "out", "--to", "hf", "--as-model", "--config", hf)
+    done.assert_refused(name, "differ")
+    assert not (tmp_path / "out").exists()
+    edit_rank(ranks / folder, lambda state: state["model"].pop(name))
+    assert diff(ranks, hf)["model"]["a"]["faults"] == [f"{folder}/model.{name} is missing"]
+
+
+def test_padding_may_hold_anything(saved, diff):
+    ranks = saved("llama-tied", "megatron:tp=2,pp=2,spec=local")
+    edit_rank(ranks / "mp_rank_01_001", lambda state: state["model"]["output_layer.weight"][-1].fill_(7))
+    result = diff(ranks, saved("llama-tied"))
+    assert result["equal"]
+    assert "elements of padding (528)" in result["text"]
+
+
+@pytest.mark.parametrize("form", ["megatron:tp=2,pp=2,ep=2", "megatron:pp=2,vpp=2", "megatron:ep=2"])
+def test_ranks_without_args(form, saved, diff):
+    ranks = saved("mixtral-four-layers", form)
+    for folder in ranks.iterdir():
+        edit_rank(folder, lambda state: state.pop("args"))
+    assert diff(ranks, saved("mixtral-four-layers"))["model"]["a"]["form"] == form
+
+
+def test_args_are_held_against_the_config(saved, diff, run):
+    ranks, hf = saved("llama", "megatron"), edit_config(saved("llama"), rope_theta=1e4)
+    assert "A: it says that rope_theta is 500.0, and the config says 10000.0" in diff(ranks, hf)["text"]
+    assert diff(ranks, hf, "--ignore", "config.json/rope_theta")["equal"]
+    edit_rank(
+        ranks / "mp_rank_00", lambda s: s.update(args=Namespace(**vars(s["args"]), apply_layernorm_1p=True))
+    )
+    run("diff", ranks, hf, "--as-model").assert_refused("apply_layernorm_1p")
+
+
+def test_a_tied_head(saved, diff):
+    def with_head(factor):
+        return edit_weights(
+            saved("llama-tied"), lambda t: t.update({"lm_head.weight": t[EMBEDDING] * factor})
+        )
+
+    tied = saved("llama-tied")
+    assert diff(tied, with_head(1))["equal"]
+    assert diff(tied, with_head(2))["model"]["b"]["faults"]
+    untied = diff(tied, edit_config(with_head(2), tie_word_embeddings=False))
+    assert list(untied["different"]) == ["lm_head.weight"]
+    assert list(untied["different_values"]) == ["config.json/tie_word_embeddings"]
+
+
+def test_an_mtp_layer_and_its_copies(saved, diff, run, tmp_path):
+    def published(head):
+        copies = {
+            "model.layers.2.embed_tokens.weight": EMBEDDING,
+            "model.layers.2.shared_head.head.weight": head,
+        }
+        return edit_weights(
+            saved("deepseek-v3-mtp"), lambda t: t.update({k: t[v] for k, v in copies.items()})
+        )
+
+    def without(prefix):
+        return edit_weights(
+            saved("deepseek-v3-mtp"), lambda t: [t.pop(n) for n in [*t] if n.startswith(prefix)]
+        )
+
+    dist, right = saved("deepseek-v3-mtp", "megatron-dist:tp=2,ep=2"), published("lm_head.weight")
+    assert diff(dist, right)["equal"]
+    assert "shared_head.head.weight should both hold lm_head" in diff(dist, published(EMBEDDING))["text"]
+    assert run("reshard", right, tmp_path / "out", "--to", "hf", "--as-model").status == 0
+    assert run("diff", right, tmp_path / "out").status == 0
+    none, some = without("model.layers.2."), without("model.layers.2.enorm")
+    assert diff(none, none)["equal"]
+    assert not diff(dist, none)["equal"]
+    assert diff(some, some)["model"]["lacking"] == ["model.layers.2.enorm.weight"]
+
+
+def test_an_unknown_tensor_is_listed_and_compared(saved, diff, run, tmp_path):
+    def with_head(value):
+        return edit_weights(saved("llama"), lambda tensors: tensors.update(v_head=torch.tensor([value])))
+
+    result = diff(saved("llama"), one := with_head(1.0))
+    assert (result["equal"], result["extra"], result["model"]["b"]["unknown"]) == (
+        False,
+        ["v_head"],
+        ["v_head"],
+    )
+    assert diff(one, with_head(1.0))["equal"]
+    assert not diff(one, with_head(2.0))["equal"]
+    export = ("reshard", one, tmp_path / "out", "--to", "hf", "--as-model")
+    run(*export).assert_refused("v_head", "--ignore")
+    assert "left behind: the tensor 'v_head'" in run(*export, "--ignore", "v_head").out
+
+
+def test_wrappers_and_prefixes_are_seen_through(saved, diff, tmp_path):
+    tensors = load_file((hf := saved("llama")) / "model.safetensors")
+    wrapped = {f"module._orig_mod.{name}": tensor for name, tensor in tensors.items()}
+    wrapped["module.model.rotary_emb.inv_freq"] = torch.ones(4)
+    torch.save(
+        {"state_dict": wrapped, "optimizer": {"state": {0: {"exp_avg": torch.ones(2)}}}}, tmp_path / "a.pt"
+    )
+    assert diff(tmp_path / "a.pt", hf)["equal"]
+    torch.save({"state_dict": wrapped, NORM: tensors[NORM]}, tmp_path / "b.pt")
+    assert diff(tmp_path / "b.pt", hf)["missing"] == [f"{NORM}'"]
+
+
+def test_a_tensor_that_both_sides_lack(saved, diff, run, tmp_path):
+    hf = edit_weights(saved("llama"), lambda tensors: tensors.pop(NORM))
+    result = diff(hf, hf)
+    assert (result["equal"], result["model"]["lacking"]) == (False, [NORM])
+    assert diff(hf, saved("llama"))["extra"] == [NORM]
+    assert diff(hf, hf, "--only", "model.layers.*")["equal"]
+    run("reshard", hf, tmp_path / "out", "--to", "hf", "--as-model").assert_refused("lacks", NORM)
+
+
+def test_configs_are_compared_by_meaning(original, saved, diff):
+    verl, hf = original("qwen3-vl", "verl-fsdp:world=4,replicas=2"), saved("qwen3-vl")
+    assert diff(verl, edit_config(hf, transformers_version="9", dtype="float32", torch_dtype="float32"))[
+        "equal"
+    ]
+    assert list(diff(verl, edit_config(hf, image_token_id=3))["different_values"]) == [
+        "config.json/image_token_id"
+    ]
+    dcp, wrong = original("llama", "dcp:world=3,optimizer=adam"), edit_config(saved("llama"), rope_theta=7)
+    assert not diff(dcp, wrong, "--config", saved("llama") / "config.json")["equal"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"model_type": "gpt2"}, ["'gpt2'", "llama, qwen2", "--statements"]),
+        (
+            {"intermediate_size": 41},
+            ["model.layers.0.mlp.gate_proj.weight is [40, 24]", "calls for [41, 24]"],
+        ),
+        ({"hidden_size": "wide"}, ["config.json", "hidden_size"]),
+        ({"quantization_config": {"quant_method": "hqq"}}, ["'hqq'", "fp8, gptq"]),
+        ({"quantization_config": "yes"}, ["quantization_config"]),
+    ],
+)
+def test_a_config_that_does_not_fit(changes, words, saved, run):
+    hf = edit_config(saved("llama"), **changes)
+    run("diff", hf, hf, "--as-model").assert_refused(*words)
+
+
+def test_other_bad_input(original, saved, run, tmp_path):
+    ranks, hf = original("llama", "megatron"), saved("llama")
+    run("diff", ranks, ranks, "--as-model").assert_refused("--config")
+    run("diff", ranks, hf, "--config", hf).assert_refused("needs --as-model")
+    run("diff", ranks, hf, "--as-model", "--config", tmp_path).assert_refused("config.json")
+    run("reshard", hf, tmp_path / "out", "--as-model").assert_refused("--to hf")
+    save_file({"w": torch.ones(2)}, other := tmp_path / "other.safetensors")
+    run("diff", other, hf, "--as-model").assert_refused("'w'", "--statements")
+    narrow = edit_weights(
+        saved("llama"), lambda t: t.update({EMBEDDING: t[EMBEDDING].to(torch.float8_e4m3fn)})
+    )
+    run("diff", narrow, hf, "--as-model").assert_refused(EMBEDDING, "no quantization_config")
+
+
+@pytest.mark.parametrize(("model", "form"), [FORMS[number] for number in (0, 1, 5, 9, 12, 13)])
+def test_a_plain_diff_suggests_it(model, form, original, run):
+    assert "--as-model" in run("diff", original(model, form), original(model, "hf")).out
+
+
+def test_but_not_for_a_rename(saved, run):
+    name = "model.layers.1.mlp.up_proj.weight"
+    renamed = edit_weights(saved("llama"), lambda tensors: tensors.update({f"{name}s": tensors.pop(name)}))
+    assert "--as-model" not in run("diff", saved("llama"), renamed).out
