@@ -27,7 +27,7 @@ def tiny(model_type, **keys):
     return own_model({"model_type": model_type, **keys}, "mine", "config.json")
 
 
-@pytest.mark.parametrize("kind", ["gpt2", "mixtral", "qwen2_moe", "jamba", "mamba2", "gemma3", "glm4_moe"])
+@pytest.mark.parametrize("kind", ["gpt2", "mixtral", "qwen2_moe", "jamba", "mamba2", "gemma3", "exaone"])
 def test_transformers_loads_it_computes_and_saves_it(kind):
     model = check_with_transformers(tiny(kind, dtype="float32"))
     assert model(torch.tensor([[5, 6, 7]])).logits.isfinite().all()
@@ -51,6 +51,19 @@ def test_a_built_in_architecture_divides_among_ranks(kind):
     model = tiny(kind).describe()
     for form in ("megatron:tp=2,pp=2,etp=1", "vllm:tp=2,pp=2"):
         assert len(Form.parse(form).hold(model).ranks) == 4
+
+
+@pytest.mark.parametrize("kind", ["deepseek_v3", "qwen3_next"])
+def test_a_built_in_architecture_may_leave_keys_to_their_defaults(kind):
+    spec = tiny(kind)
+    assert not spec.tensors
+    check_with_transformers(spec)
+
+
+def test_an_older_spelling_of_rope_accuses_nobody():
+    rope = {"rope_type": "default", "mrope_section": [24, 20, 20]}
+    parts = {"text_config": {"rope_scaling": rope}, "vision_config": {"out_hidden_size": 4096}}
+    check_with_transformers(tiny("qwen3_vl", architectures=["Qwen3VLForConditionalGeneration"], **parts))
 
 
 def test_every_kind_of_layer_stays_and_so_does_a_float32_tensor():

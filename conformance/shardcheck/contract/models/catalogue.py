@@ -101,6 +101,10 @@ def models_named(name: str) -> list[ModelSpec]:
     return [builtin_model(name)]
 
 
+def is_built_in(config: Config) -> bool:
+    return _architecture_of(config) is not None
+
+
 def _architecture_of(config: Config) -> Architecture | None:
     return next((a for a in ARCHITECTURES if a.config["model_type"] == config.get("model_type")), None)
 

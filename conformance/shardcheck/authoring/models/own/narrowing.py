@@ -11,7 +11,8 @@ from shardcheck.contract.configs import Config
 # Widths are multiples of it, so that they divide among ranks.
 _STEP = 8
 _VOCABULARY = 100
-_EXPERTS = 8
+# Expert 10 sorts before expert 2.
+_EXPERTS = 12
 _TOKENS = {"bos_token_id": 1, "eos_token_id": 2}
 # Past the tokenizer's own.
 _FIRST_SPARE_TOKEN = 48
@@ -31,7 +32,13 @@ class Narrower:
             self._narrow(section)
         self._renumber_tokens(config)
 
-    def fresh(self, near: float, step: int = _STEP) -> int:
+    def table(self, size: int) -> int:
+        """A new length for a table, as of positions. A square grid of them stays square."""
+        if math.isqrt(size) ** 2 == size:
+            return self._take(next(side**2 for side in count(8) if side**2 not in self._taken))
+        return self._fresh(64)
+
+    def _fresh(self, near: float, step: int = _STEP) -> int:
         """A size that no axis has yet, even when two are fused."""
         sizes = count(max(1, round(near / step)) * step, step)
         return self._take(next(size for size in sizes if not {size, 2 * size} & self._taken))
@@ -105,15 +112,15 @@ class Narrower:
         filling = [(many, size) for many, size in pairs if hidden and many * size in (hidden, 2 * hidden)]
         dividing = [heads[many] for many in queries if hidden % many == 0]
         # Heads with no size of their own get it from the hidden size.
-        implied = [heads[many] for many in queries if hidden % many == 0 and many not in dict(pairs)]
+        implied = [heads[many] for many in queries if many not in dict(pairs)]
         step = math.lcm(*(heads[many] for many, _ in filling), *implied[:1]) * unit
         if hidden and (self._widths.get(hidden, 1) % step):
             if step > unit:
-                self._widths[hidden] = self.fresh(max(step, 24), step)
+                self._widths[hidden] = self._fresh(max(step, 24), step)
             else:
                 # transformers often wants the heads to divide it all the same.
                 self._taken |= {heads[many] * unit * n for many in heads for n in (1, 2, 3)}
-                self._widths[hidden] = self.fresh(40, math.lcm(_STEP, *dividing[:1]))
+                self._widths[hidden] = self._fresh(40, math.lcm(_STEP, *dividing[:1]))
         new = {size: many * size // hidden * self._widths[hidden] // heads[many] for many, size in filling}
         for size in sorted(old):
             parts = next(((a, b) for a in new for b in new if a + b == size), None)
@@ -151,14 +158,14 @@ class Narrower:
         if size not in self._widths:
             scale = self._widths[hidden] / hidden if hidden in self._widths else 1 / 64
             is_multiple = hidden in self._widths and size % hidden == 0 and size <= 8 * hidden
-            small = self._take(round(size * scale)) if is_multiple else self.fresh(min(size * scale, 512))
+            small = self._take(round(size * scale)) if is_multiple else self._fresh(min(size * scale, 512))
             self._widths[size] = small
         return self._widths[size]
 
     def _vocabulary(self, size: int) -> int:
         if size not in self._vocabularies:
             # An odd one stays odd, as that is what makes a converter pad.
-            self._vocabularies[size] = size if size <= _VOCABULARY else self.fresh(_VOCABULARY, 4) + size % 2
+            self._vocabularies[size] = size if size <= _VOCABULARY else self._fresh(_VOCABULARY, 4) + size % 2
         return self._vocabularies[size]
 
     def _renumber_tokens(self, config: Config) -> None:

@@ -18,6 +18,8 @@ from shardcheck.contract.errors import Refusal
 _DROPPED = ("quantization_config", "compression_config", "auto_map", "_name_or_path", "transformers_version")
 _MOST_LAYERS = 1024
 _LONG_AXIS = 128
+# With more elements than this, cases get slow.
+_QUICK = 2**21
 
 
 def shrink(config: Config) -> dict[str, Any]:
@@ -28,14 +30,25 @@ def shrink(config: Config) -> dict[str, Any]:
     for key, value in entries(config):
         if role(key) == "depth" and max(sizes_in(value), default=0) > _MOST_LAYERS:
             raise Refusal(f"{'.'.join(key)}: {value} layers; the limit is {_MOST_LAYERS}", "limit_exceeded")
-    stated = library.with_class(_plain({**config, "dtype": dtype}, dtype))
+    stated = _plain(library.with_class({**config, "dtype": dtype}), dtype)
     # A size that the file leaves out has a default, which is large too.
     full = _plain(_over(library.in_full(stated), stated), dtype)
-    for key_heads in (4, 2, 1):
+    for key_heads, most in ((4, _QUICK), (2, limits.MAX_MODEL_ELEMENTS), (1, limits.MAX_MODEL_ELEMENTS)):
         tiny, shapes = _shallow(*_narrowed(full, key_heads))
-        if _elements(shapes) <= limits.MAX_MODEL_ELEMENTS:
-            return _respelled(stated, full, tiny, dtype) | {"dtype": dtype, "torch_dtype": dtype}
+        if _elements(shapes) <= most:
+            return _respelled(stated, full, tiny) | {"torch_dtype": dtype}
     raise _too_large(tiny, shapes)
+
+
+def with_defaults(tiny: Config) -> dict[str, Any]:
+    """Adds each key that it has under no spelling."""
+    have = meaning(tiny)
+    lacking = {
+        key: value
+        for key, value in entries(as_saved(tiny))
+        if not meaning(changed({}, {key: value})).keys() <= have.keys() and "rope" not in "".join(key[:-1])
+    }
+    return changed(tiny, lacking)
 
 
 def _shallow(config: Config, shapes: Mapping[str, Shape]) -> tuple[Config, Mapping[str, Shape]]:
@@ -70,7 +83,9 @@ def _over(below: Config, above: Config) -> dict[str, Any]:
         for k, v in above.items()
         if isinstance(v, dict) and isinstance(below.get(k), dict)
     }
-    return {**below, **above, **both}
+    # Two spellings of one table would leave it to transformers which counts.
+    kept = {k: v for k, v in below.items() if not (k == "rope_parameters" and above.get("rope_scaling"))}
+    return {**kept, **above, **both}
 
 
 def _shapes(config: Config) -> dict[str, Shape]:
@@ -88,7 +103,7 @@ def _narrowed(full: Config, key_heads: int) -> tuple[dict[str, Any], dict[str, S
     # Whatever its name, a number that is the length of a long axis is a size. Tables of positions add two.
     axes = {size - more for shape in shapes.values() for size in shape for more in (0, 1, 2)}
     rest = {k: v for k, v in before.items() if k not in changes and type(v) is int and v in axes}
-    if smaller := {size: narrower.fresh(64) for size in sorted({*rest.values()}) if size > _LONG_AXIS}:
+    if smaller := {size: narrower.table(size) for size in sorted({*rest.values()}) if size > _LONG_AXIS}:
         more = changes | {key: smaller[size] for key, size in rest.items() if size in smaller}
         with suppress(Refusal):
             changes, shapes = more, _shapes(changed(full, more))
@@ -131,16 +146,23 @@ def _too_large(tiny: Config, shapes: Mapping[str, Shape]) -> Refusal:
     )
 
 
-def _respelled(stated: Config, full: Config, tiny: Config, dtype: str) -> dict[str, Any]:
+def _respelled(stated: Config, full: Config, tiny: Config) -> dict[str, Any]:
     """With the keys of the user's file, which their converter reads, unless transformers would alter one."""
-    saved = _plain(library.as_built(tiny), dtype)
-    own = _without_defaults(stated, full, tiny)
+    saved, own = as_saved(tiny), _without_defaults(stated, full, tiny)
     with suppress(Refusal):
-        ours, theirs = meaning(own), meaning(saved)
-        is_kept = all(value in (None, theirs.get(key, value)) for key, value in ours.items())
-        if is_kept and meaning(_plain(library.as_built(own), dtype)) == theirs:
+        if is_stable(own) and meaning(as_saved(own)) == meaning(saved):
             return own
     return saved
+
+
+def as_saved(config: Config) -> dict[str, Any]:
+    return _plain(library.as_built(config) | {"torch_dtype": None}, config["dtype"])
+
+
+def is_stable(config: Config) -> bool:
+    """Whether transformers saves each value as it is. If not, a right converter would be accused."""
+    theirs = meaning(as_saved(config))
+    return all(value in (None, theirs.get(key, value)) for key, value in meaning(config).items())
 
 
 def _without_defaults(stated: Config, full: Config, tiny: Config) -> dict[str, Any]:

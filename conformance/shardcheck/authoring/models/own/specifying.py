@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,12 @@ import torch
 from shardcheck.authoring.models.own import library
 from shardcheck.authoring.models.own.fitting import Fitter
 from shardcheck.authoring.models.own.keys import changed, entries
-from shardcheck.authoring.models.own.shrinking import shrink
+from shardcheck.authoring.models.own.shrinking import as_saved, is_stable, shrink, with_defaults
 from shardcheck.contract.configs import Config
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.models import view_data, views
 from shardcheck.contract.models.architecture import CONSTANTS
-from shardcheck.contract.models.catalogue import ModelSpec
+from shardcheck.contract.models.catalogue import ModelSpec, is_built_in
 from shardcheck.contract.models.model import Model
 
 
@@ -24,12 +25,18 @@ def specify(name: str, config: Config) -> ModelSpec:
     """Raises `Refusal`."""
     tiny = shrink(config)
     listed = _listed(name, tiny)
+    if not is_built_in(tiny):
+        return listed
     # Only a built-in architecture knows what each tensor is for, which forms with their own names need.
-    known = ModelSpec(name, _with_own_constants(tiny))
-    with suppress(Refusal):
-        if _outline(known.describe().without({"mtp"})) == _outline(listed.describe()):
-            return known
-    return listed
+    # It knows none of transformers' defaults, so it may need those written out.
+    saved = as_saved(tiny)
+    for stated in (tiny, with_defaults(tiny), saved):
+        known = ModelSpec(name, _with_own_constants(stated))
+        with suppress(Refusal):
+            is_alike = _outline(known.describe().without({"mtp"})) == _outline(listed.describe())
+            if is_alike and is_stable(known.config):
+                return known
+    return replace(listed, config=saved)
 
 
 def _with_own_constants(config: Config) -> Config:
