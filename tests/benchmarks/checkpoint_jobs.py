@@ -88,7 +88,46 @@ def sha256_alone(destination, count, side):
     return work
 
 
-def shardcheck(*arguments):
+def make_variants(root, count, side):
+    """One model in three formats, a copy of it, and three models in which every tensor differs from it."""
+    import torch
+    from safetensors.torch import save_file
+
+    root, side = Path(root), int(side)
+    pool = torch.randn(side * side + int(count), generator=torch.Generator().manual_seed(0)) * 0.02
+    changes = {
+        "plain": lambda tensor: tensor,
+        "copy": lambda tensor: tensor,
+        "noisy": lambda tensor: tensor + 0.05 * tensor.flip(0),
+        "scaled": lambda tensor: tensor.bfloat16() * 1.7,
+        "swapped": lambda tensor: tensor.roll(side // 2, 0),
+    }
+
+    def work():
+        for variant, change in changes.items():
+            (root / variant).mkdir()
+            tensors = {
+                name: change(pool[number:][: side * side].view(side, side)).bfloat16()
+                for number, name in enumerate(names(count))
+            }
+            save_file(tensors, root / variant / "model.safetensors")
+        for name, to, ranks in (("dcp", "dcp", SOURCE_RANKS), ("ours", "shardcheck", TARGET_RANKS)):
+            (root / "layout.toml").write_text(LAYOUT.replace(f"tp = {TARGET_RANKS}", f"tp = {ranks}"))
+            options = ("--to", to, "--layout", f"{root}/layout.toml", "--no-sync")
+            shardcheck("reshard", f"{root}/plain", f"{root}/{name}", *options)()
+
+    return work
+
+
+def cmp(first, second):
+    return lambda: subprocess.run(["cmp", first, second], check=True)
+
+
+def diff(status, *arguments):
+    return shardcheck("diff", *arguments, status=int(status))
+
+
+def shardcheck(*arguments, status=0):
     import shardcheck.checkpoints.commands.reshard  # noqa: F401
     from shardcheck.cli import build_app
 
@@ -96,7 +135,7 @@ def shardcheck(*arguments):
 
     def work():
         with contextlib.redirect_stdout(io.StringIO()):
-            assert not app(list(arguments), standalone_mode=False)
+            assert (app(list(arguments), standalone_mode=False) or 0) == status
 
     return work
 

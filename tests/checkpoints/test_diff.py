@@ -52,8 +52,7 @@ def test_missing_extra_and_different(diff, saved):
     assert not result["equal"] and not result["hints"]
 
 
-def test_differences_are_counted_and_sized_across_bands(diff, monkeypatch):
-    monkeypatch.setattr(distances, "_BAND_ELEMENTS", 7)
+def test_differences_are_counted_and_sized_across_bands(diff, monkeypatch, small_steps):
     monkeypatch.setattr(distances, "_SLICE_ELEMENTS", 3)
     a, b = torch.full((6, 10), 4.0), torch.full((6, 10), 4.0)
     b[2, 3], b[4, 0], b[5, 9] = 5, 2, float("nan")

@@ -96,10 +96,12 @@ def diff(
         if as_model:
             from shardcheck.checkpoints.commands.diff.as_model import diff_as_model
 
-            result = diff_as_model([a, b], config, tolerance, workers, selection)
+            result = diff_as_model([a, b], config, tolerance, workers, selection, hashes=as_json)
         else:
             rules = _companions(companions)
-            result = comparison.diff(a, b, program, reverse, tolerance, workers, rules, selection)
+            result = comparison.diff(
+                a, b, program, reverse, tolerance, workers, rules, selection, hashes=as_json
+            )
             if not program and seem_two_forms(result["missing"], result["extra"]):
                 result["advice"] = ["A and B seem to be two forms of a model; compare them with --as-model"]
     _report(result, model_diff_lines(result), as_json)

@@ -27,7 +27,7 @@ def digest(
     workers = workers or Workers()
     if wholes is None:
         wholes = {name: checkpoint.whole(name) for name in checkpoint.tensors}
-    names = sorted(wholes, key=lambda name: _stored_at(wholes[name]))
+    names = sorted(wholes, key=lambda name: stored_at(wholes[name]))
     outputs = [wholes[name] for name in names]
     with verified(checkpoint, workers, zip(outputs, workers.deal(outputs), strict=True)):
         hashes = workers.sha256("Hashing", outputs)
@@ -81,6 +81,6 @@ def load_digest(path: Location) -> dict[str, Any]:
     return document
 
 
-def _stored_at(output: Output) -> tuple[str, int]:
+def stored_at(output: Output) -> tuple[str, int]:
     """Going by this order reads files from front to back."""
     return min(((move.payload.file.path.name, move.payload.start) for move in output.moves), default=("", 0))

@@ -22,7 +22,7 @@ from shardcheck.contract.dtypes import Array, itemsize
 
 T = TypeVar("T")
 STEP_BYTES = 8 * 2**20
-_MAX_THREADS = 6
+MAX_THREADS = 6
 
 
 class _Turn(NamedTuple):
@@ -42,9 +42,8 @@ class _Step(NamedTuple):
 def stream(groups: Iterable[Sequence[Job]], advance: Callable[[int], None]) -> None:
     """Do the jobs. `advance` is told of each number of bytes made."""
     groups = list(groups)
-    # Each band of a transposed tensor touches all of its source, so fewer threads take wider bands.
-    wide = any(_is_transposing(job) for group in groups for job in group if job.nbytes > STEP_BYTES)
-    capacity, threads = (4 * STEP_BYTES, 3) if wide else (STEP_BYTES, _MAX_THREADS)
+    wide = needs_wide_bands(job for group in groups for job in group)
+    capacity, threads = (4 * STEP_BYTES, 3) if wide else (STEP_BYTES, MAX_THREADS)
 
     def start_worker() -> Callable[[_Step], None]:
         buffer, gatherer = np.empty(capacity, np.uint8).data, Gatherer(STEP_BYTES)
@@ -61,10 +60,11 @@ def read_range(output: Output, start: int, stop: int) -> Array:
 
 
 def in_parallel(
-    tasks: Iterator[T], start_worker: Callable[[], Callable[[T], None]], most_threads: int = _MAX_THREADS
+    tasks: Iterator[T], start_worker: Callable[[], Callable[[T], None]], most_threads: int = MAX_THREADS
 ) -> None:
     """Threads take the tasks in order. The first error, or an interrupt, stops them all."""
-    lock, stop, count = threading.Lock(), threading.Event(), min(_thread_count(), most_threads)
+    # More than there are cores, to run while others wait for their turn, the GIL or the disk.
+    lock, stop, count = threading.Lock(), threading.Event(), min(2 * core_count() + 1, most_threads)
 
     def run() -> None:
         work = start_worker()
@@ -83,14 +83,24 @@ def in_parallel(
             stop.set()
 
 
-def _is_transposing(job: Job) -> bool:
-    return any(move.source.strides[-1:] > (1,) for move in job.output.moves)
+def needs_wide_bands(jobs: Iterable[Job]) -> bool:
+    """Each band of a transposed tensor touches all of its source, so fewer threads take wider bands."""
+    large = (job for job in jobs if job.nbytes > STEP_BYTES)
+    return any(move.source.strides[-1:] > (1,) for job in large for move in job.output.moves)
 
 
-def _thread_count() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    # More than there are cores, to run while others wait for their turn, the GIL or the disk.
-    return 2 * cores + 1
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def make(chunks: Iterable[Chunk], buffer: memoryview, gatherer: Gatherer) -> list[tuple[Chunk, memoryview]]:
+    """Each chunk with its bytes, which lie side by side in the buffer."""
+    made, used = [], 0
+    for chunk in chunks:
+        made.append((chunk, buffer[used : used + chunk.nbytes]))
+        used += chunk.nbytes
+    gatherer.fill(fill for chunk, data in made for fill in _fills(chunk, data))
+    return made
 
 
 def _in_turn(steps: Iterator[list[Chunk]]) -> Iterator[_Step]:
@@ -106,17 +116,13 @@ def _in_turn(steps: Iterator[list[Chunk]]) -> Iterator[_Step]:
 
 def _take(step: _Step, buffer: memoryview, gatherer: Gatherer) -> int:
     try:
-        made, used = [], 0
-        for chunk in step.chunks:
-            made.append((chunk, buffer[used : used + chunk.nbytes]))
-            used += chunk.nbytes
-        gatherer.fill(fill for chunk, data in made for fill in _fills(chunk, data))
+        made = make(step.chunks, buffer, gatherer)
         for chunk, data in made:
             if chunk.job.path:
                 size = itemsize(chunk.job.output.target.dtype)
                 write_at(chunk.job.path, chunk.job.start + chunk.start * size, data)
         _hash(made, step.turns)
-        return used
+        return sum(len(data) for _, data in made)
     finally:
         # After an error the hashes are worthless, but no thread may be left waiting.
         for turn in step.turns.values():

@@ -43,6 +43,7 @@ def diff_as_model(
     tolerance: Tolerance | None = None,
     workers: Workers | None = None,
     selection: Selection | None = None,
+    hashes: bool = True,
 ) -> dict[str, Any]:
     """What schemas/diff.schema.json describes, with `model`."""
     workers, selection = workers or Workers(), selection or Selection()
@@ -61,7 +62,7 @@ def diff_as_model(
             paths, parts, _config_settings(own, given), tensors, strict=True
         )
     ]
-    result = compare(operands[0], operands[1], tolerance, workers, selection)
+    result = compare(operands[0], operands[1], tolerance, workers, selection, hashes=hashes)
     _accept_same_values(result)
     result["model"] = {
         "a": _report(a, tensors[0], faults[0], selection),

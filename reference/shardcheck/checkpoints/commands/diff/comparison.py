@@ -1,20 +1,21 @@
 """Are two checkpoints the same model?"""
 
+import math
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from shardcheck.checkpoints.commands.diff.distances import Tolerance, measure
+from shardcheck.checkpoints.commands.diff.distances import Tally, Tolerance, measure
 from shardcheck.checkpoints.commands.diff.hints import find_hints
 from shardcheck.checkpoints.commands.diff.operands import Operand, convert, open_operands
 from shardcheck.checkpoints.commands.diff.part_findings import Values, describe_parts, excused, lone_parts
 from shardcheck.checkpoints.commands.survey import check_chosen
-from shardcheck.checkpoints.engine.jobs import Job
-from shardcheck.checkpoints.engine.streaming import in_parallel
+from shardcheck.checkpoints.engine.verification import verified
 from shardcheck.checkpoints.engine.workers import Workers
 from shardcheck.checkpoints.tensors.selection import Selection
 from shardcheck.contract.companion_rules import CompanionRule
-from shardcheck.contract.dtypes import FLOATS
+from shardcheck.contract.dtypes import FLOATS, itemsize
 
 
 def diff(
@@ -26,12 +27,14 @@ def diff(
     workers: Workers | None = None,
     companions: Sequence[CompanionRule] = (),
     selection: Selection | None = None,
+    hashes: bool = True,
 ) -> dict[str, Any]:
     """What schemas/diff.schema.json describes. The statements lead from the first to the second."""
     workers, selection = workers or Workers(), selection or Selection()
     (a, b), only_main = open_operands([first, second], selection)
     degrees = convert(a, statements, reverse, b, companions, selection) if statements or companions else []
-    return compare(a, b, tolerance, workers, selection, only_main) | ({"degrees": degrees} if degrees else {})
+    result = compare(a, b, tolerance, workers, selection, only_main, hashes)
+    return result | ({"degrees": degrees} if degrees else {})
 
 
 def compare(
@@ -41,23 +44,29 @@ def compare(
     workers: Workers,
     selection: Selection,
     only_main: bool = False,
+    hashes: bool = True,
 ) -> dict[str, Any]:
+    """Without `hashes`, tensors that differ may lack their sha256, which costs more than the rest."""
     a.choose(selection)
     b.choose(selection)
     check_chosen(selection, a.document, b.document)
-    a.hash(workers)
-    b.hash(workers)
     lone = [lone_parts(a.document, b.document), lone_parts(b.document, a.document)]
     missing = sorted(a.tensors.keys() - b.tensors - excused(lone[0]))
     extra = sorted(b.tensors.keys() - a.tensors - excused(lone[1]))
     shared = sorted(a.tensors.keys() & b.tensors)
-    unequal = _compare(
-        a, b, [name for name in shared if a.tensors[name] != b.tensors[name]], tolerance, workers
-    )
+    tallies = _read_both(a, b, shared, tolerance, workers)
+    if hashes:
+        a.hash(workers, tallies)
+        b.hash(workers, tallies)
+    unequal = {
+        name: {"a": a.tensors[name], "b": b.tensors[name]}
+        | ({"values": tally.values(a.wholes[name].info.shape)} if tally else {})
+        for name, tally in tallies.items()
+    }
     tolerated = {name: entry for name, entry in unequal.items() if tolerance and _is_tolerable(entry)}
     different = {name: entry for name, entry in unequal.items() if name not in tolerated}
-    hints = find_hints(a, b, missing, extra, list(different), workers)
-    for checkpoint in (each for operand in (a, b) if operand.parts for each in operand.parts.checkpoints):
+    hints = find_hints(a, b, missing, extra, {name: tallies[name] for name in different}, workers)
+    for checkpoint in a.checkpoints + b.checkpoints:
         checkpoint.source.check_unchanged()
     values = (
         Values.of_main_weights(a.document, b.document)
@@ -83,20 +92,33 @@ def compare(
     }
 
 
-def _compare(
-    a: Operand, b: Operand, names: list[str], tolerance: Tolerance | None, workers: Workers
-) -> dict[str, dict[str, Any]]:
-    entries = {name: {"a": a.tensors[name], "b": b.tensors[name]} for name in names}
-    if not (a.parts and b.parts):
-        return entries
-    alike = [name for name in names if a.tensors[name]["shape"] == b.tensors[name]["shape"]]
-    advance = workers.progress("Comparing", sum(Job(a.wholes[name]).nbytes for name in alike))
+def _read_both(
+    a: Operand, b: Operand, shared: list[str], tolerance: Tolerance | None, workers: Workers
+) -> dict[str, Tally | None]:
+    """The tensors that are not identical, with a tally where there are values to compare.
 
-    def add_values(name: str) -> None:
-        entries[name]["values"] = measure(a.wholes[name], b.wholes[name], tolerance, advance)
-
-    in_parallel(iter(alike), lambda: add_values, most_threads=2)
-    return entries
+    Every part is checked on the way, also one of which nothing is wanted.
+    """
+    with ExitStack() as checks:
+        for checkpoint in reversed(a.checkpoints + b.checkpoints):
+            checks.enter_context(verified(checkpoint, workers))
+        if not (a.parts and b.parts):
+            a.hash(workers, a.tensors)
+            b.hash(workers, b.tensors)
+            return {name: None for name in shared if a.tensors[name] != b.tensors[name]}
+        alike = a.in_stored_order(
+            name for name in shared if a.tensors[name]["shape"] == b.tensors[name]["shape"]
+        )
+        pairs = [(a.wholes[name], b.wholes[name]) for name in alike]
+        size = sum(math.prod(whole.info.shape) * itemsize(whole.info.dtype) for whole, _ in pairs)
+        tallies = dict(
+            zip(alike, measure(pairs, tolerance, workers.progress("Comparing", size)), strict=True)
+        )
+    return {
+        name: tallies.get(name)
+        for name in shared
+        if a.wholes[name].info != b.wholes[name].info or tallies[name].different
+    }
 
 
 def _is_tolerable(entry: dict[str, Any]) -> bool:

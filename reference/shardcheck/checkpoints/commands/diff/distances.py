@@ -1,18 +1,32 @@
-"""How far apart two tensors of one shape are, a band at a time."""
+"""Whether tensors of one shape differ, and by how much, in one pass over their bytes."""
 
 import math
-from collections.abc import Callable
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardcheck.checkpoints.engine.streaming import read_range
+from shardcheck.checkpoints.commands.diff.numbers import (
+    FIT_FLOAT32,
+    as_float32,
+    numbers,
+    same_bits,
+    shown,
+    unpaired,
+    widened,
+)
+from shardcheck.checkpoints.engine.pairing import Visit, side_by_side
 from shardcheck.checkpoints.tensors.outputs import Output
-from shardcheck.contract.dtypes import FLOAT4_PAIR, NUMPY, Array, itemsize
+from shardcheck.contract.boxes import Shape
+from shardcheck.contract.dtypes import FLOAT4_PAIR, Array
 
-# Bands are read large, since a transposed source is slow to read thinly, and widened small.
-_BAND_ELEMENTS = 2**21
-_SLICE_ELEMENTS = 2**17
+# Numbers are widened this many at a time, so that they stay in the cache.
+_SLICE_ELEMENTS = 2**18
+# With fewer differences than this in a slice, picking them out is quicker than working on all of it.
+_MANY = 2**11
 
 
 class Tolerance(NamedTuple):
@@ -22,98 +36,181 @@ class Tolerance(NamedTuple):
     relative: float
 
 
-class _Tally:
-    def __init__(self) -> None:
-        self.different = self.beyond = self.not_finite = 0
-        self.max_absolute = self.max_relative = 0.0
-        self.first: tuple[int, str, str] | None = None
+@dataclass(slots=True)
+class Tally:
+    """The differences in a tensor, or in a part of it."""
 
-    def add(self, start: int, a: Array, b: Array, by_bits: bool, tolerance: Tolerance | None) -> None:
-        places = np.flatnonzero(_differ(a, b, by_bits))
-        if not places.size:
-            return
-        x, y = _widened(a[places]), _widened(b[places])
-        finite = np.isfinite(x) & np.isfinite(y)
-        distance, scale = np.abs(x - y), np.abs(y)
-        beyond = np.ones(places.size, bool)
-        if tolerance:
-            near = finite & (distance <= tolerance.absolute + tolerance.relative * scale)
-            beyond = ~(near | (x == y) | (np.isnan(x) & np.isnan(y)))
-        self.different += places.size
-        self.beyond += int(beyond.sum())
-        self.not_finite += int((~finite).sum())
-        self.max_absolute = max(self.max_absolute, _greatest(distance[finite]))
-        self.max_relative = max(self.max_relative, _greatest((distance / scale)[finite & (scale > 0)]))
-        if self.first is None and beyond.any():
-            place = int(places[beyond.argmax()])
-            self.first = start + place, _shown(a[place : place + 1]), _shown(b[place : place + 1])
+    # How many values an element holds.
+    held: int = 1
+    different: int = 0
+    beyond: int = 0
+    not_finite: int = 0
+    max_absolute: float = 0.0
+    max_relative: float = 0.0
+    # The position of the first value beyond the tolerance, and both sides' texts of it.
+    first: tuple[int, str, str] | None = None
+    # The sum of A's bits less that of B's. It wraps around to 0 if elements only changed places.
+    surplus: int = 0
+
+    def add(self, other: "Tally") -> None:
+        self.different += other.different
+        self.beyond += other.beyond
+        self.not_finite += other.not_finite
+        self.surplus += other.surplus
+        self.max_absolute = max(self.max_absolute, other.max_absolute)
+        self.max_relative = max(self.max_relative, other.max_relative)
+        self.first = min(filter(None, (self.first, other.first)), default=None)
+
+    def values(self, shape: Shape) -> dict[str, Any]:
+        """The `values` of schemas/diff.schema.json."""
+        if self.held > 1:
+            shape = (*shape[:-1], self.held * math.prod(shape[-1:]))
+        values: dict[str, Any] = {
+            "elements": math.prod(shape),
+            "different": self.different,
+            "beyond_tolerance": self.beyond,
+            "not_finite": self.not_finite,
+            "max_absolute": self.max_absolute,
+            "max_relative": self.max_relative,
+        }
+        if self.first:
+            index = [int(i) for i in np.unravel_index(self.first[0], shape)]
+            values["first"] = {"index": index, "a": self.first[1], "b": self.first[2]}
+        return values
 
 
 def measure(
-    a: Output, b: Output, tolerance: Tolerance | None, advance: Callable[[int], None]
-) -> dict[str, Any]:
-    """The `values` of schemas/diff.schema.json."""
-    total, tally = math.prod(a.info.shape), _Tally()
-    # How many values an element holds.
-    held = 2 if a.info.dtype == b.info.dtype == FLOAT4_PAIR else 1
-    for start in range(0, total, _BAND_ELEMENTS):
-        stop = min(start + _BAND_ELEMENTS, total)
-        left, right = read_range(a, start, stop), read_range(b, start, stop)
-        with np.errstate(all="ignore"):
-            for first in range(0, stop - start, _SLICE_ELEMENTS):
-                part = slice(first, first + _SLICE_ELEMENTS)
-                x, y = _numbers(left[part], a.info.dtype), _numbers(right[part], b.info.dtype)
-                if held == 2:
-                    x, y = _unpaired(x), _unpaired(y)
-                tally.add((start + first) * held, x, y, a.info.dtype == b.info.dtype, tolerance)
-        advance((stop - start) * itemsize(a.info.dtype))
-    values: dict[str, Any] = {
-        "elements": total * held,
-        "different": tally.different,
-        "beyond_tolerance": tally.beyond,
-        "not_finite": tally.not_finite,
-        "max_absolute": tally.max_absolute,
-        "max_relative": tally.max_relative,
-    }
-    if tally.first:
-        shape = (*a.info.shape[:-1], held * math.prod(a.info.shape[-1:]))
-        index = [int(i) for i in np.unravel_index(tally.first[0], shape if held == 2 else a.info.shape)]
-        values["first"] = {"index": index, "a": tally.first[1], "b": tally.first[2]}
-    return values
+    pairs: Sequence[tuple[Output, Output]], tolerance: Tolerance | None, advance: Callable[[int], None]
+) -> list[Tally]:
+    """`advance` is told of each number of A's bytes done."""
+    dtypes = [(str(a.target.dtype), str(b.target.dtype)) for a, b in pairs]
+    tallies, lock = [Tally(held=2 if {*pair} == {FLOAT4_PAIR} else 1) for pair in dtypes], threading.Lock()
+
+    def start_worker() -> Visit:
+        gauge = _Gauge(tolerance)
+
+        def visit(index: int, start: int, a: Array, b: Array) -> None:
+            with np.errstate(all="ignore"):
+                found = gauge.tally(start, a, b, dtypes[index])
+            with lock:
+                tallies[index].add(found)
+            advance(a.nbytes)
+
+        return visit
+
+    side_by_side(pairs, start_worker)
+    return tallies
 
 
-def _numbers(bits: Array, dtype: str) -> Array:
-    """bfloat16 is the top half of a float32, which spares the import of ml_dtypes."""
-    if dtype == "bfloat16":
-        return np.left_shift(bits, 16, dtype=np.uint32).view(np.float32)
-    return bits if dtype == FLOAT4_PAIR else bits.view(NUMPY[dtype])
+class _Gauge:
+    """One for each thread."""
+
+    def __init__(self, tolerance: Tolerance | None) -> None:
+        self._tolerance = tolerance
+        self._floats = np.empty((3, _SLICE_ELEMENTS), np.float32)
+        self._flags = np.empty(_SLICE_ELEMENTS, bool)
+
+    def tally(self, start: int, a: Array, b: Array, dtypes: tuple[str, str]) -> Tally:
+        tally, by_bits = Tally(), dtypes[0] == dtypes[1]
+        # A look at the first few spares most unequal bands a comparison of all.
+        if by_bits and same_bits(a[:64], b[:64]) and same_bits(a, b):
+            return tally
+        for at in range(0, a.size, _SLICE_ELEMENTS):
+            x, y = a[at : at + _SLICE_ELEMENTS], b[at : at + _SLICE_ELEMENTS]
+            count = (
+                int(np.count_nonzero(np.not_equal(x, y, out=self._flags[: x.size]))) if by_bits else x.size
+            )
+            if not count:
+                continue
+            if by_bits:
+                tally.surplus += int(np.add.reduce(x, dtype=x.dtype)) - int(np.add.reduce(y, dtype=y.dtype))
+            is_dense = count >= _MANY and FIT_FLOAT32.issuperset(dtypes)
+            if not (is_dense and self._add_all(tally, start + at, x, y, dtypes, count)):
+                tally.add(_one_by_one(start + at, x, y, dtypes, self._tolerance))
+        return tally
+
+    def _add_all(
+        self, tally: Tally, start: int, a: Array, b: Array, dtypes: tuple[str, str], count: int
+    ) -> bool:
+        """Works on a whole slice in float32. It declines one that is not finite, or not clearly tolerable.
+
+        float32 only finds the greatest differences, which are then taken in float64.
+        """
+        by_bits, flags = dtypes[0] == dtypes[1], self._flags[: a.size]
+        x = as_float32(a, dtypes[0], self._floats[0], in_any_order=by_bits)
+        y = as_float32(b, dtypes[1], self._floats[1], in_any_order=by_bits)
+        distance = np.subtract(x, y, out=self._floats[2, : a.size])
+        far = np.abs(distance, out=distance).argmax()
+        if not math.isfinite(distance[far]) or (
+            self._tolerance and not _within(distance, y, self._tolerance)
+        ):
+            return False
+        if not by_bits:
+            count = int(np.count_nonzero(np.not_equal(x, y, out=flags)))
+        tally.different += count
+        if count and not self._tolerance:
+            tally.beyond += count
+            tally.first = tally.first or _first(start, int(flags.argmax()), a, b, dtypes)
+        tally.max_absolute = max(tally.max_absolute, abs(float(x[far]) - float(y[far])))
+        tally.max_relative = max(tally.max_relative, _greatest_ratio(distance, x, y))
+        return True
 
 
-def _unpaired(pairs: Array) -> Array:
-    import ml_dtypes
-
-    return np.asarray(np.stack([pairs & 15, pairs >> 4], -1).ravel().view(ml_dtypes.float4_e2m1fn))
-
-
-def _differ(a: Array, b: Array, by_bits: bool) -> Array:
-    """By bits where the dtypes allow, so that -0.0 and a NaN's payload count."""
-    if by_bits:
-        return np.asarray(a.view(f"u{a.itemsize}") != b.view(f"u{b.itemsize}"))
-    x, y = _widened(a), _widened(b)
-    return np.asarray((x != y) & ~(np.isnan(x) & np.isnan(y)))
+def _within(distance: Array, y: Array, tolerance: Tolerance) -> bool:
+    """With a margin for float32's rounding, so True is certain."""
+    absolute, relative = (min(each, 1e30) * (1 - 1e-6) if each > 1e-30 else 0.0 for each in tolerance)
+    limit = np.abs(y)
+    limit *= relative
+    limit += absolute - 1e-44
+    return not ((distance > limit) & (distance > 0)).any()
 
 
-def _widened(values: Array) -> Array:
-    if values.dtype.kind == "c":
-        return values.astype(np.complex128)
-    # float64 would make large neighbouring integers equal.
-    return values.astype(np.longdouble if values.dtype.kind in "iu" and values.itemsize == 8 else np.float64)
+def _greatest_ratio(distance: Array, x: Array, y: Array) -> float:
+    """Overwrites `distance`."""
+    ratio = np.abs(np.divide(distance, y, out=distance), out=distance)
+    place, overflowed = ratio.argmax(), 0.0
+    if not math.isfinite(ratio[place]):
+        wild = ~np.isfinite(ratio)
+        np.copyto(ratio, 0, where=wild)
+        place, huge = ratio.argmax(), np.flatnonzero(wild & (y != 0))
+        overflowed = _greatest(np.abs((widened(x[huge]) - y[huge]) / y[huge]))
+    left, right = float(x[place]), float(y[place])
+    return max(overflowed, abs((left - right) / right) if right else 0.0)
+
+
+def _one_by_one(
+    start: int, a: Array, b: Array, dtypes: tuple[str, str], tolerance: Tolerance | None
+) -> Tally:
+    """Elements differ by their bits where the dtypes allow, so that -0.0 and a NaN's payload count."""
+    if {*dtypes} == {FLOAT4_PAIR}:
+        start, a, b = 2 * start, unpaired(a), unpaired(b)
+    if dtypes[0] == dtypes[1]:
+        places = np.flatnonzero(a.view(f"u{a.itemsize}") != b.view(f"u{b.itemsize}"))
+    else:
+        x, y = widened(numbers(a, dtypes[0])), widened(numbers(b, dtypes[1]))
+        places = np.flatnonzero((x != y) & ~(np.isnan(x) & np.isnan(y)))
+    x, y = widened(numbers(a[places], dtypes[0])), widened(numbers(b[places], dtypes[1]))
+    finite = np.isfinite(x) & np.isfinite(y)
+    distance, scale = np.abs(x - y), np.abs(y)
+    beyond = np.ones(places.size, bool)
+    if tolerance:
+        near = finite & (distance <= tolerance.absolute + tolerance.relative * scale)
+        beyond = ~(near | (x == y) | (np.isnan(x) & np.isnan(y)))
+    return Tally(
+        different=places.size,
+        beyond=int(beyond.sum()),
+        not_finite=int((~finite).sum()),
+        max_absolute=_greatest(distance[finite]),
+        max_relative=_greatest((distance / scale)[finite & (scale > 0)]),
+        first=_first(start, int(places[beyond.argmax()]), a, b, dtypes) if beyond.any() else None,
+    )
+
+
+def _first(start: int, place: int, a: Array, b: Array, dtypes: tuple[str, str]) -> tuple[int, str, str]:
+    one = slice(place, place + 1)
+    return start + place, shown(numbers(a[one], dtypes[0])), shown(numbers(b[one], dtypes[1]))
 
 
 def _greatest(values: Array) -> float:
     """Capped, because JSON has no infinity."""
-    return min(float(values.max(initial=0)), float(np.finfo(np.float64).max))
-
-
-def _shown(element: Array) -> str:
-    return str(element[0] if element.dtype.isbuiltin == 1 else element.astype(np.float32)[0])
+    return min(float(values.max(initial=0)), sys.float_info.max)

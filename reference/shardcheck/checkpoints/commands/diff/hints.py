@@ -1,36 +1,68 @@
-"""Why two sides differ. A hint is given only if it accounts for every byte."""
+"""Why two sides differ. A sample may propose a hint, but it is given only if it is true of every element."""
 
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
 
+from shardcheck.checkpoints.commands.diff.distances import Tally
+from shardcheck.checkpoints.commands.diff.numbers import is_real, same_bits
 from shardcheck.checkpoints.commands.diff.operands import Operand
-from shardcheck.checkpoints.engine.streaming import read_range
+from shardcheck.checkpoints.commands.diff.sampling import SAMPLE_ELEMENTS, are_equal, sample_of
+from shardcheck.checkpoints.engine.streaming import in_parallel, read_range
 from shardcheck.checkpoints.engine.workers import Workers
 from shardcheck.checkpoints.tensors.outputs import Output, cast, permuted
-from shardcheck.contract.dtypes import FLOATS
+from shardcheck.contract.dtypes import Array, itemsize
 
-_SAMPLE_ELEMENTS = 64
+Hint: TypeAlias = dict[str, Any]
+
 _MAX_PERMUTED_RANK = 5
 # Guesses at a tensor that was both renamed and changed cost a pass each, so only so many are tried.
 _MAX_GUESSES = 2000
 
 
+class _Side:
+    def __init__(self, operand: Operand, wanted: Iterable[str]) -> None:
+        self.operand, self.tensors, self.wholes = operand, operand.tensors, operand.wholes
+        # A saved digest has none.
+        self.samples: dict[str, Array] = {}
+
+        def take(name: str) -> None:
+            self.samples[name] = sample_of(self.wholes[name])
+
+        _for_each(wanted if self.wholes else (), take)
+
+    def kind(self, name: str) -> tuple[object, ...]:
+        return _kind(self.tensors[name])
+
+    def ends(self, name: str) -> tuple[object, ...]:
+        """The same for tensors with the same bytes, whatever their dtypes and shapes."""
+        data, (shape, dtype) = self.samples[name].tobytes(), self.wholes[name].info
+        return math.prod(shape) * itemsize(dtype), data[:SAMPLE_ELEMENTS], data[-SAMPLE_ELEMENTS:]
+
+
 def find_hints(
-    a: Operand,
-    b: Operand,
+    first: Operand,
+    second: Operand,
     missing: Sequence[str],
     extra: Sequence[str],
-    different: Sequence[str],
+    different: Mapping[str, Tally | None],
     workers: Workers,
-) -> list[dict[str, Any]]:
+) -> list[Hint]:
     """The `hints` of schemas/diff.schema.json: at most one for each tensor of B."""
-    hints = {hint["b"]: hint for hint in _same_bytes(a, b, [*missing, *different], [*extra, *different])}
-    for name in different:
-        if name not in hints and (hint := _changed(a, b, name, name, workers)):
+    olds, news = [*missing, *different], [*extra, *different]
+    if not news:
+        return []
+    a, b = _Side(first, olds), _Side(second, news)
+    _hash_lookalikes(a, b, workers)
+    hints = {hint["b"]: hint for hint in _same_bytes(a, b, olds, news)}
+
+    def explain(name: str) -> None:
+        if hint := _changed(a, b, name, name, workers):
             hints[name] = hint
+
+    _for_each([name for name in different if name not in hints], explain)
     explained = {hint["a"] for hint in hints.values()}
     by_size = defaultdict(list)
     for name in missing:
@@ -49,34 +81,56 @@ def find_hints(
     return [hints[name] for name in sorted(hints)]
 
 
-def _same_bytes(a: Operand, b: Operand, olds: Sequence[str], news: Sequence[str]) -> Iterator[dict[str, Any]]:
-    def identity(tensor: Mapping[str, Any]) -> tuple[object, ...]:
-        return tensor["sha256"], tensor["dtype"], *tensor["shape"]
+def _for_each(names: Iterable[str], work: Callable[[str], None]) -> None:
+    in_parallel(iter(names), lambda: work, most_threads=2)
 
+
+def _kind(tensor: Mapping[str, Any]) -> tuple[object, ...]:
+    return tensor["dtype"], *tensor["shape"]
+
+
+def _hash_lookalikes(a: _Side, b: _Side, workers: Workers) -> None:
+    """Only tensors that begin and end alike can have the same bytes. Hashes then pair them off."""
+    groups: dict[object, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+    for index, side in enumerate((a, b)):
+        for name in side.samples:
+            groups[side.ends(name)][index].append(name)
+    alike = [
+        (olds, news)
+        for olds, news in groups.values()
+        if olds and news
+        # One tensor with one dtype and shape is known to differ.
+        if not (len(olds) == 1 and olds == news and a.kind(olds[0]) == b.kind(olds[0]))
+    ]
+    for index, side in enumerate((a, b)):
+        side.operand.hash(workers, (name for group in alike for name in group[index]))
+
+
+def _same_bytes(a: _Side, b: _Side, olds: Sequence[str], news: Sequence[str]) -> Iterator[Hint]:
     # Equal tensors, such as fresh norms, pair off in order.
     waiting = defaultdict(list)
     for name in reversed(olds):
-        waiting[identity(a.tensors[name])].append(name)
-    for new in news:
+        waiting[a.tensors[name].get("sha256"), a.kind(name)].append(name)
+    for new in (new for new in news if "sha256" in b.tensors[new]):
         mine, theirs = a.tensors.get(new), b.tensors[new]
-        if mine and mine["sha256"] == theirs["sha256"]:
+        if mine and mine.get("sha256") == theirs["sha256"]:
             yield {
                 "kinds": ["reshape" if mine["dtype"] == theirs["dtype"] else "reinterpret"],
                 "a": new,
                 "b": new,
             }
-        elif equal := waiting[identity(theirs)]:
+        elif equal := waiting[theirs["sha256"], b.kind(new)]:
             yield {"kinds": ["rename"], "a": equal.pop() if len(equal) > 1 else equal[0], "b": new}
 
 
-def _changed(a: Operand, b: Operand, old: str, new: str, workers: Workers) -> dict[str, Any] | None:
+def _changed(a: _Side, b: _Side, old: str, new: str, workers: Workers) -> Hint | None:
     """Tries A into B, and B into A: a digest cannot be transformed, and a lossy cast works only one way."""
     for mine, name, other, other_name in ((a, old, b, new), (b, new, a, old)):
         if name not in mine.wholes:
             continue
-        wanted, sample = other.tensors[other_name], other.wholes.get(other_name)
+        wanted = other.tensors[other_name]
         for order, guess in _guesses(mine.wholes[name], wanted):
-            if (sample is None or _ends(guess) == _ends(sample)) and _hashes_to(guess, wanted, workers):
+            if _is(guess, other, other_name, workers):
                 kinds = {
                     "rename": old != new,
                     "transpose": list(order) != sorted(order),
@@ -91,7 +145,7 @@ def _changed(a: Operand, b: Operand, old: str, new: str, workers: Workers) -> di
 def _guesses(whole: Output, wanted: Mapping[str, Any]) -> Iterator[tuple[tuple[int, ...], Output]]:
     shape, dtype = whole.info
     recast = dtype != wanted["dtype"]
-    if recast and not (_is_real(dtype) and _is_real(wanted["dtype"])):
+    if recast and not (is_real(dtype) and is_real(wanted["dtype"])):
         return
     plain = tuple(range(len(shape)))
     orders = itertools.permutations(plain) if len(shape) <= _MAX_PERMUTED_RANK else (plain, plain[::-1])
@@ -101,16 +155,9 @@ def _guesses(whole: Output, wanted: Mapping[str, Any]) -> Iterator[tuple[tuple[i
             yield order, cast(guess, wanted["dtype"]) if recast else guess
 
 
-def _is_real(dtype: str) -> bool:
-    return dtype in FLOATS or dtype.startswith(("int", "uint", "bool"))
-
-
-def _ends(output: Output) -> bytes:
-    """A cheap look, which spares nearly all wrong guesses their pass."""
-    total = math.prod(output.info.shape)
-    count = min(total, _SAMPLE_ELEMENTS)
-    return b"".join(read_range(output, start, start + count).tobytes() for start in (0, total - count))
-
-
-def _hashes_to(guess: Output, wanted: Mapping[str, Any], workers: Workers) -> bool:
-    return workers.sha256("Looking for a cause", [guess]) == [wanted["sha256"]]
+def _is(guess: Output, side: _Side, name: str, workers: Workers) -> bool:
+    if name not in side.wholes:
+        return workers.sha256("Looking for a cause", [guess]) == [side.tensors[name]["sha256"]]
+    # The first few elements spare nearly all wrong guesses their pass.
+    head = side.samples[name][:16]
+    return same_bits(read_range(guess, 0, head.size), head) and are_equal(guess, side.wholes[name])

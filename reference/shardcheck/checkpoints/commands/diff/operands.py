@@ -1,17 +1,18 @@
 """One side of a diff: a checkpoint, perhaps seen through statements, or a saved digest."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from shardcheck.checkpoints.commands.digest import hashed, is_digest_file, load_digest
+from shardcheck.checkpoints.commands.digest import is_digest_file, load_digest, stored_at
 from shardcheck.checkpoints.commands.survey import TENSOR_TABLES, selected, survey
 from shardcheck.checkpoints.engine.conversion import converted, degrees_used
 from shardcheck.checkpoints.engine.degrees import stored_degrees
 from shardcheck.checkpoints.engine.workers import Workers
 from shardcheck.checkpoints.parts.discovery import Parts, main_part, open_parts
 from shardcheck.checkpoints.storage.folders import locate
+from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
 from shardcheck.checkpoints.tensors.outputs import Output, box_target, output_of
 from shardcheck.checkpoints.tensors.selection import Selection
 from shardcheck.contract.companion_rules import CompanionRule
@@ -27,21 +28,35 @@ class Operand:
     document: dict[str, Any]
     # What statements made of its main part.
     converted: dict[str, Output] | None = None
-    # These two cover all its parts, once it is hashed.
+    # These two cover all its parts, once they are chosen. A tensor has a sha256 only once it is hashed.
     wholes: dict[str, Output] = field(default_factory=dict)
     tensors: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def choose(self, selection: Selection) -> None:
         whole = survey(self.parts, self.path, self.converted) if self.parts else self.document
         self.document = selected(whole, selection, self.path)
-
-    def hash(self, workers: Workers) -> None:
+        self.tensors = {name: each for table in TENSOR_TABLES for name, each in self.document[table].items()}
         if self.parts:
             self.wholes = {
                 name: each[1] for table in TENSOR_TABLES for name, each in self.document[table].items()
             }
-            self.document = hashed(self.parts, self.document, workers)
-        self.tensors = self.document["tensors"] | self.document["other_tensors"]
+            self.tensors = {
+                name: {"dtype": target.dtype, "shape": list(target.global_shape)}
+                for name, (target, _) in self.wholes.items()
+            }
+
+    @property
+    def checkpoints(self) -> list[Checkpoint]:
+        return list(self.parts.checkpoints) if self.parts else []
+
+    def in_stored_order(self, names: Iterable[str]) -> list[str]:
+        return sorted(names, key=lambda name: stored_at(self.wholes[name]))
+
+    def hash(self, workers: Workers, names: Iterable[str]) -> None:
+        wanted = self.in_stored_order({name for name in names if "sha256" not in self.tensors[name]})
+        hashes = workers.sha256("Hashing", [self.wholes[name] for name in wanted])
+        for name, sha256 in zip(wanted, hashes, strict=True):
+            self.tensors[name]["sha256"] = sha256
 
 
 def open_operands(paths: Sequence[str | Path], selection: Selection) -> tuple[list[Operand], bool]:
