@@ -17,7 +17,8 @@ _CACHE_SCALES = ("_k_scale", "_v_scale", "_q_scale", "_prob_scale")
 
 
 def write(saved: Saved) -> dict[str, bytes]:
-    files = dict(saved.side_files)
+    folders = {stem[: stem.index("model-")] for stem in _stems(saved.side)} | {""}
+    files = {folder + name: data for folder in sorted(folders) for name, data in saved.side_files.items()}
     for rank, (stem, held) in enumerate(zip(_stems(saved.side), saved.ranks, strict=True)):
         if rank not in saved.lost_ranks:
             keys = _keys(saved.side, rank)

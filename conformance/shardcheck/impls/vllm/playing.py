@@ -93,14 +93,14 @@ class Rank:
     config: Any
     model: torch.nn.Module
 
-    def load(self, folder: Path, load_format: str = "auto") -> None:
+    def load(self, folder: Path) -> None:
         self.config.model_config.model = str(folder)
-        options = configs.LoadConfig(load_format=load_format, use_tqdm_on_load=False)
-        model_loader.get_model_loader(options).load_weights(self.model, self.config.model_config)
+        loader = model_loader.get_model_loader(self.config.load_config)
+        loader.load_weights(self.model, self.config.model_config)
 
 
 @contextmanager
-def playing(folder: Path, settings: Settings, place: Place) -> Iterator[Rank]:
+def playing(folder: Path, settings: Settings, place: Place, load_format: str = "auto") -> Iterator[Rank]:
     """The model of the config in `folder`, as the rank at `place` builds it. Nothing is loaded yet."""
     tp, pp, dp = settings["tp"], settings["pp"], places(settings)[-1].dp + 1
     groups = {
@@ -118,7 +118,7 @@ def playing(folder: Path, settings: Settings, place: Place) -> Iterator[Rank]:
         # vLLM remembers a stage's layers by its model's id(), which the next model here may get too.
         stack.enter_context(mock.patch.dict(model_utils._model_to_pp_missing_layer_names, clear=True))
         stack.enter_context(_pinned_kernels())
-        config = _config(folder, tp, pp, dp, settings["ep"] > 1)
+        config = _config(folder, tp, pp, dp, settings["ep"] > 1, load_format)
         stack.enter_context(configs.set_current_vllm_config(config))
         stack.enter_context(set_default_torch_dtype(config.model_config.dtype))
         stack.enter_context(torch.no_grad())
@@ -127,7 +127,7 @@ def playing(folder: Path, settings: Settings, place: Place) -> Iterator[Rank]:
         yield Rank(config, model)
 
 
-def _config(folder: Path, tp: int, pp: int, dp: int, deals_experts: bool) -> Any:
+def _config(folder: Path, tp: int, pp: int, dp: int, deals_experts: bool, load_format: str) -> Any:
     saved = load_json(folder / CONFIG_FILE)
     _import_class(saved["architectures"][0])
     return configs.VllmConfig(
@@ -135,6 +135,7 @@ def _config(folder: Path, tp: int, pp: int, dp: int, deals_experts: bool) -> Any
         model_config=configs.ModelConfig(
             str(folder), dtype=saved["dtype"], skip_tokenizer_init=True, enforce_eager=True
         ),
+        load_config=configs.LoadConfig(load_format=load_format, use_tqdm_on_load=False),
         parallel_config=configs.ParallelConfig(
             tensor_parallel_size=tp,
             pipeline_parallel_size=pp,
