@@ -45,7 +45,7 @@ IMPLEMENTATIONS = {
     "transformers-dequantise": Entry("quantisers", "transformers", 17),
     "compressed-tensors": Entry("quantisers", "compressed_tensors", 16),
     "orbax": Entry("orbax", "orbax", 190),
-    "vllm": Entry("vllm", "vllm", 40),
+    "vllm": Entry("vllm", "vllm", 66),
 }
 AS_LISTED, SURPRISING = "as listed", "not as listed"
 CONFIRMED, FIXED, BROKEN = "confirmed", "not reproduced", "the script failed"

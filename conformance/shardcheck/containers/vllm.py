@@ -66,6 +66,8 @@ def _keys(side: Side, rank: int) -> dict[str, str]:
     held, aliases = side.holding.ranks[rank], {".shared_experts.": ".experts._shared_experts._layer."}
     if traits_of(side.model).experts_hold_router:
         aliases[".gate."] = ".experts.gate."
+    else:
+        aliases[".gate.e_score_"] = ".experts.routed_experts.e_score_"
     if _is_latent(side, rank):
         modules = ("q_a_layernorm", "q_b_proj", "q_proj", "o_proj")
         aliases |= {f".{module}.": f".mla_attn.{module}." for module in modules}

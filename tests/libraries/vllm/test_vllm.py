@@ -26,6 +26,7 @@ SAVED = [
     ("qwen3-moe", "vllm:ep=3"),
     ("deepseek-v3", "vllm:tp=2,pp=2,ep=2"),
     ("deepseek-v3-no-query-rank", "vllm"),
+    ("glm4-moe", "vllm:tp=2,ep=4"),
     ("gpt-oss", "vllm:tp=2"),
 ]
 
@@ -83,6 +84,7 @@ def test_it_loads_the_sharded_state_that_we_write(tmp_path, model, form):
         ("llama", {"intermediate_size": 42}, "vllm:tp=4", None),
         ("mixtral", {"intermediate_size": 22}, "vllm:tp=4", None),
         ("qwen3-moe", {"num_experts": 2}, "vllm:tp=4", "greater than the number of experts"),
+        ("glm4-moe-square", {}, "vllm:pp=2", "No Glm4MoE layer"),
         ("gpt-oss", {}, "vllm:tp=4", "by zero"),
         ("llama-blocks", {"intermediate_size": 384}, "vllm:tp=2,quant=fp8-block", "block_k = 128"),
         ("llama-blocks", {"intermediate_size": 384}, "vllm:tp=2,quant=pack-quantized", "128"),
@@ -96,7 +98,7 @@ def test_it_cannot_build_what_the_form_refuses(tmp_path, model, changes, form, t
     with pytest.raises(Refusal):
         form.hold(dressed)
     (tmp_path / "config.json").write_text(json.dumps(dressed.config))
-    errors = AssertionError, ValueError, AttributeError, ZeroDivisionError
+    errors = AssertionError, ValueError, AttributeError, RuntimeError, ZeroDivisionError
     with pytest.raises(errors, match=theirs), playing(tmp_path, form.settings, places(form.settings)[0]):
         pass
 

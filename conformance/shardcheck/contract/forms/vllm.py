@@ -22,6 +22,7 @@ _TRAITS = {
         ends_on_every_stage=True, needs_an_expert_for_each_tp_rank=True, experts_hold_router=True
     ),
     "deepseek_v3": Traits(can_tie=False, copies_shared_experts=True, experts_hold_router=True),
+    "glm4_moe": Traits(can_tie=False, router_dtype="float32", needs_experts_on_every_stage=True),
     "gpt_oss": Traits(
         embedding="embedding",
         attention="attn",
@@ -102,6 +103,9 @@ def _check_experts(decoder: Decoder, traits: Traits, tp: int, pp: int, ep: int) 
         raise Refusal(f"vLLM deals experts over all of TP x DP, so ep is 1 or a multiple of {tp}, not {ep}")
     if len(moe.experts) < (ranks := max(ep, tp) if traits.needs_an_expert_for_each_tp_rank else ep):
         raise Refusal(f"{len(moe.experts)} experts are too few for {ranks} ranks")
+    for stage, numbers in enumerate(_stages(len(decoder.layers), pp)):
+        if traits.needs_experts_on_every_stage and not isinstance(decoder.layers[numbers[-1]].mlp, Moe):
+            raise Refusal(f"vLLM's class for this model needs experts on each stage, and {stage} has none")
     size, world = moe.experts[0].gate.weight.shape[0], max(ep, tp) * pp
     if traits.experts_divide_by_world and size % world:
         raise Refusal(
@@ -135,7 +139,7 @@ def _ends(decoder: Decoder, traits: Traits, tp: Part, first: bool, last: bool) -
 def _layer(layer: Layer, traits: Traits, tp: Part, ep: Part) -> Iterator[tuple[str, View]]:
     yield from attention(traits.attention, layer.attention, tp)
     if isinstance(moe := layer.mlp, Moe):
-        yield from router(f"{traits.moe}.{traits.router}", moe)
+        yield from router(f"{traits.moe}.{traits.router}", moe, traits)
         if moe.shared:
             # With TP, DP and EP together, each rank takes its own tokens through a whole copy.
             copied = traits.copies_shared_experts and ep.size > tp.size

@@ -20,11 +20,14 @@ class Traits:
     attention: str = "self_attn"
     moe: str = "mlp"
     router: str = "gate"
+    # If not the model's.
+    router_dtype: str | None = None
     # Each stage has the embedding, the final norm and the head, though it may not use them.
     ends_on_every_stage: bool = False
     can_tie: bool = True
     repeats_kv_heads: bool = True
     needs_an_expert_for_each_tp_rank: bool = False
+    needs_experts_on_every_stage: bool = False
     # It asserts this of the experts' size, even where they are not cut.
     experts_divide_by_world: bool = False
     copies_shared_experts: bool = False
@@ -76,8 +79,9 @@ def shared_or_dense(module: str, mlp: Mlp, tp: Part) -> Parameters:
     yield from _row_parallel(f"{module}.down_proj", mlp.down, tp)
 
 
-def router(module: str, moe: Moe) -> Parameters:
-    yield from _fused(module, (moe.router, Part()))
+def router(module: str, moe: Moe, traits: Traits) -> Parameters:
+    for name, view in _fused(module, (moe.router, Part())):
+        yield name, views.cast(view, traits.router_dtype or view.dtype)
     if moe.score_bias:
         yield f"{module}.e_score_correction_bias", moe.score_bias
 

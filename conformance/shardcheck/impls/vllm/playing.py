@@ -103,7 +103,7 @@ class Rank:
 def playing(folder: Path, settings: Settings, place: Place, load_format: str = "auto") -> Iterator[Rank]:
     """The model of the config in `folder`, as the rank at `place` builds it. Nothing is loaded yet."""
     tp, pp, dp = settings["tp"], settings["pp"], places(settings)[-1].dp + 1
-    groups = {
+    groups: dict[str, Any] = {
         "_TP": _Group(place.tp, tp),
         "_PP": _Group(place.pp, pp),
         "_DP": _Group(place.dp, dp),
