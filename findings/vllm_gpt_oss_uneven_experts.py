@@ -10,28 +10,54 @@ To see it: `vllm.LLM(folder, tensor_parallel_size=2, enable_expert_parallel=True
 With no GPU here, this builds each rank's model and calls the default loader as a worker does.
 """
 
+import os
 import sys
 import tempfile
-from pathlib import Path
+from types import SimpleNamespace
 
 import torch
-from transformers import GptOssConfig, GptOssForCausalLM
+import transformers
 
-from shardcheck.impls.vllm.playing import Place, playing
+os.environ.update(VLLM_TARGET_DEVICE="cpu", VLLM_NO_USAGE_STATS="1", VLLM_HOST_IP="127.0.0.1")
+os.environ.update(VLLM_LOGGING_LEVEL="ERROR")
+
+from vllm import ModelRegistry
+from vllm.config import ModelConfig, ParallelConfig, VllmConfig, set_current_vllm_config
+from vllm.distributed import parallel_state
+from vllm.model_executor.layers.fused_moe import unquantized_fused_moe_method as method
+from vllm.model_executor.model_loader import get_model_loader
+from vllm.model_executor.models.gpt_oss import GptOssForCausalLM
+
+ModelRegistry.register_model("GptOssForCausalLM", GptOssForCausalLM)
+# No kernel runs, and loading sends nothing, so a rank and a size stand in for each process group.
+method.select_unquantized_moe_backend = lambda moe_config: (method.UnquantizedMoeBackend.CPU, None)
+alone = SimpleNamespace(rank_in_group=0, world_size=1, is_first_rank=True, is_last_rank=True)
+parallel_state._PP = parallel_state._DP = parallel_state._DCP = parallel_state._PCP = alone
 
 sizes = {"vocab_size": 64, "hidden_size": 16, "intermediate_size": 32, "head_dim": 8, "num_hidden_layers": 1}
-heads = {"num_attention_heads": 2, "num_key_value_heads": 2}
-model = GptOssForCausalLM(GptOssConfig(**sizes, **heads, num_local_experts=3, num_experts_per_tok=2))
+sizes |= {
+    "num_attention_heads": 2,
+    "num_key_value_heads": 2,
+    "num_local_experts": 3,
+    "num_experts_per_tok": 2,
+}
+saved = transformers.GptOssForCausalLM(transformers.GptOssConfig(**sizes))
 # Each expert's weights are its number.
-model.model.layers[0].mlp.experts.down_proj.data[:] = torch.arange(3.0).view(3, 1, 1)
+saved.model.layers[0].mlp.experts.down_proj.data[:] = torch.arange(3.0).view(3, 1, 1)
 
 expected, actual = [], []
 with tempfile.TemporaryDirectory() as folder:
-    model.save_pretrained(folder)
-    for number in range(2):
-        with playing(Path(folder), {"tp": 2, "pp": 1, "ep": 2}, Place(0, 0, number)) as rank:
-            rank.load(Path(folder))
-        experts = rank.model.model.layers[0].mlp.experts.routed_experts
+    saved.save_pretrained(folder)
+    for rank in range(2):
+        parallel_state._TP = parallel_state._EP = SimpleNamespace(rank_in_group=rank, world_size=2)
+        config = VllmConfig(
+            ModelConfig(folder, dtype="float32", skip_tokenizer_init=True, enforce_eager=True),
+            parallel_config=ParallelConfig(tensor_parallel_size=2, enable_expert_parallel=True),
+        )
+        with set_current_vllm_config(config), torch.no_grad():
+            model = GptOssForCausalLM(vllm_config=config)
+            get_model_loader(config.load_config).load_weights(model, config.model_config)
+        experts = model.model.layers[0].mlp.experts.routed_experts
         expected.append((experts.expert_map >= 0).nonzero().flatten().tolist())
         actual.append(experts.w2_weight[:, 0, 0].int().tolist())
 

@@ -10,30 +10,49 @@ To see it: delete every `o_proj.weight` from a Llama checkpoint, and load that w
 With no GPU here, this builds the model and calls the default loader as a worker does.
 """
 
+import os
 import sys
 import tempfile
-from pathlib import Path
+from types import SimpleNamespace
 
-from transformers import LlamaConfig, LlamaForCausalLM
+import torch
+import transformers
 
-# It marks the memory of `torch.empty` with NaN.
-from shardcheck.impls.vllm.playing import Place, playing
+os.environ.update(VLLM_TARGET_DEVICE="cpu", VLLM_NO_USAGE_STATS="1", VLLM_HOST_IP="127.0.0.1")
+os.environ.update(VLLM_LOGGING_LEVEL="ERROR")
+
+from vllm import ModelRegistry
+from vllm.config import ModelConfig, VllmConfig, set_current_vllm_config
+from vllm.distributed import parallel_state
+from vllm.model_executor.model_loader import get_model_loader
+from vllm.model_executor.models.llama import LlamaForCausalLM
+
+ModelRegistry.register_model("LlamaForCausalLM", LlamaForCausalLM)
+# Loading sends nothing, so a rank and a size stand in for each process group.
+alone = SimpleNamespace(rank_in_group=0, world_size=1, is_first_rank=True, is_last_rank=True)
+parallel_state._TP = parallel_state._PP = parallel_state._DCP = parallel_state._PCP = alone
 
 sizes = {"vocab_size": 64, "hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2}
-model = LlamaForCausalLM(LlamaConfig(**sizes, num_hidden_layers=1))
+saved = transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes, num_hidden_layers=1))
 unwritten = {}
 print("expected: a ValueError that names the missing weight")
 for missing in ("k_proj", "o_proj", "embed_tokens", "input_layernorm"):
     with tempfile.TemporaryDirectory() as folder:
-        model.save_pretrained(
-            folder, state_dict={k: v for k, v in model.state_dict().items() if missing not in k}
+        saved.save_pretrained(
+            folder, state_dict={k: v for k, v in saved.state_dict().items() if missing not in k}
         )
-        with playing(Path(folder), {"tp": 1, "pp": 1, "ep": 1}, Place(0, 0, 0)) as rank:
+        config = VllmConfig(
+            ModelConfig(folder, dtype="float32", skip_tokenizer_init=True, enforce_eager=True)
+        )
+        with set_current_vllm_config(config), torch.no_grad():
+            model = LlamaForCausalLM(vllm_config=config)
+            for parameter in model.parameters():
+                parameter.fill_(torch.nan)
             try:
-                rank.load(Path(folder))
+                get_model_loader(config.load_config).load_weights(model, config.model_config)
             except ValueError as error:
                 print(f"actual, without {missing}: {error}")
                 continue
-    unwritten[missing] = [name for name, value in rank.model.named_parameters() if value.isnan().any()]
+    unwritten[missing] = [name for name, value in model.named_parameters() if value.isnan().any()]
     print(f"actual, without {missing}: it loads, and leaves unwritten memory in", *unwritten[missing])
 sys.exit(1 if any(unwritten.values()) else 0)

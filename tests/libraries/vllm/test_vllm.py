@@ -1,7 +1,6 @@
 """Real vLLM: the suite against it, its files and its limits against ours, and the scripts for its faults."""
 
 import json
-import runpy
 
 import pytest
 import torch
@@ -16,7 +15,7 @@ from shardcheck.contract.forms.vllm import places
 from shardcheck.contract.models.catalogue import builtin_model, describe
 from shardcheck.impls.vllm import Vllm
 from shardcheck.impls.vllm.playing import model_loader, playing
-from tests.helpers import CHECKOUT, run_suite
+from tests.helpers import CHECKOUT, python, run_suite
 from tests.model_helpers import model_case, outcome_of, staged_model
 
 SAVED = [
@@ -117,8 +116,7 @@ def test_a_second_load_that_does_nothing_is_seen(monkeypatch):
 
 
 @pytest.mark.parametrize("script", sorted((CHECKOUT / "findings").glob("vllm_*.py")), ids=lambda p: p.stem)
-def test_a_finding_still_shows_its_fault(script, capsys):
-    with pytest.raises(SystemExit, match="1"):
-        runpy.run_path(str(script))
-    printed = capsys.readouterr().out
-    assert "expected" in printed and "actual" in printed
+def test_a_finding_still_shows_its_fault(script):
+    done = python(script)
+    assert done.returncode == 1 and "Traceback" not in done.stderr, done.stderr
+    assert "expected" in done.stdout and "actual" in done.stdout
