@@ -56,12 +56,26 @@ class Idle:
         raise Unsupported("not today")
 
 
+class Transposer(Reference):
+    statements = ("w^T -> kernel",)
+
+    def reshard(self, request):
+        tensors = super().reshard(request)
+        tensors["rank0/kernel"][0, 1] = -1
+        return tensors
+
+
 def report_of(implementation, version="1.0", cases=CASES):
+    declared = {"statements": getattr(implementation, "statements", None)}
     found = outcomes(implementation, cases)
     results = [as_result(case, found[case.id], f"pytest --impl-select={case.id}") for case in cases]
     return {
         "version": 1,
-        "implementation": {"name": implementation.__name__, "version": version},
+        "implementation": {
+            "name": implementation.__name__,
+            "version": version,
+            "declared": json.loads(json.dumps(declared)),
+        },
         "corpus_digest": corpus_digest(cases),
         "results": json.loads(json.dumps(results)),
     }

@@ -47,7 +47,8 @@ class Parsed(HTMLParser):
 
 
 def test_a_real_run_becomes_a_page_with_pictures(tmp_path):
-    run = run_suite("--impl=reference", "--impl-select=even/rows-2-to-1")
+    run = run_suite("--impl=reference", "--impl-select=even/rows-2-to-1", "--impl-output-dtype=float64")
+    assert run.report["implementation"]["declared"] == {"statements": None, "output_dtype": "float64"}
     done = cli("report", *write_reports(tmp_path, run.report), "--out", tmp_path / "new" / "page.html")
     assert (done.returncode, done.stderr) == (0, "")
     data = page_data((tmp_path / "new" / "page.html").read_text())
@@ -214,6 +215,29 @@ def test_a_bad_report_is_named_with_its_field(render, damage, message):
 def test_changes_needs_two_reports(render):
     with pytest.raises(InputError, match="needs two reports"):
         render(".html", report_of(Idle), options=["--changes"])
+
+
+@pytest.mark.parametrize("suffix", [".txt", ""])
+def test_an_unknown_suffix_is_refused(render, tmp_path, suffix):
+    with pytest.raises(InputError, match=r"--out must end in \.html for a page, or in \.md"):
+        render(suffix, report_of(Idle))
+    assert not (tmp_path / f"out{suffix}").exists()
+
+
+def test_pictures_show_what_was_asked_under_declared_statements(render):
+    pool = page_data(render(".html", report_of(samples.Transposer)))["pool"]
+    grids = [
+        (entry["title"], entry["wrong"]) for entry in pool if isinstance(entry, dict) and "rows" in entry
+    ]
+    assert ("kernel float32 [6, 4]", [[0, 1]]) in grids
+    assert "w^T -> kernel" in pool and "Drawn as it was asked" in json.dumps(pool)
+    assert "Drawn as" not in json.dumps(page_data(render(".html", report_of(Sloppy))))
+
+
+def test_statements_that_do_not_fit_leave_the_case_as_stored(render):
+    report = report_of(Idle)
+    report["implementation"]["declared"] = {"statements": ["absent -> x"]}
+    assert "do not apply to this case" in render(".html", report)
 
 
 def test_a_report_is_never_overwritten(tmp_path):

@@ -72,7 +72,7 @@ class _Data:
         results = [run.results.get(case_id) for run in self._runs]
         known = [result for result in results if result]
         case = self._corpus.cases.get(case_id)
-        pictures = Pictures(case) if case else None
+        pictures = Pictures(case, self._corpus.twins.get(case.twin or "")) if case else None
         purposes = [result.purpose for result in known] + [case.purpose if case else ""]
         return {
             "id": printable(case_id),
@@ -91,7 +91,7 @@ class _Data:
         """In the order that `unpack` in page.js expects."""
         message = result.message[:_LONGEST_MESSAGE] + " ..." * (len(result.message) > _LONGEST_MESSAGE)
         if pictures and run.corpus_digest == self._digest:
-            statements, panels = pictures.statements, pictures.panels(result.wrong_elements)
+            statements, panels = pictures.as_asked(result, run.declared)
         else:
             statements, panels = "", [Panel("", note=_OTHER_CORPUS if pictures else _NOT_AT_HAND)]
         fields = [

@@ -11,19 +11,27 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from shardcheck.authoring.restating import Declaration
 from shardcheck.contract.boxes import Shape
 from shardcheck.contract.dtypes import Array, dtype_of
-from shardcheck.contract.errors import Refusal
+from shardcheck.contract.errors import Refusal, Unsupported
 from shardcheck.contract.fragments import Fragment, Target, parse
 from shardcheck.contract.grouping import copies, grouped
 from shardcheck.contract.positions import box_positions, padded_positions
 from shardcheck.corpus.case import Case
+from shardcheck.report.runs import Result
 
 P = TypeVar("P", Fragment, Target)
 # A letter stands for a piece. page.js knows these four too.
 NOBODY, OVERLAP, PADDING, PLAIN = ".", "#", "_", " "
 _MOST_ROWS, _MOST_COLUMNS, _MOST_TENSORS, _MOST_LABELS = 24, 32, 6, 12
 _LARGEST = 2**20
+_AS_STORED = "Drawn as stored. The implementation's own statements or output_dtype do not apply to this case."
+_AS_DECLARED = "Drawn as it was asked, under the statements or output_dtype that the implementation declares."
+_UNKNOWN = (
+    "Drawn as stored. This report does not say whether the implementation declared its own statements or "
+    "output_dtype. If it did, it was asked for other targets than these."
+)
 
 
 @dataclass(frozen=True)
@@ -48,9 +56,22 @@ class Panel:
 class Pictures:
     """Draws one case, for any number of results."""
 
-    def __init__(self, case: Case) -> None:
-        self._case = case
+    def __init__(self, case: Case, twin: Case | None = None) -> None:
+        self._case, self._twin = case, twin
         self._request = case.request if isinstance(case.request, dict) else {}
+
+    def as_asked(self, result: Result, declared: Declaration | None) -> tuple[str, list[Panel]]:
+        """The statements and the pictures of what the implementation was really given."""
+        asked, note = self, ""
+        if self._case.operation == "reshard" and declared != Declaration():
+            try:
+                if declared is None:
+                    note = _UNKNOWN
+                else:
+                    asked, note = Pictures(declared.restate(self._case, self._twin)), _AS_DECLARED
+            except Unsupported:
+                note = _AS_STORED
+        return asked.statements, [Panel("", note=note)] * bool(note) + asked.panels(result.wrong_elements)
 
     @property
     def statements(self) -> str:

@@ -8,11 +8,13 @@ from typing import Any
 
 import msgspec
 
+from shardcheck.authoring.restating import Declaration
 from shardcheck.contract import schemas
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.text import load_json
 from shardcheck.judge.outcome import FAILURES
 
+NOT_CHECKED = "not checked"
 MEANINGS = {
     "values": "valid input",
     "structure": "impossible layouts",
@@ -25,6 +27,7 @@ MEANINGS = {
     "timeout": "gave no answer in time",
     "unsupported": "declined the case",
     "unproven": "refused, but did not pass the valid twin",
+    NOT_CHECKED: "accepted invalid input, or crashed on it; outside the totals",
 }
 
 
@@ -44,10 +47,20 @@ class Result:
     rerun: str = ""
     cause: str = ""
     wrong_elements: Mapping[str, list[int]] = field(default_factory=dict)
+    model: str = ""
+    source_form: str = ""
+    target_form: str = ""
+    wrong_tensors: tuple[str, ...] = ()
 
     @property
     def family(self) -> str:
         return self.case.partition("/")[0]
+
+    @property
+    def standing(self) -> str:
+        """The verdict, unless it only shows that the input was not checked, which few libraries promise."""
+        unchecked = self.verdict == "accepted" or (self.verdict == "crash" and self.grade != "values")
+        return NOT_CHECKED if unchecked else self.verdict
 
 
 @dataclass(frozen=True)
@@ -60,6 +73,8 @@ class Run:
     results: Mapping[str, Result]
     # A sentence on the generated cases, which are not among the results; empty if there were none.
     fuzzing: str = ""
+    # None where the report does not say.
+    declared: Declaration | None = None
 
     @property
     def title(self) -> str:
@@ -122,7 +137,9 @@ def _load(path: Path) -> Run:
             raise InputError(f"{path}: results[{index}].case: {result.case!r} is listed twice")
     implementation = document["implementation"]
     fuzzing = _describe_fuzzing(document["fuzz"]) if "fuzz" in document else ""
-    return Run(implementation["name"], implementation["version"], document["corpus_digest"], results, fuzzing)
+    declared = msgspec.convert(implementation.get("declared"), Declaration | None)
+    name, version = implementation["name"], implementation["version"]
+    return Run(name, version, document["corpus_digest"], results, fuzzing, declared)
 
 
 def _describe_fuzzing(fuzz: Mapping[str, Any]) -> str:

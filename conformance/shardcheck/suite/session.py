@@ -167,6 +167,10 @@ class Suite:
                     "name": self.greeting.name,
                     "version": self.greeting.version,
                     "spec": self.options.impl.encode(errors="backslashreplace").decode(),
+                    "declared": {
+                        "statements": self.greeting.statements,
+                        "output_dtype": self.greeting.output_dtype,
+                    },
                 },
                 "corpus_digest": self.whole_corpus.digest,
                 "results": results,

@@ -20,7 +20,8 @@ def list_cases(
     sources: Sources = None,
     as_json: Annotated[bool, typer.Option("--json", help="With features and codes, for programs.")] = False,
 ) -> None:
-    """List cases: id, operation, grade and purpose."""
+    """List cases: id, operation, grade and purpose, and for a model case its model and forms."""
+    from shardcheck.cli.drawing import model_facts
     from shardcheck.corpus.discovery import load_corpus
 
     cases = [case for case in load_corpus(sources or ()).cases.values() if fnmatchcase(case.id, pattern)]
@@ -30,11 +31,16 @@ def list_cases(
         )
     if as_json:
         keys = ("id", "operation", "grade", "features", "codes", "twin", "profile", "purpose")
-        print(json.dumps([{key: getattr(case, key) for key in keys} for case in cases], indent=1))
+        print(
+            json.dumps([{k: getattr(case, k) for k in keys} | model_facts(case) for case in cases], indent=1)
+        )
         return
     width = max(len(case.id) for case in cases)
     for case in cases:
-        say(f"{case.id:{width}}  {case.operation:15}  {case.grade:9}  {case.purpose}")
+        facts = model_facts(case)
+        about = "{model}, {source_form} -> {target_form}. ".format(**facts) if facts else ""
+        about += f"Defect: {facts['defect']}. " if "defect" in facts else ""
+        say(f"{case.id:{width}}  {case.operation:15}  {case.grade:9}  {about}{case.purpose}")
 
 
 @app.command()

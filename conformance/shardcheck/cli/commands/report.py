@@ -17,7 +17,9 @@ def report(
     ],
     out: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="An HTML page, or Markdown for FILE.md. Default: print Markdown."),
+        typer.Option(
+            metavar="FILE", help="FILE.html for a page, or FILE.md for Markdown. Default: print Markdown."
+        ),
     ] = None,
     changes: Annotated[
         bool, typer.Option("--changes", help="List what changed from the first of two reports to the second.")
@@ -36,8 +38,10 @@ def report(
         raise InputError(f"{out}: --out would overwrite a report; name a .html or .md file")
     if out is None or out.suffix.lower() in (".md", ".markdown"):
         text = markdown.render(runs, changes)
-    else:
+    elif out.suffix.lower() in (".html", ".htm"):
         text = page.render(runs, load_corpus(sources or ()), changes)
+    else:
+        raise InputError(f"{out}: --out must end in .html for a page, or in .md for Markdown")
     if out is None:
         print(text, end="")
     else:
