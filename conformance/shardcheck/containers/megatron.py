@@ -5,11 +5,12 @@ import re
 from argparse import Namespace
 from collections import OrderedDict
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-from shardcheck.containers import dcp, pickled
+from shardcheck.containers import dcp, megatron_optimizer, pickled
 from shardcheck.containers.saving import Found, Saved, torch_saved
 from shardcheck.contract.arrays import to_numpy, to_torch
 from shardcheck.contract.conversion import Side, by_rank
@@ -17,6 +18,8 @@ from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import BadOutput
 from shardcheck.contract.forms.megatron.arguments import model_args, parallel_args
 from shardcheck.contract.forms.megatron.forms import run_for
+from shardcheck.contract.forms.megatron.optimizer import PREFIX
+from shardcheck.contract.forms.optimizer import STEP
 
 _RANK_FILE = "model_optim_rng.pt"
 _TRACKER = "latest_checkpointed_iteration.txt"
@@ -40,13 +43,16 @@ def write_ranks(saved: Saved) -> dict[str, bytes]:
 
 def write_dist(saved: Saved) -> dict[str, bytes]:
     objects: dict[str, object] = {}
-    for key, array in saved.whole.items():
-        if (linear := _LINEAR.fullmatch(key)) and linear[1] != "output_layer":
+    whole, common = dict(saved.whole), _common(saved.side, "torch_dist")
+    if STEP.name in whole:
+        common |= megatron_optimizer.common_entries(whole.pop(STEP.name), saved.side.form.settings["ep"] > 1)
+    for key, array in whole.items():
+        if (linear := _LINEAR.fullmatch(key)) and linear[1] != "output_layer" and not key.startswith(PREFIX):
             stacked = array.shape[:-2] or (1,)
             for index in product(*map(range, stacked)):
                 objects[f"{linear[1]}{_EXTRA_STATE}/shard_{_dotted(index)}_{_dotted(stacked)}"] = [None]
-    return dcp.dcp_files(saved, None, objects) | {
-        "common.pt": torch_saved(_common(saved.side, "torch_dist")),
+    return dcp.dcp_files(replace(saved, whole=whole), None, objects) | {
+        "common.pt": torch_saved(common),
         "metadata.json": json.dumps(_BACKENDS).encode(),
     }
 
@@ -67,8 +73,10 @@ def read_dist(path: Path, side: Side) -> Found:
     found = dcp.read(path, side).tensors
     if not (path / "metadata.json").is_file():
         raise BadOutput(f"{path}: has no metadata.json, by which Megatron knows torch_dist")
-    aside = re.compile(r"(chained_\d+\.)?optimizer\.|.*\._extra_state")
-    return Found({key: array for key, array in found.items() if not aside.match(key)})
+    found = {re.sub(r"^chained_\d+\.", "", k): array for k, array in found.items() if _EXTRA_STATE not in k}
+    if side.form.settings["optimizer"]:
+        return Found(found | megatron_optimizer.step_in(path / "common.pt"))
+    return Found({key: array for key, array in found.items() if not key.startswith("optimizer.")})
 
 
 def _common(side: Side, kind: str) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import deepspeed
-import torch._dynamo  # noqa: F401  Or each rank would import it, for its optimizer.
+import torch._dynamo
 from deepspeed.checkpoint import ds_to_universal
 
 from shardcheck.contract.conversion import Side, conversion_of
@@ -28,7 +28,7 @@ class DsToUniversal:
     models = ("llama-square", "llama-tied", "llama-frozen", "llama-frozen-tied", "deepseek-v3-square")
 
     def convert_model(self, request: ModelRequest) -> Path:
-        return _to_universal(request.checkpoint, request.output)
+        return to_universal(request.checkpoint, request.output)
 
 
 class Resume(DsToUniversal):
@@ -42,7 +42,7 @@ class Resume(DsToUniversal):
             raise Unsupported("an engine looks for the model states of its own stage")
         universal, saved = request.checkpoint, request.output / "saved"
         if source != "zero-universal":
-            universal = _to_universal(request.checkpoint, request.output / "universal")
+            universal = to_universal(request.checkpoint, request.output / "universal")
 
         def resume() -> None:
             engine = engine_for(target, checkpoint={"load_universal": True})
@@ -71,7 +71,7 @@ def engine_for(side: Side, module: "torch.nn.Module | None" = None, **config: An
     return engine
 
 
-def _to_universal(checkpoint: Path, folder: Path) -> Path:
+def to_universal(checkpoint: Path, folder: Path) -> Path:
     tag = (checkpoint / "latest").read_text()
     arguments = Namespace(
         input_folder=str(checkpoint / tag),

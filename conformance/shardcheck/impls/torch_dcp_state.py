@@ -36,8 +36,12 @@ class TorchDcpState:
             state = state_of(module, optimizer)
             with refusing(CheckpointException):
                 load(state, storage_reader=FileSystemReader(request.checkpoint))
-            set_state_dict(module, optimizer, model_state_dict=state["model"], optim_state_dict=state["optimizer"])
-            save(state_of(module, optimizer), storage_writer=FileSystemWriter(request.output, sync_files=False))
+            set_state_dict(
+                module, optimizer, model_state_dict=state["model"], optim_state_dict=state["optimizer"]
+            )
+            save(
+                state_of(module, optimizer), storage_writer=FileSystemWriter(request.output, sync_files=False)
+            )
 
         on_ranks(len(target.holding.ranks), resume)
 

@@ -29,6 +29,9 @@ def blank_module(model: Model) -> torch.nn.Module:
 
 def adam_for(module: torch.nn.Module, model: Model) -> torch.optim.AdamW:
     return torch.optim.AdamW(
-        {"params": [*map(module.get_parameter, group)], "weight_decay": hyperparameters(number)["weight_decay"]}
+        {
+            "params": [*map(module.get_parameter, group)],
+            "weight_decay": hyperparameters(number)["weight_decay"],
+        }
         for number, group in enumerate(parameter_groups(model))
     )

@@ -47,8 +47,12 @@ class TensorParallelLoad(Load):
         kind, file = _model_class(request), request.output / "gathered.pt"
 
         def load() -> None:
-            model = kind.from_pretrained(request.checkpoint, distributed_config=DistributedConfig(tp_size=_TP))
-            whole = {k: v.full_tensor() if isinstance(v, DTensor) else v for k, v in model.state_dict().items()}
+            model = kind.from_pretrained(
+                request.checkpoint, distributed_config=DistributedConfig(tp_size=_TP)
+            )
+            whole = {
+                k: v.full_tensor() if isinstance(v, DTensor) else v for k, v in model.state_dict().items()
+            }
             if torch.distributed.get_rank() == _TP - 1:
                 torch.save(whole, file)
 

@@ -11,6 +11,7 @@ from shardcheck.mutants.bugs import (  # noqa: F401
     manifests,
     model_lora,
     model_names,
+    model_optimizer,
     model_parallel,
     model_scales,
     model_vllm_scales,

@@ -29,6 +29,7 @@ Kind = Literal[
     "token-blocks",
     "model-names",
     "model-experts",
+    "model-optimizer",
     "model-parallel",
     "model-twice",
 ]

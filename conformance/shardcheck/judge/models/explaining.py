@@ -14,7 +14,7 @@ from shardcheck.corpus.case import Case
 from shardcheck.judge.diagnosis.causes import CAUSES
 from shardcheck.judge.diagnosis.evidence import Finding
 from shardcheck.judge.explaining import headline
-from shardcheck.judge.models import adapters, places, quantised, values
+from shardcheck.judge.models import adapters, optimizer, places, quantised, values
 from shardcheck.judge.models.comparing import Fault
 from shardcheck.judge.models.naming import listed, model_place, pattern, place, short, where
 from shardcheck.judge.models.scales import left_behind
@@ -24,11 +24,13 @@ from shardcheck.judge.outcome import Outcome
 
 # The first that holds wins.
 RULES = (
+    optimizer.step,
     values.padding,
     values.stale,
     values.unwritten,
     adapters.merged,
     values.rounded,
+    optimizer.state,
     places.transposed,
     quantised.dequantised,
     places.misplaced,
@@ -78,6 +80,8 @@ def _one_cause(causes: set[str]) -> str | None:
     """A wrong number leaves the right one's tensor missing, and a wrong name leaves one extra."""
     if causes & {"layer_order", "expert_order"}:
         causes = causes - {"dropped", "unasked"}
+    # An optimizer's state is not left behind if its weight is wrong too.
+    causes = causes - {"", "state_left_behind"} or causes
     causes = causes - {""} if len(causes) > 1 else causes
     return (causes.pop() or None) if len(causes) == 1 else None
 

@@ -9,6 +9,7 @@ from shardcheck.contract.boxes import Shape
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.forms.description import FormKind, Holding, Settings
 from shardcheck.contract.forms.megatron.arguments import parallel_args
+from shardcheck.contract.forms.megatron.optimizer import with_optimizer
 from shardcheck.contract.forms.megatron.run import Run
 from shardcheck.contract.forms.megatron.saved import as_keys_show, as_ranks_show, run_of
 from shardcheck.contract.forms.megatron.tensors import EMBEDDING, Tensors
@@ -46,14 +47,16 @@ def _hold(model: Model, settings: Settings, is_dist: bool) -> Holding:
 
 
 def _holding(model: Model, run: Run, is_dist: bool) -> Holding:
-    tensors = Tensors(model, run)
-    return Holding(
+    # The form has no other extra, so any companions are an optimizer's.
+    tensors = Tensors(replace(model, stored_as={}), run)
+    weights = Holding(
         [tensors.of_rank(rank) for rank in range(run.world)],
         tensors.whole() if is_dist else None,
         tensors.boxes() if is_dist else {},
         padding_is_free=True,
         refit=partial(_refit, model, run, is_dist),
     )
+    return with_optimizer(model, weights) if model.stored_as else weights
 
 
 def _refit(model: Model, run: Run, is_dist: bool, shapes: Mapping[str, Shape]) -> Holding | None:
@@ -96,4 +99,5 @@ MEGATRON_DIST = replace(
     # mp_rank_* folders cannot hold more expert TP than TP.
     sweep=(*_SWEEP[:7], {"ep": 2, "etp": 2}, *_SWEEP[7:], {"etp": 2}),
     container="megatron-dist",
+    extras=("optimizer",),
 )
