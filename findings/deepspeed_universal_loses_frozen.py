@@ -1,8 +1,8 @@
-"""DeepSpeed's load of a universal checkpoint leaves frozen parameters at their initial values, with no warning.
+"""DeepSpeed's universal load leaves frozen parameters at their initial values, with no warning.
 
 With `load_universal`, `_load_checkpoint` skips `load_module_state_dict`, which is what restores
-`frozen_param_fragments`. It restores the buffers by themselves, and the optimizer restores the parameters that
-it trains. Nothing restores the rest, though `ds_to_universal` keeps them in the model states that it copies.
+`frozen_param_fragments`. It restores the buffers by themselves, and the optimizer restores what it
+trains. Nothing restores the rest, though `ds_to_universal` keeps them in the model states that it copies.
 A run whose frozen weights come from the checkpoint alone resumes with random ones.
 
 Seen in 0.20.3, under stages 2 and 3. Exits 1 while the fault is there.

@@ -1,4 +1,4 @@
-"""verl's FSDP merger writes only rank 0's shard of every tensor, if the first key in sorted order is a buffer.
+"""verl's FSDP merger writes only rank 0's shard of every tensor, if a buffer's name sorts first.
 
 `_extract_device_mesh_info` looks for the mesh in that one entry. A buffer is no DTensor, so it falls back to
 `np.array([world_size])`, whose length, 1, is then taken for the number of shards. The command exits 0. With

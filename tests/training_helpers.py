@@ -1,4 +1,4 @@
-"""Putting a model case's values into a real trainer's module, and comparing what that saves with our files."""
+"""Putting a case's values into a real trainer's module, and comparing what that saves with our files."""
 
 import io
 

@@ -33,7 +33,7 @@ def step_in(file: Path) -> dict[str, Array]:
         steps = {float(group["step"]) for group in groups if "step" in group}
     if len(steps) > 1:
         raise BadOutput(f"{file}: the optimizer's groups are at different steps: {sorted(steps)}")
-    return {STEP.name: np.array(step, np.float32) for step in steps}
+    return {STEP.name: np.array(steps.pop(), np.float32)} if steps else {}
 
 
 def _optimizer(step: float, is_expert: bool) -> dict[str, Any]:

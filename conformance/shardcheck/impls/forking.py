@@ -14,7 +14,7 @@ from shardcheck.contract.errors import Refusal
 
 
 def on_ranks(world: int, work: Callable[[], object]) -> None:
-    """Forked ranks share this process's imports, which take longer than the work. Raises a rank's `Refusal`."""
+    """The ranks are forked, since imports take longer than the work. Raises a rank's `Refusal`."""
     with tempfile.TemporaryDirectory(prefix="ranks-") as name:
         try:
             start_processes(_rank, (world, Path(name), work), world, start_method="fork")  # type: ignore[no-untyped-call]

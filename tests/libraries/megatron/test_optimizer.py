@@ -1,4 +1,4 @@
-"""Megatron's distributed optimizer, on gloo ranks, is the second witness of `megatron-dist:optimizer=adam`."""
+"""Megatron's distributed optimizer is the second witness of `megatron-dist:optimizer=adam`."""
 
 import shutil
 from contextlib import ExitStack

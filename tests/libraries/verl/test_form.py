@@ -1,4 +1,4 @@
-"""verl's own checkpoint manager, on a transformers model under FSDP2, is the second witness of `verl-fsdp`."""
+"""verl's checkpoint manager, on a transformers model under FSDP2, is the second witness of `verl-fsdp`."""
 
 import json
 import shutil

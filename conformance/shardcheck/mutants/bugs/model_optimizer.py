@@ -36,7 +36,7 @@ class FindsAMomentByItsPrefix(Resumer):
 
 @bug("model-optimizer", "state_left_behind")
 class DoesNotRegroupMoments(Resumer):
-    """Fuses weights by query groups and by ranks, as Megatron wants them, but only joins and cuts their moments."""
+    """Fuses q, k and v by query groups, as Megatron wants them, but only joins their moments."""
 
     reads, writes = "dcp:optimizer=adam", "megatron-dist:optimizer=adam"
 

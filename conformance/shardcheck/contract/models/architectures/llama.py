@@ -41,7 +41,9 @@ LLAMA = Architecture(
         # A trainer's own buffer, whose name sorts before every parameter's.
         "buffer": {"ema_decay": {"shape": [3], "buffer": True, "coarse": True, "optional": "ema_decay"}},
         "frozen": _FROZEN,
-        "frozen-tied": _FROZEN,
+        # Megatron saves all layers under one key, so it needs the same frozen in each.
+        "frozen-tied": _FROZEN
+        | {"model.layers.1.self_attn.o_proj.weight": {"shape": [24, 32], "frozen": True}},
     },
     large={
         "blocks": {**BLOCKS, "dtype": "float16"},
