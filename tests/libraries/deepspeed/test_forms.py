@@ -25,6 +25,8 @@ def save(side, values, folder):
         for module in engine.module.modules():
             module.forward = partial(loss, module)
         for _ in range(int(values(adam.STEP))):
+            # Stage 2 links the moments once, when only the first group has any.
+            engine.optimizer._hp_optimizer_states_linked = False
             engine.backward(engine())
             engine.step()
         for name, view in (entry for group in adam.parameter_groups(side.model) for entry in group.items()):
