@@ -29,7 +29,8 @@ def saved_as(value: object, classes: dict[type[StandIn], str]) -> bytes:
     def renaming(file: io.BytesIO, data: bytes) -> None:
         # torch's protocol names a class in two lines of text, and has no lengths or offsets to keep right.
         for kind, module in classes.items():
-            data = data.replace(*(f"c{m}\n{kind.__name__}\n".encode() for m in (kind.__module__, module)))
+            ours, theirs = (f"c{name}\n{kind.__name__}\n".encode() for name in (kind.__module__, module))
+            data = data.replace(ours, theirs)
         file.write(data)
 
     class Pickler(pickle.Pickler):

@@ -17,7 +17,7 @@ def on_ranks(world: int, work: Callable[[], object]) -> None:
     """The ranks are forked, since imports take longer than the work. Raises a rank's `Refusal`."""
     with tempfile.TemporaryDirectory(prefix="ranks-") as name:
         try:
-            start_processes(_rank, (world, Path(name), work), world, start_method="fork")  # type: ignore[no-untyped-call]
+            start_processes(_rank, (world, Path(name), work), world, start_method="fork")
         except ProcessException:
             if refusal := min(Path(name).glob("refusal-*"), default=None):
                 raise Refusal(refusal.read_text("utf-8")) from None
