@@ -1,5 +1,6 @@
 import enum
 from argparse import Namespace
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -99,6 +100,15 @@ def test_a_checkpoints_tensors_show_its_choices(name, spec):
     sizes = run_of(model, {"tensor_model_parallel_size": 2, "pipeline_model_parallel_size": 2})
     run = as_ranks_show(sizes, {name: view.shape for held in holding.ranks for name, view in held.items()})
     assert [Tensors(model, run).of_rank(rank) for rank in range(4)] == holding.ranks
+
+
+def test_the_tensors_show_what_other_releases_do_differently():
+    model = described("deepseek-v3-mtp")
+    usual = run_for(model, Form.parse("megatron:tp=2").settings)
+    other = replace(usual, cuts_down_projections=True, mtp_module="mtp_model_layer")
+    shapes = {name: view.shape for name, view in Tensors(model, other).of_rank(0).items()}
+    assert shapes["mtp.layers.0.mtp_model_layer.self_attention.linear_kv_down_proj.weight"] == (10, 24)
+    assert as_ranks_show(usual, shapes) == other
 
 
 @pytest.mark.parametrize(

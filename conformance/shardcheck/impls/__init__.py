@@ -33,6 +33,8 @@ BUILTINS = {
     "transformers-tp": Builtin("transformers:TensorParallelLoad", "peft"),
     "verl": Builtin("verl:Verl"),
     "megatron": Builtin("megatron:Megatron", "megatron"),
+    "mbridge-export": Builtin("mbridge:Export", "mbridge"),
+    "mbridge-import": Builtin("mbridge:Import", "mbridge"),
     "vllm": Builtin("vllm:Vllm"),
     "transformers-dequantise": Builtin("dequantisers:Transformers", "peft"),
     "compressed-tensors": Builtin("dequantisers:CompressedTensors"),

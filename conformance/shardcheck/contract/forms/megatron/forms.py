@@ -60,7 +60,7 @@ def _holding(model: Model, run: Run, is_dist: bool) -> Holding:
 
 
 def _refit(model: Model, run: Run, is_dist: bool, shapes: Mapping[str, Shape]) -> Holding | None:
-    """The vocabulary may be padded to any size, and torch_dist need not stack the layers."""
+    """Any padded size is right, as are layers that are not stacked and what other releases do differently."""
     if is_dist and EMBEDDING in shapes:
         seen = as_keys_show(model, shapes)
         # Megatron loads a vocabulary of any size from torch_dist, whatever its ranks.
@@ -68,7 +68,7 @@ def _refit(model: Model, run: Run, is_dist: bool, shapes: Mapping[str, Shape]) -
         is_same = (own.padded_vocab, own.stacked_layers) == (run.padded_vocab, run.stacked_layers)
     else:
         seen = as_ranks_show(run, shapes)
-        own = replace(run, padded_vocab=seen.padded_vocab, mtp_module=seen.mtp_module)
+        own = replace(seen, te=run.te, grouped_experts=run.grouped_experts)
         is_same = own == run
     try:
         return None if is_same else _holding(model, own, is_dist)

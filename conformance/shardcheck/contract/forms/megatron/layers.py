@@ -31,7 +31,7 @@ def layer_parameters(layer: Layer, run: Run) -> Iterator[Parameter]:
 
     attention, mlp = layer.attention, layer.mlp
     yield norm("input_layernorm.weight", layer.attention_norm, isinstance(attention, Attention))
-    own = _grouped(attention) if isinstance(attention, Attention) else _latent(attention, run.te)
+    own = _grouped(attention) if isinstance(attention, Attention) else _latent(attention, run)
     yield from _under("self_attention", own)
     yield norm("pre_mlp_layernorm.weight", layer.mlp_norm, isinstance(mlp, Mlp))
     yield from _under("mlp", _mlp(mlp)) if isinstance(mlp, Mlp) else _moe(mlp)
@@ -54,7 +54,8 @@ def _grouped(attention: Attention) -> Iterator[Parameter]:
             yield Parameter(f"{name}_layernorm.weight", (norm,))
 
 
-def _latent(attention: LatentAttention, te: bool) -> Iterator[Parameter]:
+def _latent(attention: LatentAttention, run: Run) -> Iterator[Parameter]:
+    te, is_cut = run.te, run.cuts_down_projections or not run.te
     yield from _linear("linear_proj", COLUMNS, attention.o)
     for name, down, norm, up in (
         ("q", attention.q_down, attention.q_norm, attention.q_up),
@@ -63,7 +64,7 @@ def _latent(attention: LatentAttention, te: bool) -> Iterator[Parameter]:
         if down is None or norm is None:
             yield from _linear(f"linear_{name}_proj", ROWS, up)
             continue
-        yield from _linear(f"linear_{name}_down_proj", None if te else ROWS, down)
+        yield from _linear(f"linear_{name}_down_proj", ROWS if is_cut else None, down)
         yield Parameter(
             f"linear_{name}_up_proj.layer_norm_weight" if te else f"{name}_layernorm.weight", (norm,)
         )

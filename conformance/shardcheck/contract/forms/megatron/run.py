@@ -27,6 +27,8 @@ class Run:
     etp: int = 1
     # TransformerEngine's spec, or else the local one.
     te: bool = True
+    # TransformerEngine's spec too cut MLA's down projections, up to megatron-core 0.13.
+    cuts_down_projections: bool = False
     # `linear_fc1.weight3`, or else `local_experts.3.linear_fc1.weight`.
     grouped_experts: bool = True
     # torch_dist has one key for a tensor of all layers. Only layers that are all alike allow that.

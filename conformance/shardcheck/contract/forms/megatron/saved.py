@@ -61,11 +61,17 @@ def run_of(model: Model, args: Mapping[str, Any]) -> Run:
 
 def as_ranks_show(run: Run, shapes: Mapping[str, Shape]) -> Run:
     """Corrected by the tensors of a first and a last stage, or more. Their names may have prefixes."""
+
+    def rows(ending: str) -> int:
+        return next((shape[0] for name, shape in shapes.items() if name.endswith(ending) and shape), 0)
+
     names = "\n".join(shapes)
-    rows = next((shape[0] for name, shape in shapes.items() if name.endswith(EMBEDDING) and shape), None)
+    # Whole, it has more rows than its norm: those of the rotary part.
+    down, norm = rows("linear_kv_down_proj.weight"), rows("linear_kv_up_proj.layer_norm_weight")
     return replace(
         run,
-        padded_vocab=rows * run.tp if rows else run.padded_vocab,
+        padded_vocab=rows(EMBEDDING) * run.tp or run.padded_vocab,
+        cuts_down_projections=0 < down <= norm,
         te=".layer_norm_weight" in names,
         grouped_experts=".local_experts." not in names,
         mtp_module="mtp_model_layer" if ".mtp_model_layer." in names else "transformer_layer",
