@@ -1,5 +1,6 @@
 """mbridge's `export_weights` and `load_weights`, on real ranks and on the model that it builds itself."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -74,6 +75,8 @@ class Import(_Mbridge):
 def _config(request: ModelRequest) -> Any:
     if request.config.get("num_nextn_predict_layers"):
         raise Unsupported("mbridge knows an MTP layer only after 61 others")
+    if request.config["model_type"] == "glm4_moe" and request.config["n_shared_experts"] > 1:
+        raise Unsupported("mbridge builds GLM-4.5 only as published, with one shared expert")
     return AutoConfig.from_pretrained(request.model)
 
 
@@ -84,8 +87,13 @@ def _built(config: Any, form: Form) -> Iterator[tuple[Any, list[Any]]]:
         raise Unsupported("the megatron-core that mbridge needs has no more ranks than KV heads")
     # DeepSeek-V3's bridge takes no multiple.
     multiple = None if config.model_type == _DEEPSEEK else settings["vocab_multiple"] * settings["tp"]
-    # A tied model's bridge edits this table, which would spoil every later case in this process.
-    with stand_ins(), model_parallel(settings), patch.dict(Qwen2Bridge._DIRECT_MAPPING):
+    # A model leaves its mark on both, which would spoil later cases in this process.
+    with (
+        patch.dict(Qwen2Bridge._DIRECT_MAPPING),
+        patch.dict(os.environ),
+        stand_ins(),
+        model_parallel(settings),
+    ):
         bridge = AutoBridge.from_config(config, dtype=config.dtype, make_vocab_size_divisible_by=multiple)
         bridge.set_extra_args(
             use_cpu_initialization=True,
@@ -99,11 +107,10 @@ def _built(config: Any, form: Form) -> Iterator[tuple[Any, list[Any]]]:
 
 def _fill(chunks: list[Any], request: ModelRequest) -> None:
     for number, chunk in enumerate(chunks):
-        held, state = request.state_dict(request.rank, number), by_chunk([chunk])
-        if state.keys() - held.keys():
+        held = request.state_dict(request.rank, number)
+        if by_chunk([chunk]).keys() - held.keys():
             raise Unsupported("a running model lacks no tensor")
-        for name, tensor in held.items():
-            state[name].copy_(tensor.view(state[name].shape))
+        chunk.load_state_dict(held)
 
 
 @contextmanager

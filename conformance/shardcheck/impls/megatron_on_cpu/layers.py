@@ -49,10 +49,10 @@ class GroupedColumn(nn.Module):
         self._count, self._kinds = count, {"weight": shape, **({"bias": shape[:1]} if bias else {})}
         for number in range(count):
             for kind, size in self._kinds.items():
-                parameter = nn.Parameter(torch.ones(size, dtype=config.params_dtype))
-                # TransformerEngine marks them so even if expert TP is 1.
-                set_tensor_model_parallel_attributes(parameter, True, self.axis, 1)
-                self.register_parameter(f"{kind}{number}", parameter)
+                setattr(self, f"{kind}{number}", nn.Parameter(torch.ones(size, dtype=config.params_dtype)))
+        # TransformerEngine marks them so even if expert TP is 1.
+        for parameter in self.parameters():
+            set_tensor_model_parallel_attributes(parameter, True, self.axis, 1)
 
     def sharded_state_dict(self, prefix: str, sharded_offsets: Any, metadata: Any) -> dict[str, Any]:
         ep, described = parallel_state.get_expert_model_parallel_group(), {}
