@@ -5,8 +5,9 @@ may define an option of that name in any conftest, even one that pytest loads af
 """
 
 import argparse
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -70,7 +71,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_load_initial_conftests(
     early_config: pytest.Config, parser: pytest.Parser, args: list[str]
 ) -> Generator[None]:
-    known = early_config.known_args_namespace
+    known, args[:] = early_config.known_args_namespace, [*_expanded(args)]
     # pytest took our options' values for paths, and would look for conftests there instead.
     for word in {*args} - {*_without_our_values(args)}:
         if word in known.file_or_dir:
@@ -94,6 +95,12 @@ def _list_in_help(parser: pytest.Parser, aliases: dict[str, str]) -> None:
             parser.getgroup("shardcheck").addoption(name, dest=name, help=text, **settings)
 
 
+def _expanded(words: Iterable[object]) -> Iterator[str]:
+    """With each `@file` replaced by its lines, as pytest does too late for our short names."""
+    for word in map(str, words):
+        yield from _expanded(Path(word[1:]).read_text().splitlines()) if word.startswith("@") else [word]
+
+
 def _without_our_values(words: Sequence[str]) -> list[str]:
     """The words of a command line, but for the `--impl-NAME` options that take a value, and those values."""
     return [
@@ -106,7 +113,7 @@ def _without_our_values(words: Sequence[str]) -> list[str]:
 def pytest_configure(config: pytest.Config) -> None:
     if config.option.help:
         return
-    aliases, typed = config.stash.get(_ALIASES, {}), [str(word) for word in config.invocation_params.args]
+    aliases, typed = config.stash.get(_ALIASES, {}), [*_expanded(config.invocation_params.args)]
     if config.option.shardcheck_impl is not None:
         from shardcheck.suite.starting import start
 
