@@ -103,7 +103,14 @@ def _other_share(study: Study) -> Finding | None:
         holder[numbers[inside]], position[numbers[inside]] = index, np.flatnonzero(inside)
     want, got = study.moves
     are_shards = len({tuple(names_in(views[i])) for i in np.unique(holder[[want, got]]) if i >= 0}) == 1
-    if are_shards and (holder[got] >= 0).all() and np.array_equal(position[want], position[got]):
+    # Shards of unequal length do not land in each other's places, but each still moves in one piece.
+    moved = np.unique([holder[got], want - got], axis=1)
+    is_in_one_piece = len({*moved[0]}) == moved.shape[1] > 2 and np.isin(got, study.want).all()
+    if (
+        are_shards
+        and (holder[got] >= 0).all()
+        and (is_in_one_piece or np.array_equal(position[want], position[got]))
+    ):
         return Finding("shard_order", "has the source's shards in the wrong order")
     return None
 
