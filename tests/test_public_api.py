@@ -74,7 +74,7 @@ def test_commands():
 def test_pytest_options_are_all_documented(tmp_path):
     offered = set(re.findall(r"^  --impl-([a-z-]+)", python("-m", "pytest", "-h", cwd=tmp_path).stdout, re.M))
     assert sorted(offered) == OPTIONS.split()
-    assert offered == set(re.findall(r"`--impl-([a-z-]+)", (CHECKOUT / "docs/testing.md").read_text()))
+    assert offered == set(re.findall(r"`--impl-([a-z-]+)", (CHECKOUT / "docs/options.md").read_text()))
 
 
 def test_links_in_the_docs_lead_somewhere():
