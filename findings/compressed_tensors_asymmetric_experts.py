@@ -3,6 +3,8 @@
 CompressedTensorsDequantize hands each expert to the decompressor without its `weight_zero_point`, so
 from_pretrained raises, after "Asymmetric quant requires zero-point values". Dense layers of the same
 scheme load. Reported, with a fix, in huggingface/transformers#47430.
+
+Seen in transformers 5.27.1 with compressed-tensors 0.21.0. Exits 1 while the fault is there.
 """
 
 import sys

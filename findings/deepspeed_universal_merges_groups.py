@@ -2,7 +2,6 @@
 
 `load_hp_checkpoint_state_from_checkpoint_dir_stage3` copies `param_groups[0]` onto each group. With the usual
 two groups, norms and biases begin to decay once a run is resumed. Stage 2 restores each group's own.
-No case shows this, since cases judge tensors.
 
 Seen in 0.20.3. Exits 1 while the fault is there.
 """

@@ -2,7 +2,6 @@
 
 save_checkpoint finds ties by data_ptr alone. A frozen view of the first rows of another frozen parameter has
 its address, and so have any two empty parameters. The later one comes back as a copy of the earlier.
-The mistake is made while saving, so `--impl=deepspeed`, which only converts, does not meet it.
 
 Seen in 0.20.3. Stage 3 is not affected. Exits 1 while the fault is there.
 """

@@ -3,8 +3,8 @@
 A tied head is the tensor `token_embd.weight` again, so the embedding's A and B, which are laid out for a
 lookup, are also multiplied into the head. The same adapter works on the same model with its own head.
 
-Seen in build 9222. Needs a C++ compiler, and llama.cpp in LLAMA_CPP_PREFIX or where
-`shardcheck setup-llama-cpp` installs it. Exits 1 while the fault is there, and 2 if it cannot tell.
+Seen in build 9222. Needs a C++ compiler, and the folder that llama.cpp was installed into in
+LLAMA_CPP_PREFIX. Exits 1 while the fault is there, and 2 if it cannot tell.
 """
 
 import os

@@ -1,13 +1,15 @@
 """fused_qkv overwrites a tensor that is named like one of its temporaries.
 
 It cuts q into q0, q1 and so on, and an unrelated q0 is then loaded with the first head of q.
+
+Seen in Paddle 3.3.1. Exits 1 while the fault is there.
 """
 
 import sys
 import tempfile
 
 import paddle
-from paddle.distributed.flex_checkpoint.dcp.sharded_weight import ShardedWeight
+from paddle.distributed import ShardedWeight
 
 
 def whole(key, values):

@@ -1,13 +1,15 @@
 """load_state_dict gives two readings of one source the operations of the last.
 
 The lists of operations are keyed by source box, so here x is transposed as well.
+
+Seen in Paddle 3.3.1. Exits 1 while the fault is there.
 """
 
 import sys
 import tempfile
 
 import paddle
-from paddle.distributed.flex_checkpoint.dcp.sharded_weight import ShardedWeight
+from paddle.distributed import ShardedWeight
 
 
 def whole(key, values):

@@ -1,13 +1,15 @@
 """load_state_dict leaves a target unwritten when two targets read one source.
 
 Tied embeddings are loaded this way. Reads are keyed by source and offset, so the second replaces the first.
+
+Seen in Paddle 3.3.1. Exits 1 while the fault is there.
 """
 
 import sys
 import tempfile
 
 import paddle
-from paddle.distributed.flex_checkpoint.dcp.sharded_weight import ShardedWeight
+from paddle.distributed import ShardedWeight
 
 
 def whole(key, values):

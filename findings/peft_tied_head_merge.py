@@ -2,6 +2,8 @@
 
 PEFT warns that tied layers can cause trouble and advises untying them first, but then merges all the same:
 it adds the head's delta in place to the weight that the embedding shares.
+
+Seen in PEFT 0.22.0. Exits 1 while the fault is there.
 """
 
 import sys

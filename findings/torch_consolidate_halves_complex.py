@@ -1,6 +1,8 @@
 """consolidate_safetensors_files silently writes an unreadable file for a complex64 tensor.
 
 _parse_input_metadata takes the size of an element from torch.finfo, which gives that of the real part.
+
+Seen in torch 2.13.0. Exits 1 while the fault is there.
 """
 
 import sys

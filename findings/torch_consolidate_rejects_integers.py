@@ -1,6 +1,8 @@
 """consolidate_safetensors_files raises TypeError on any integer or bool tensor.
 
 _parse_input_metadata asks torch.finfo for the size of an element.
+
+Seen in torch 2.13.0. Exits 1 while the fault is there.
 """
 
 import sys

@@ -1,6 +1,8 @@
 """consolidate_safetensors_files turns every tensor with no dimensions into zero.
 
 _write_sub_tensor_to_file_optimized takes the shape [] for an empty tensor, and copies nothing.
+
+Seen in torch 2.13.0. Exits 1 while the fault is there.
 """
 
 import sys

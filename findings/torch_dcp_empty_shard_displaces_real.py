@@ -3,6 +3,8 @@
 dedup_save_plans takes shards with one offset for replicas, keeps the empty one, and then finds a gap.
 DTensor avoids this by moving its empty shards to the end of the tensor; other sharded types need not.
 The script takes the coordinator's step of dcp.save, with the plan that each rank would send it.
+
+Seen in torch 2.13.0. Exits 1 while the fault is there.
 """
 
 import sys

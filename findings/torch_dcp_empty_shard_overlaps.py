@@ -2,6 +2,8 @@
 
 _check_box_overlap says that a box with no elements overlaps the box around it.
 The script takes the coordinator's step of dcp.save, with the plan that each rank would send it.
+
+Seen in torch 2.13.0. Exits 1 while the fault is there.
 """
 
 import sys

@@ -4,6 +4,8 @@ Flattening a matrix that is sharded by columns gives such a DTensor. DCP takes e
 run, and then finds that the runs overlap.
 
 torch 2.10 has the fault but refuses this `view`; there, a `_StridedShard` placement shows it.
+
+Seen in torch 2.13.0. Exits 1 while the fault is there.
 """
 
 import sys

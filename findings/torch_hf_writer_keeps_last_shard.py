@@ -1,6 +1,8 @@
 """HuggingFaceStorageWriter keeps only the last of a rank's shards of one tensor.
 
 _write_files_from_queue collects a file's tensors in a dict by name, so each shard replaces the one before.
+
+Seen in torch 2.13.0. Exits 1 while the fault is there.
 """
 
 import sys

@@ -4,6 +4,8 @@ The block size is taken from the shapes of the weight and its scales, and not fr
 A weight of 192 rows has two rows of scales, for rows 0-127 and 128-191. It is cut at 96 instead, so
 rows 96-127 get the second scale, with no warning. DeepSeek-V3's kv_a_proj_with_mqa has 576 rows and five
 rows of scales; as 5 does not divide 576, that one raises.
+
+Seen in transformers 5.27.1. Exits 1 while the fault is there.
 """
 
 import sys

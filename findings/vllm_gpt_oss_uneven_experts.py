@@ -8,6 +8,8 @@ a size mismatch instead. Mixtral, Qwen3-MoE and DeepSeek-V3 load uneven experts 
 
 To see it: `vllm.LLM(folder, tensor_parallel_size=2, enable_expert_parallel=True)` on the model below.
 With no GPU here, this builds each rank's model and calls the default loader as a worker does.
+
+Seen in vLLM 0.33.0. Exits 1 while the fault is there.
 """
 
 import os

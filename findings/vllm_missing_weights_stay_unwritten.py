@@ -8,6 +8,8 @@ counts as loaded once any one part is, and for a quantised model the check is of
 
 To see it: delete every `o_proj.weight` from a Llama checkpoint, and load that with `vllm.LLM(folder)`.
 With no GPU here, this builds the model and calls the default loader as a worker does.
+
+Seen in vLLM 0.33.0. Exits 1 while the fault is there.
 """
 
 import os

@@ -1,6 +1,6 @@
 """megatron-core's `dist_checkpointing.load`, on real ranks.
 
-Its save needs CUDA, so the checkpoint is written for it, and only the load is judged.
+Only the load is judged. DCP writes the checkpoint for it, without empty boxes.
 """
 
 import math

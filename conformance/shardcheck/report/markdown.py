@@ -7,7 +7,7 @@ from shardcheck.contract.operations import GRADES
 from shardcheck.contract.text import printable
 from shardcheck.judge.outcome import FAILURES, VERDICTS
 from shardcheck.report.changes import changes, headline
-from shardcheck.report.runs import MEANINGS, Run, Tally, corpus_warning
+from shardcheck.report.runs import MEANINGS, NOT_CHECKED, Run, Tally, corpus_warning
 
 # GitHub drops a step summary of more than 1 MiB.
 _MOST_ROWS, _LONGEST_MESSAGE = 50, 200
@@ -19,7 +19,7 @@ _MARKUP = re.compile(r"[&<>\\`*\[\]|~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=w
 def render(runs: Sequence[Run], show_changes: bool = False) -> str:
     warning = corpus_warning(runs)
     blocks = [f"> **Warning.** {escape(warning)}"] if warning else []
-    blocks += [grade_table(runs), legend(runs)]
+    blocks += [_grade_table(runs), _legend(runs)]
     blocks += [f"For {escape(run.title)}, {escape(run.fuzzing)}" for run in runs if run.fuzzing]
     if show_changes:
         blocks += _changes(*runs)
@@ -39,7 +39,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
 
 
-def grade_table(runs: Sequence[Run]) -> str:
+def _grade_table(runs: Sequence[Run]) -> str:
     verdicts = _other_verdicts(runs)
     rows = (
         [
@@ -52,20 +52,20 @@ def grade_table(runs: Sequence[Run]) -> str:
     return table(["Implementation", *GRADES, *verdicts], rows)
 
 
-def legend(runs: Sequence[Run]) -> str:
+def _legend(runs: Sequence[Run]) -> str:
     grades = ", ".join(f"`{grade}` ({MEANINGS[grade]})" for grade in GRADES)
     verdicts = "".join(f" `{verdict}`: {MEANINGS[verdict]}." for verdict in _other_verdicts(runs))
     return f"Passes out of the cases run, by grade: {grades}.{verdicts}"
 
 
 def _other_verdicts(runs: Sequence[Run]) -> list[str]:
-    return [verdict for verdict in VERDICTS[1:] if any(run.tally()[verdict] for run in runs)]
+    return [verdict for verdict in (*VERDICTS[1:], NOT_CHECKED) if any(run.tally()[verdict] for run in runs)]
 
 
 def _score(tally: Tally) -> str:
-    if not tally.total():
+    if not tally.counted:
         return "-"
-    return f"{tally['pass']}/{tally.total()}" + f" (**{tally.failed} failed**)" * bool(tally.failed)
+    return f"{tally['pass']}/{tally.counted}" + f" (**{tally.failed} failed**)" * bool(tally.failed)
 
 
 def _family_table(runs: Sequence[Run]) -> str:

@@ -87,14 +87,18 @@ class Run:
 
     def tally(self, grade: str | None = None, family: str | None = None) -> "Tally":
         return Tally(
-            result.verdict
+            result.standing
             for result in self.results.values()
             if grade in (None, result.grade) and family in (None, result.family)
         )
 
 
 class Tally(Counter[str]):
-    """How many cases got each verdict."""
+    """How many cases got each `Result.standing`."""
+
+    @property
+    def counted(self) -> int:
+        return self.total() - self[NOT_CHECKED]
 
     @property
     def failed(self) -> int:

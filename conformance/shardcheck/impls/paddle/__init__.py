@@ -20,8 +20,8 @@ from shardcheck.impls.paddle.checkpoints import from_paddle, save, sharded_weigh
 from shardcheck.kit.padding import destination, padded
 from shardcheck.kit.request import Request
 
-# The exceptions that Paddle's engine itself reports as errors in a configuration.
-_REFUSALS = (AssertionError, ValueError, KeyError, SyntaxError, RuntimeError)
+# What Paddle's own checks raise. None of them raises KeyError, so one of those is a crash.
+_REFUSALS = (AssertionError, ValueError, SyntaxError, RuntimeError)
 
 
 class Paddle:
