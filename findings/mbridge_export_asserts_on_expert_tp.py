@@ -2,6 +2,8 @@
 
 It gathers an expert's two shards, and hands them to _weight_merge_across_tp. That looks only at TP, and at
 TP 1 asserts that there is one shard. Megatron allows expert TP above TP, and load_weights handles it.
+
+Seen in mbridge 0.15.1. Exits 1 while the fault is there.
 """
 
 import sys

@@ -3,6 +3,8 @@
 Experts are gathered over the expert TP group only if EP is above 1. At EP 1 they take the path of dense
 weights. So at TP 1 and expert TP 2, each rank exports its own shard as the whole expert, with no error. At
 TP 2 and expert TP 1 it gathers two whole copies, and raises AssertionError.
+
+Seen in mbridge 0.15.1. Exits 1 while the fault is there.
 """
 
 import sys

@@ -2,6 +2,8 @@
 
 Megatron's last stage then has a copy of the embedding, as output_layer.weight. LLaMABridge looks for
 lm_head.weight, which a tied checkpoint does not have. Qwen2Bridge maps that name to the embedding.
+
+Seen in mbridge 0.15.1. Exits 1 while the fault is there.
 """
 
 import sys

@@ -3,6 +3,8 @@
 Qwen2Bridge._adjust_mapping_for_shared_weights writes into _DIRECT_MAPPING, which belongs to the class and is
 shared with Qwen3Bridge. A process with a small tied model and a large untied one loads wrong weights, with no
 error.
+
+Seen in mbridge 0.15.1. Exits 1 while the fault is there.
 """
 
 import sys
