@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from shardcheck.cli.checkpoint_text import diff_lines
+from shardcheck.contract.grouping import grouped
 
 _MOST_LINES = 20
 
@@ -15,6 +16,17 @@ def model_diff_lines(result: Mapping[str, Any]) -> Iterator[str]:
         yield f"forms      A is {model['a']['form']}, and B is {model['b']['form']}"
     *lines, verdict = diff_lines(result)
     yield from lines
+    by_values = result.get("by_values", {})
+    wrong = {name: entry for name, entry in by_values.items() if entry["beyond"]}
+    yield from _few("different  ", [f"{name}: {_excess(entry)}" for name, entry in wrong.items()])
+    yield from _few("hint       ", list(_causes(wrong, len(by_values))))
+    within = grouped((each for each in by_values.values() if not each["beyond"]), lambda each: each["bound"])
+    for entries in within:
+        worst = max(entry.get("relative_error", 0) for entry in entries)
+        count = f"{len(entries)} of the tensors, with an error of at most {100 * worst:.2g}%"
+        yield f"rounded    by {entries[0]['bound']}: {count}"
+    if idle := sum("unchanged" in entry for entry in by_values.values()):
+        yield f"note       for {idle} of the tensors, the adapter's change is zero or lost in rounding"
     for letter, side in sides.items():
         yield from _few(
             "unknown    ", [f"{letter}: {name} is no tensor of this model" for name in side["unknown"]]
@@ -30,10 +42,30 @@ def model_diff_lines(result: Mapping[str, Any]) -> Iterator[str]:
     yield from (f"hint       {advice}" for advice in result.get("advice", ()))
     counts = {
         "with the same values in another dtype": len(result.get("same_values", ())),
+        "within rounding": len(by_values) - len(wrong),
+        "beyond rounding": len(wrong),
         "lacking on both sides": len(lacking),
         "at fault within one side": sum(len(side["faults"]) for side in sides.values()),
     }
+    if result["equal"] and by_values:
+        bounds = ", ".join(sorted({entry["bound"] for entry in by_values.values()}))
+        verdict = verdict.replace("equal", f"equal only within the rounding of {bounds}", 1)
     yield ", ".join([verdict, *(f"{count} {what}" for what, count in counts.items() if count)])
+
+
+def _excess(entry: Mapping[str, Any]) -> str:
+    text = f"{entry['beyond']} of {entry['elements']} elements are beyond the rounding of {entry['bound']}"
+    if example := entry.get("example"):
+        text += f"; at {example['index']}: {example['b']}, not {example['a']}"
+    return text
+
+
+def _causes(wrong: Mapping[str, Any], total: int) -> Iterator[str]:
+    for names in grouped(
+        (name for name in wrong if "cause" in wrong[name]), lambda name: wrong[name]["cause"]
+    ):
+        which = f"all {total} tensors" if len(names) == total else f"{names[0]} and {len(names) - 1} more"
+        yield f"{which if names[1:] else names[0]}: {wrong[names[0]]['cause']}"
 
 
 def _few(label: str, lines: Sequence[str]) -> Iterator[str]:

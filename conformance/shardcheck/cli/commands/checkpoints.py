@@ -73,6 +73,9 @@ def diff(
     companions: Companions = None,
     as_model: AsModel = False,
     config: Config = None,
+    adapter: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Is B the base A with this PEFT adapter merged?")
+    ] = None,
     atol: Annotated[float | None, typer.Option(help="Tolerate |a - b| up to atol + rtol * |b|.")] = None,
     rtol: Annotated[float | None, typer.Option(help="See --atol.")] = None,
     only: Only = None,
@@ -86,17 +89,19 @@ def diff(
     from shardcheck.checkpoints.models.styles import seem_two_forms
     from shardcheck.cli.model_text import model_diff_lines
 
-    _check_as_model(as_model, config, statements=statements, companions=companions)
+    check_as_model(as_model, config, statements=statements, companions=companions)
+    if adapter and (statements or companions or strip_prefix):
+        raise InputError("--adapter: takes no --statements, --companions or --strip-prefix; try --as-model")
     for option, value in (("--atol", atol), ("--rtol", rtol)):
         if value is not None and not 0 <= value < math.inf:
             raise InputError(f"{option}: must be a finite number, 0 or more, not {value}")
     tolerance = None if atol is None and rtol is None else Tolerance(atol or 0, rtol or 0)
     with _working(one_process=True) as workers:
         program, selection = _statements(statements, reverse), _selection(only, ignore, strip_prefix)
-        if as_model:
-            from shardcheck.checkpoints.commands.diff.as_model import diff_as_model
+        if as_model or adapter:
+            from shardcheck.checkpoints.commands.diff.as_model import diff_models
 
-            result = diff_as_model([a, b], config, tolerance, workers, selection, hashes=as_json)
+            result = diff_models([a, b], workers, selection, tolerance, as_model, config, adapter, as_json)
         else:
             rules = _companions(companions)
             result = comparison.diff(
@@ -139,7 +144,7 @@ def reshard(
     from shardcheck.cli.checkpoint_text import reshard_lines
     from shardcheck.contract.layout import Layout, load_layout
 
-    _check_as_model(as_model, config, statements=statements, companions=companions, layout=layout)
+    check_as_model(as_model, config, statements=statements, companions=companions, layout=layout)
     if as_model and (to != Format.hf or strip_prefix):
         raise InputError(
             "--as-model: writes a folder for transformers, so give --to hf, and no --strip-prefix"
@@ -197,7 +202,7 @@ def _working(one_process: bool) -> Iterator["Workers"]:
                 signal.signal(each, handler)
 
 
-def _check_as_model(as_model: bool, config: str | None, **others: Path | None) -> None:
+def check_as_model(as_model: bool, config: str | None, **others: Path | None) -> None:
     if config and not as_model:
         raise InputError("--config: needs --as-model")
     for option in (option for option, path in others.items() if as_model and path):

@@ -1,84 +1,73 @@
 """Are two checkpoints one model, whatever their forms? Is one the other with an adapter merged?"""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from shardcheck.checkpoints.commands.diff.comparison import compare
 from shardcheck.checkpoints.commands.diff.distances import Tolerance
+from shardcheck.checkpoints.commands.diff.model_parts import config_settings, model_parts
 from shardcheck.checkpoints.commands.diff.operands import Operand
+from shardcheck.checkpoints.commands.diff.quantised import compare_quantised, pairs_of
 from shardcheck.checkpoints.commands.digest import is_digest_file
 from shardcheck.checkpoints.engine.workers import Workers
-from shardcheck.checkpoints.models.configs import SIDE_FOLDER, ConfigFile, given_config, own_config
+from shardcheck.checkpoints.models.configs import ConfigFile, given_config, own_config
 from shardcheck.checkpoints.models.copies import disagreements
 from shardcheck.checkpoints.models.forms import gguf
 from shardcheck.checkpoints.models.opening import StoredModel, open_by, open_model
 from shardcheck.checkpoints.models.recognition import PLAIN_DTYPES
-from shardcheck.checkpoints.parts.discovery import Part, Parts, open_parts
-from shardcheck.checkpoints.parts.settings import Settings, settings_of
+from shardcheck.checkpoints.models.values import Weight
+from shardcheck.checkpoints.parts.discovery import Parts, open_parts
 from shardcheck.checkpoints.storage.folders import locate
 from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
-from shardcheck.checkpoints.tensors.inventory import Extras
 from shardcheck.checkpoints.tensors.outputs import Output
 from shardcheck.checkpoints.tensors.selection import Selection
 from shardcheck.contract.configs import CONFIG_FILE
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.files import naming
-from shardcheck.contract.models.quantisation import QUANTIZATION_KEY
-
-# The tensors themselves show these, so a config may leave them out.
-_SHOWN_BY_TENSORS = (
-    "head_dim",
-    "num_key_value_heads",
-    "attention_bias",
-    "mlp_bias",
-    "num_nextn_predict_layers",
-)
+from shardcheck.contract.models.views import View, Whole
 
 
-def diff_as_model(
+def diff_models(
     paths: Sequence[str | Path],
-    config: str | Path | None = None,
+    workers: Workers,
+    selection: Selection,
     tolerance: Tolerance | None = None,
-    workers: Workers | None = None,
-    selection: Selection | None = None,
+    as_model: bool = True,
+    config: str | Path | None = None,
+    adapter: Path | None = None,
     hashes: bool = True,
 ) -> dict[str, Any]:
-    """What schemas/diff.schema.json describes, with `model`."""
-    workers, selection = workers or Workers(), selection or Selection()
-    parts, mains = zip(*(open_side(path, selection) for path in paths), strict=True)
-    given = given_config(config) if config else None
-    own = [own_config(main.source) for main in mains]
-    a, b = sides = _open_models(mains, own, given)
-    for mine, other in ((a, b), (b, a)):
-        for head in mine.model.ties.keys() & other.model.tensors:
-            mine.untie(head, mine.model.ties[head])
-    tensors = [_comparable(a, b), _comparable(b, a)]
-    faults = [_faults(side, selection, workers) for side in sides]
-    operands = [
-        Operand(path, _model_parts(each, settings), {}, converted)
-        for path, each, settings, converted in zip(
-            paths, parts, _config_settings(own, given), tensors, strict=True
-        )
-    ]
-    result = compare(operands[0], operands[1], tolerance, workers, selection, hashes=hashes)
-    _accept_same_values(result)
-    result["model"] = {
-        "a": _report(a, tensors[0], faults[0], selection),
-        "b": _report(b, tensors[1], faults[1], selection),
-        "lacking": [
-            name
-            for name, group in a.lacking.items()
-            if name in b.lacking and not (group and b.lacking[name]) and name not in a.spare
-            if selection.keeps(name)
-        ],
-    }
-    findings = (result[key] for key in ("missing", "extra", "different", "different_values"))
-    return result | {"equal": not any((*findings, *faults, result["model"]["lacking"]))}
+    """What schemas/diff.schema.json describes. Without `as_model`, tensors keep their stored names."""
+    parts, mains = zip(*(_open(path, selection) for path in paths), strict=True)
+    given, own = given_config(config) if config else None, [own_config(main.source) for main in mains]
+    sides = _open_models(mains, own, given) if as_model else None
+    if sides:
+        tensors = [_comparable(*sides), _comparable(*sides[::-1])]
+    else:
+        tensors = [{name: main.whole(name) for name in main.tensors} for main in mains]
+    if adapter:
+        by_values = _merged(adapter, tensors, sides, selection, workers)
+    else:
+        by_values = _quantised(sides, tensors, selection, workers) if sides else {}
+    model = _report(*sides, selection, workers) if sides else None
+    a, b = (
+        Operand(path, model_parts(each, settings), {}, rest)
+        for path, each, settings, rest in zip(paths, parts, config_settings(own, given), tensors, strict=True)
+    )
+    result = compare(a, b, tolerance, workers, selection, hashes=hashes)
+    exact = {n for n, each in by_values.items() if not (adapter or each["beyond"] or each["max_absolute"])}
+    result["same_values"] = sorted(_take_same_values(result) | exact)
+    result["by_values"] = {name: entry for name, entry in by_values.items() if name not in exact}
+    findings = [result[key] for key in ("missing", "extra", "different", "different_values")]
+    findings += [entry["beyond"] for entry in by_values.values()]
+    if model:
+        result["model"] = model
+        findings += [model["lacking"], model["a"]["faults"], model["b"]["faults"]]
+    return result | {"equal": not any(findings)}
 
 
-def open_side(path: str | Path, selection: Selection) -> tuple[Parts, Checkpoint]:
+def _open(path: str | Path, selection: Selection) -> tuple[Parts, Checkpoint]:
     if is_digest_file(locate(path)):
         raise InputError(f"{path}: a digest has no weights to work with; give the checkpoint")
     parts = open_parts(path, selection)
@@ -89,14 +78,19 @@ def open_side(path: str | Path, selection: Selection) -> tuple[Parts, Checkpoint
 
 def _open_models(
     mains: Sequence[Checkpoint], own: Sequence[ConfigFile | None], given: ConfigFile | None
-) -> list[StoredModel]:
-    if not (shared := given or own[0] or own[1]):
-        for main in (main for main in mains if main.format == "gguf"):
-            with naming(main.source.path):
-                values = gguf.config_of(main)
-            return [open_model(each, values, f"the metadata of {main.source.path}") for each in mains]
+) -> tuple[StoredModel, StoredModel]:
+    if shared := given or own[0] or own[1]:
+        a, b = (open_by(main, given or mine or shared, mine) for main, mine in zip(mains, own, strict=True))
+    elif file := next((main for main in mains if main.format == "gguf"), None):
+        with naming(file.source.path):
+            values = gguf.config_of(file)
+        a, b = (open_model(main, values, f"the metadata of {file.source.path}") for main in mains)
+    else:
         raise InputError(f"--as-model: neither side has a {CONFIG_FILE}; give one with --config")
-    return [open_by(main, given or mine or shared, mine) for main, mine in zip(mains, own, strict=True)]
+    for mine, other in ((a, b), (b, a)):
+        for head in mine.model.ties.keys() & other.model.tensors:
+            mine.untie(head, mine.model.ties[head])
+    return a, b
 
 
 def _comparable(mine: StoredModel, other: StoredModel) -> dict[str, Output]:
@@ -106,53 +100,62 @@ def _comparable(mine: StoredModel, other: StoredModel) -> dict[str, Output]:
     return {name: output for name, output in held if name in theirs or name not in mine.spare}
 
 
-def _faults(side: StoredModel, selection: Selection, workers: Workers) -> list[str]:
-    lost = [f"{name} is missing" for name, of in side.lost_copies.items() if selection.keeps(of)]
-    return [*side.chosen_clashes(selection), *lost, *disagreements(side.chosen_copies(selection), workers)]
+def _quantised(
+    sides: tuple[StoredModel, StoredModel],
+    tensors: Sequence[dict[str, Output]],
+    selection: Selection,
+    workers: Workers,
+) -> dict[str, dict[str, Any]]:
+    """Takes the weights that it is for out of `tensors`."""
+    pairs = pairs_of(*sides)
+    for pair in pairs.values():
+        _take_out(tensors, (pair.a, pair.b))
+    return compare_quantised({name: pair for name, pair in pairs.items() if selection.keeps(name)}, workers)
 
 
-def _config_settings(own: Sequence[ConfigFile | None], given: ConfigFile | None) -> list[Settings | None]:
-    """What the two configs mean, if there are two. --config stands in for a side that has none."""
-    first, second = (each or given for each in own)
-    a, b = (each and settings_of(CONFIG_FILE, each.file) for each in (first, second))
-    if not (a and b):
-        return [None, None]
-    method = f"{QUANTIZATION_KEY}.quant_method"
-    is_requantised = a.values.get(method) != b.values.get(method)
-    for key in a.values.keys() | b.values:
-        name, is_lone = key.rpartition(".")[2], (key in a.values) != (key in b.values)
-        is_storage = name == "dtype" or (is_requantised and key.startswith(QUANTIZATION_KEY))
-        if is_storage or (is_lone and name in _SHOWN_BY_TENSORS):
-            for side in (side for side in (a, b) if key in side.values):
-                text = side.values.pop(key)
-                # One line says that a side is quantised.
-                if key == method or not key.startswith(QUANTIZATION_KEY):
-                    side.remarks[key] = text
-    return [a, b]
+def _merged(
+    adapter: Path,
+    tensors: Sequence[dict[str, Output]],
+    sides: tuple[StoredModel, StoredModel] | None,
+    selection: Selection,
+    workers: Workers,
+) -> dict[str, dict[str, Any]]:
+    """Likewise."""
+    # These import torch.
+    from shardcheck.checkpoints.commands.diff.merges import Merge, compare_merged
+    from shardcheck.checkpoints.models.adapters import changes_of
+
+    if sides and any(side.model.schemes for side in sides):
+        raise InputError("--adapter: a side is quantised, and its rounding could hide the adapter")
+    base, merged = map(dict, tensors)
+    stored: dict[str, View] = {name: Whole(*each.info, name) for name, each in base.items()}
+    in_memory = (
+        [{**sides[0].model.in_memory, **{n: stored[n] for n in sides[0].model.ties if n in stored}}]
+        if sides
+        else []
+    )
+    merges = {}
+    for name, change in changes_of(adapter, [*in_memory, stored]).items():
+        if name not in base:
+            raise InputError(f"--adapter: changes {name}, which the base lacks")
+        shape = base[name].info.shape
+        weights = Weight(name, shape, base), Weight(name, shape, merged)
+        # A missing or misshapen one is left for the plain comparison to report.
+        if name in merged and merged[name].info.shape == shape:
+            for weight in (each for each in weights if each.dtype not in PLAIN_DTYPES):
+                raise InputError(f"--adapter: changes {name}, which is {weight.dtype} and not a plain float")
+            _take_out(tensors, weights)
+            merges[name] = Merge(*weights, change)
+    return compare_merged({name: merge for name, merge in merges.items() if selection.keeps(name)}, workers)
 
 
-def _model_parts(parts: Parts, config: Settings | None) -> Parts:
-    """Further weights and the config count. Other files only get a note, and training state is not read."""
-    kept = Parts([], parts.ignored, parts.unread)
-    for part in parts.found:
-        is_side_copy = part.holds == "weights" and part.name == SIDE_FOLDER
-        if not part.name:
-            kept.found.append(replace(part, checkpoints=[replace(part.checkpoints[0], extras=Extras())]))
-        elif part.holds in ("state", "copy") or is_side_copy:
-            what = "training state" if part.holds == "state" else "a second copy of the weights"
-            kept.unread.append(f"{part.name}, which is {what}")
-        elif part.settings is None:
-            kept.found.append(part)
-        elif part.name.removeprefix(f"{SIDE_FOLDER}/") != CONFIG_FILE:
-            kept.found.append(
-                replace(part, settings=Settings({}, part.settings.values | part.settings.remarks))
-            )
-    if config:
-        kept.found.append(Part(CONFIG_FILE, "settings", [CONFIG_FILE], f"{CONFIG_FILE}/", [], config))
-    return kept
+def _take_out(tensors: Sequence[dict[str, Output]], weights: Iterable[Weight]) -> None:
+    for table, weight in zip(tensors, weights, strict=True):
+        for name in weight.stored_names:
+            table.pop(name, None)
 
 
-def _accept_same_values(result: dict[str, Any]) -> None:
+def _take_same_values(result: dict[str, Any]) -> set[str]:
     """A form may keep a tensor in a wider dtype, as ZeRO does."""
     same = {
         name
@@ -164,21 +167,30 @@ def _accept_same_values(result: dict[str, Any]) -> None:
     for table in ("different", "tolerated"):
         result[table] = {name: entry for name, entry in result[table].items() if name not in same}
     result["hints"] = [hint for hint in result["hints"] if hint["b"] not in same]
-    result["same_values"] = sorted(same)
+    return same
 
 
-def _report(
-    side: StoredModel, compared: Mapping[str, Output], faults: list[str], selection: Selection
-) -> dict[str, Any]:
-    spare = sorted((side.tensors.keys() | side.unknown) & side.spare - compared.keys())
-    absent = sorted({group for group in side.lacking.values() if group})
+def _report(a: StoredModel, b: StoredModel, selection: Selection, workers: Workers) -> dict[str, Any]:
+    def of_side(side: StoredModel, other: StoredModel) -> dict[str, Any]:
+        lost = [f"{name} is missing" for name, of in side.lost_copies.items() if selection.keeps(of)]
+        unequal = disagreements(side.chosen_copies(selection), workers)
+        spare = sorted(
+            side.spare & (side.tensors.keys() | side.unknown) - other.tensors.keys() - other.unknown.keys()
+        )
+        restating = [
+            f"tensors that only restate the config ({len(spare)}, such as {name})" for name in spare[:1]
+        ]
+        return {
+            "form": side.form,
+            "unknown": [name for name in side.unknown if name not in side.spare and selection.keeps(name)],
+            "faults": [*side.chosen_clashes(selection), *lost, *unequal],
+            "left_aside": [*side.left_aside, *restating],
+            "absent_groups": sorted({group for group in side.lacking.values() if group}),
+        }
+
+    lacking = [n for n, group in a.lacking.items() if n in b.lacking and not (group and b.lacking[n])]
     return {
-        "form": side.form,
-        "unknown": [name for name in side.unknown if name not in side.spare and selection.keeps(name)],
-        "faults": faults,
-        "left_aside": [
-            *side.left_aside,
-            *[f"tensors that only restate the config ({len(spare)}, such as {name})" for name in spare[:1]],
-        ],
-        "absent_groups": absent,
+        "a": of_side(a, b),
+        "b": of_side(b, a),
+        "lacking": [name for name in lacking if name not in a.spare and selection.keeps(name)],
     }

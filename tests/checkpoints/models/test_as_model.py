@@ -1,5 +1,4 @@
 import json
-import shutil
 from argparse import Namespace
 
 import pytest
@@ -7,54 +6,9 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from shardcheck.contract import schemas
-from tests.model_helpers import staged_model
+from tests.checkpoints.models.editing import edit_config, edit_weights
 
 EMBEDDING, NORM = "model.embed_tokens.weight", "model.norm.weight"
-
-
-@pytest.fixture(scope="module")
-def original(tmp_path_factory):
-    made = {}
-
-    def folder(model, form):
-        if (model, form) not in made:
-            _, staged = staged_model(tmp_path_factory.mktemp("staged"), model, form, form)
-            made[model, form] = staged / "checkpoint"
-        return made[model, form]
-
-    return folder
-
-
-@pytest.fixture
-def saved(original, tmp_path_factory):
-    """A model in a form, in a folder that a test may change."""
-    return lambda model, form="hf": shutil.copytree(original(model, form), tmp_path_factory.mktemp("c") / "c")
-
-
-@pytest.fixture
-def diff(run):
-    def call(*arguments):
-        done, words = run("diff", *arguments, "--as-model", "--json"), run("diff", *arguments, "--as-model")
-        assert done.status < 2, done.err
-        schemas.validate(done.json, "diff", "the output")
-        assert done.status == words.status == (0 if done.json["equal"] else 1)
-        assert words.out.splitlines()[-1].startswith("equal" if done.json["equal"] else "not equal")
-        return done.json | {"text": words.out}
-
-    return call
-
-
-def edit_weights(folder, change, file="model.safetensors"):
-    tensors = load_file(folder / file)
-    change(tensors)
-    save_file({name: tensor.clone() for name, tensor in tensors.items()}, folder / file)
-    return folder
-
-
-def edit_config(folder, **changes):
-    path = folder / "config.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
-    return folder
 
 
 def edit_rank(folder, change):
