@@ -6,7 +6,7 @@ from typing import Any
 from shardcheck.cli.checkpoint_text import diff_lines
 from shardcheck.contract.grouping import grouped
 
-_MOST_LINES = 20
+_MOST_LINES = 10
 
 
 def model_diff_lines(result: Mapping[str, Any]) -> Iterator[str]:

@@ -5,7 +5,9 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from shardcheck.checkpoints.commands.capture.forms import fitting_form
 from shardcheck.contract import schemas
+from shardcheck.contract.models.catalogue import builtin_model
 from tests.checkpoints.models.editing import edit_config, edit_weights
 
 EMBEDDING, NORM = "model.embed_tokens.weight", "model.norm.weight"
@@ -40,7 +42,9 @@ FORMS = [
 @pytest.mark.parametrize(("model", "form"), FORMS)
 def test_a_form_is_equal_to_its_model_and_exports_it(model, form, original, saved, diff, run, tmp_path):
     source, hf = original(model, form), saved(model)
-    assert diff(source, hf)["equal"]
+    result = diff(source, hf)
+    assert result["equal"]
+    assert form.startswith(result["model"]["a"]["form"].partition(",")[0])
     done = run("reshard", source, tmp_path / "out", "--to", "hf", "--as-model", "--config", hf, "--json")
     assert done.status == 0, done.err
     schemas.validate(done.json, "reshard-summary", "the output")
@@ -241,3 +245,14 @@ def test_but_not_for_a_rename(saved, run):
     name = "model.layers.1.mlp.up_proj.weight"
     renamed = edit_weights(saved("llama"), lambda tensors: tensors.update({f"{name}s": tensors.pop(name)}))
     assert "--as-model" not in run("diff", saved("llama"), renamed).out
+
+
+@pytest.mark.parametrize(
+    ("real", "tiny"),
+    [
+        ("dcp:world=1024", "dcp:world=12"),
+        ("megatron:tp=8,pp=16,ep=64,etp=1,spec=local", "megatron:tp=4,pp=4,ep=6,etp=1,spec=local"),
+    ],
+)
+def test_a_captured_form_gets_the_nearest_sizes_that_fit(real, tiny):
+    assert fitting_form(real, builtin_model("mixtral-four-layers").describe()) == tiny

@@ -1,11 +1,17 @@
 import json
 import re
+import warnings
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from shardcheck.cli.commands.checkpoints import AsModel, Config, check_as_model
 from shardcheck.cli.terminal import say
+from shardcheck.contract.errors import InputError
+
+if TYPE_CHECKING:
+    from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
 
 app = typer.Typer()
 
@@ -20,6 +26,8 @@ def capture(
     layout: Annotated[
         Path | None, typer.Option(metavar="FILE", help="What the case asks for; whole tensors if left out.")
     ] = None,
+    as_model: AsModel = False,
+    config: Config = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the case if it exists.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
@@ -32,6 +40,7 @@ def capture(
     from shardcheck.checkpoints.storage.staging import check_outside
     from shardcheck.contract.layout import parse_layout, read_layout_file
 
+    check_as_model(as_model, config, layout=layout)
     check_outside(out, locate(path))
     target = read_layout_file(layout) if layout else {}
     parse_layout(target, str(layout))
@@ -41,13 +50,16 @@ def capture(
         or re.sub(r"[^A-Za-z0-9._-]+", "-", Path(path).absolute().name).strip("-._")[:100]
         or "checkpoint"
     )
-    document = {
-        "family": "captured",
-        "name": name,
-        "purpose": f"The names, dtypes and cuts of a real checkpoint in the {checkpoint.format} format.",
-        **shrunk_layout(checkpoint),
-        **({"target": target} if target else {}),
-    }
+    document: dict[str, Any] = {"family": "captured", "name": name}
+    if as_model:
+        document |= _model_recipe(checkpoint, config, name)
+    else:
+        purpose = f"The names, dtypes and cuts of a real checkpoint in the {checkpoint.format} format."
+        document |= {
+            "purpose": purpose,
+            **shrunk_layout(checkpoint),
+            **({"target": target} if target else {}),
+        }
     checkpoint.source.check_unchanged()
     recipe = parse_recipe(document, f"the recipe for {path}")
     freeze([recipe], out, force)
@@ -58,3 +70,35 @@ def capture(
         "recipe": str(folder.parent / recipe.file_name),
     }
     say(json.dumps(result) if as_json else f"wrote {folder}; run it with --impl-cases={out}")
+
+
+def _model_recipe(checkpoint: "Checkpoint", config: str | None, name: str) -> dict[str, Any]:
+    """Its architecture made tiny, from its form to `hf`."""
+    from shardcheck.authoring.models.own import own_model
+    from shardcheck.checkpoints.commands.capture.forms import fitting_form
+    from shardcheck.checkpoints.models.opening import open_alone
+    from shardcheck.contract.models.quantisation import QUANTIZATION_KEY
+
+    if checkpoint.format == "gguf":
+        raise InputError(
+            f"{checkpoint.source.path}: no case has the form gguf; capture it without --as-model"
+        )
+    stored, chosen = open_alone(checkpoint, config)
+    plain = {key: value for key, value in chosen.values.items() if key != QUANTIZATION_KEY}
+    spec = own_model(plain, name, str(chosen.file.path))
+    form = fitting_form(stored.form, spec.describe())
+    lost = {
+        f"its sizes, {stored.form}; the tiny model has {form}": form != stored.form,
+        "its quantisation": stored.model.schemes,
+        f"{len(stored.unknown)} of its tensors, which are not the model's": stored.unknown,
+    }
+    for what in filter(lost.get, lost):
+        warnings.warn(f"{checkpoint.source.path}: the case does not keep {what}", stacklevel=1)
+    purpose = f"The architecture of a real checkpoint, made tiny, from {form} to hf."
+    return {
+        "operation": "convert_model",
+        "purpose": purpose,
+        "source": form,
+        "target": "hf",
+        **spec.recipe_keys(),
+    }

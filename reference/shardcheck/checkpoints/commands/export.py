@@ -8,10 +8,10 @@ from shardcheck.checkpoints.commands.reshard import Reshard
 from shardcheck.checkpoints.engine.folder_plan import Ties
 from shardcheck.checkpoints.engine.workers import Workers
 from shardcheck.checkpoints.formats.huggingface.writer import lay_out_wholes
-from shardcheck.checkpoints.models.configs import ConfigFile, given_config, own_config
+from shardcheck.checkpoints.models.configs import ConfigFile, own_config
 from shardcheck.checkpoints.models.copies import disagreements
 from shardcheck.checkpoints.models.forms.transformers import mtp_copies
-from shardcheck.checkpoints.models.opening import StoredModel, open_by
+from shardcheck.checkpoints.models.opening import StoredModel, open_alone
 from shardcheck.checkpoints.storage.files import Blob, SourceFile
 from shardcheck.checkpoints.storage.locations import Location
 from shardcheck.checkpoints.storage.memory import HeldFile
@@ -37,9 +37,7 @@ _DTYPE_KEYS = ("dtype", "torch_dtype")
 def plan_export(checkpoint: Checkpoint, config: str | Path | None, selection: Selection) -> Reshard:
     """Refuses whatever would make the folder another model than the source."""
     origin, own = checkpoint.source.path, own_config(checkpoint.source)
-    if not (chosen := given_config(config) if config else own):
-        raise InputError(f"{origin}: has no {CONFIG_FILE}; give one with --config")
-    stored = open_by(checkpoint, chosen, own)
+    stored, chosen = open_alone(checkpoint, config)
     _check_whole(stored, selection)
     tensors = {n: each for n, each in (stored.tensors | _mtp_copies(stored)).items() if selection.keeps(n)}
     if not tensors:

@@ -4,18 +4,19 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from shardcheck.checkpoints.formats.catalogue import collector_paused
 from shardcheck.checkpoints.models.assembly import Copies, assemble
-from shardcheck.checkpoints.models.configs import ConfigFile
+from shardcheck.checkpoints.models.configs import ConfigFile, given_config, own_config
 from shardcheck.checkpoints.models.forms.reading import Reading
 from shardcheck.checkpoints.models.recognition import PLAIN_DTYPES, recognise
 from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
 from shardcheck.checkpoints.tensors.outputs import Output
 from shardcheck.checkpoints.tensors.selection import Selection
 from shardcheck.contract.configs import CONFIG_FILE, Config, meaning
-from shardcheck.contract.errors import Refusal
+from shardcheck.contract.errors import InputError, Refusal
 from shardcheck.contract.files import naming
 from shardcheck.contract.models.catalogue import describe
 from shardcheck.contract.models.model import Model
@@ -72,6 +73,14 @@ class StoredModel:
             self.model = replace(self.model, schemes={**model.schemes, head: scheme})
             names = [(each.name(head), each.name(embedding)) for each in scheme.companions]
         self.tensors |= {new: self.tensors[old] for new, old in names if old in self.tensors}
+
+
+def open_alone(checkpoint: Checkpoint, config: str | Path | None) -> tuple[StoredModel, ConfigFile]:
+    """By the config at this path, or else by its own."""
+    own = own_config(checkpoint.source)
+    if not (chosen := given_config(config) if config else own):
+        raise InputError(f"{checkpoint.source.path}: has no {CONFIG_FILE}; give one with --config")
+    return open_by(checkpoint, chosen, own), chosen
 
 
 def open_by(checkpoint: Checkpoint, config: ConfigFile, own: ConfigFile | None) -> StoredModel:

@@ -124,9 +124,9 @@ def _wrong_scale(merge: Merge) -> str | None:
         (-1, ", as when it is unmerged"),
     ]
     guesses = [(factor, 0.0, why) for factor, why in mistakes if math.isclose(factor, fitted, rel_tol=0.25)]
-    guesses += [(float(f"{fitted:.2g}"), 0, ""), (float(f"{fitted:.3g}"), _FIT_ERROR, "")]
+    guesses += [(float(f"{fitted * scale:.2g}") / scale, 0, ""), (fitted, _FIT_ERROR, "")]
     for factor, slack, why in guesses:
         if all_near(_bands(merge, factor, slack)):
-            used = "about " * bool(slack) + f"{scale * factor:.3g}"
+            used = f"about {scale * factor:.2g}" if slack else f"{scale * factor:.3g}"
             return f"the adapter was merged at a scale of {used}, not {scale:.3g}{why}"
     return None

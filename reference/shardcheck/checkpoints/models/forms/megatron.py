@@ -2,18 +2,22 @@
 
 import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from shardcheck.checkpoints.formats.megatron import RANK_FOLDER, args_of
 from shardcheck.checkpoints.formats.shared.archives import Archive
 from shardcheck.checkpoints.formats.shared.values import plain
-from shardcheck.checkpoints.models.forms.reading import Reading, commonest_prefix
+from shardcheck.checkpoints.models.forms.reading import Reading, commonest_prefix, spelled
 from shardcheck.checkpoints.storage.files import SourceFile
 from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
 from shardcheck.contract.boxes import Shape
 from shardcheck.contract.errors import Refusal
-from shardcheck.contract.forms.megatron.saved import as_ranks_show, run_of, whole_as_saved
-from shardcheck.contract.forms.megatron.tensors import Tensors
+from shardcheck.contract.forms.megatron.checks import decoder_of, expert_count
+from shardcheck.contract.forms.megatron.run import Run
+from shardcheck.contract.forms.megatron.saved import as_keys_show, as_ranks_show, run_of, whole_as_saved
+from shardcheck.contract.forms.megatron.tensors import EMBEDDING, Tensors
 from shardcheck.contract.models.model import Model
 
 LAYER = re.compile(r"decoder\.layers\.(\d+\.)?self_attention\.linear_")
@@ -45,7 +49,13 @@ def read_dist(checkpoint: Checkpoint, model: Model) -> Reading:
         if name.startswith(prefix)
     }
     views = {prefix + key: view for key, view in whole_as_saved(model, shapes).items()}
-    return Reading("megatron-dist", model, views, prefix, stated=_stated(_common_args(checkpoint)))
+    args, run = _common_args(checkpoint), as_keys_show(model, shapes)
+    # The sizes are only for the form's name: the keys do not depend on them.
+    with suppress(Refusal):
+        embedding = checkpoint.tensors.get(prefix + EMBEDDING)
+        shown = {"tensor_model_parallel_size": embedding and len(embedding.groups)}
+        run = replace(run_of(model, {**shown, **args}), te=run.te and args.get("transformer_impl") != "local")
+    return Reading(_form("megatron-dist", run, has_experts=False), model, views, prefix, stated=_stated(args))
 
 
 def read_ranks(checkpoint: Checkpoint, model: Model) -> Reading:
@@ -67,9 +77,24 @@ def read_ranks(checkpoint: Checkpoint, model: Model) -> Reading:
         for folder in sorted(folders & ranks.keys())
         for name, view in tensors.of_rank(ranks[folder]).items()
     }
-    sizes = {"tp": run.tp, "pp": run.pp, "vpp": run.vpp, "ep": run.ep}
-    listed = ",".join(f"{key}={size}" for key, size in sizes.items() if size > 1)
-    return Reading(f"megatron:{listed}".rstrip(":"), model, views, stated=_stated(args), needs_all=True)
+    return Reading(
+        _form("megatron", run, expert_count(decoder_of(model)) > 0),
+        model,
+        views,
+        stated=_stated(args),
+        needs_all=True,
+    )
+
+
+def _form(name: str, run: Run, has_experts: bool) -> str:
+    lengths = [sum(run.chunks[stage :: run.pp]) for stage in range(run.pp)]
+    ends = {"first_stage": lengths[0], "last_stage": lengths[-1]} if len({*lengths}) > 1 else {}
+    spec = "local" if not run.te else "te-sequential" if has_experts and not run.grouped_experts else None
+    # As text, since 1 is not the default of these.
+    stated = {
+        key: str(size) for key, size in (ends | ({"etp": run.etp} if run.etp != run.tp else {})).items()
+    }
+    return spelled(name, tp=run.tp, pp=run.pp, vpp=run.vpp, ep=run.ep, **stated, spec=spec)
 
 
 def _sizes_shown(folders: Collection[str], shapes: Mapping[str, Shape]) -> dict[str, int]:

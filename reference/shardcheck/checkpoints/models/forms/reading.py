@@ -11,7 +11,7 @@ from shardcheck.contract.models.views import View
 
 @dataclass(frozen=True)
 class Reading:
-    # For people, such as "megatron:tp=2".
+    # With the settings that the files show, such as "megatron:tp=2".
     form: str
     model: Model
     # By stored name. The checkpoint need not have them all.
@@ -24,6 +24,12 @@ class Reading:
     stated: Mapping[str, Any] = field(default_factory=dict)
     # Its system loads it only if every view is stored, copies too.
     needs_all: bool = False
+
+
+def spelled(form: str, **settings: object) -> str:
+    """Settings that are 1 or unset go without saying."""
+    listed = ",".join(f"{key}={value}" for key, value in settings.items() if value not in (None, 1))
+    return f"{form}:{listed}" if listed else form
 
 
 def commonest_prefix(stored: Collection[str], known: Collection[str]) -> str:

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from shardcheck.checkpoints.models.forms.reading import Reading, commonest_prefix
+from shardcheck.checkpoints.models.forms.reading import Reading, commonest_prefix, spelled
 from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
 from shardcheck.contract.forms.hf import HF
 from shardcheck.contract.models.following import with_companions
 from shardcheck.contract.models.model import Model
-from shardcheck.contract.models.views import View, first_name
+from shardcheck.contract.models.views import Stack, View, first_name
 
 # torch.compile, activation checkpointing and FSDP1 put these anywhere in a name.
 _WRAPPER = re.compile(r"(?<![^.])_(orig_mod|checkpoint_wrapped_module|fsdp_wrapped_module)\.")
@@ -25,7 +25,24 @@ def read(checkpoint: Checkpoint, model: Model) -> Reading:
     prefix = commonest_prefix(plain.values(), known)
     views = {prefix + name: view for name, view in known.items()}
     views |= {stored: views[name] for stored, name in plain.items() if name in views}
-    return Reading(checkpoint.format, model, views, prefix)
+    is_stacked = any(isinstance(views.get(name), Stack) for name in plain)
+    return Reading(_form(checkpoint, is_stacked), model, views, prefix)
+
+
+def _form(checkpoint: Checkpoint, is_stacked: bool) -> str:
+    files = checkpoint.source.files
+    groups = [group for tensor in checkpoint.tensors.values() for group in tensor.groups]
+    world = 1 + max((member.rank for group in groups for member in group), default=0)
+    match checkpoint.format:
+        case "dcp":
+            return spelled("dcp", world=world)
+        case "fsdp":
+            return spelled("verl-fsdp", world=world, replicas=min(map(len, groups), default=1))
+        case "deepspeed":
+            # Stage 3 has a model file for each rank.
+            stage = 3 if any(re.match(r"zero_pp_rank_.*model_states", name) for name in files) else 2
+            return spelled(f"zero{stage}", world=sum(name.endswith("optim_states.pt") for name in files))
+    return "hf-stacked" if is_stacked else "hf"
 
 
 def mtp_copies(model: Model) -> Iterator[tuple[str, View]]:

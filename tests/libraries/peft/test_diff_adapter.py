@@ -1,0 +1,91 @@
+"""`diff --adapter` on what real PEFT merges and real transformers saves."""
+
+import contextlib
+import io
+import json
+
+import peft
+import pytest
+import torch
+import transformers
+
+from shardcheck.cli import build_app
+from tests.model_helpers import staged_model
+
+EXPERTS = {
+    "target_modules": ["q_proj"],
+    "target_parameters": ["mlp.experts.gate_up_proj", "mlp.experts.down_proj"],
+}
+
+
+def diff(root, *options):
+    with contextlib.redirect_stdout(io.StringIO()) as out:
+        arguments = ["diff", root / "base", root / "merged", "--adapter", root / "adapter", *options]
+        return build_app()(list(map(str, arguments)), standalone_mode=False), out.getvalue()
+
+
+def save_merge(root, model, dtype, merged_as=(), in_float32=True, safe=False, **settings):
+    """`merged_as` are settings that the merge wrongly takes for the adapter's."""
+    torch.manual_seed(0)
+    if model == "gpt2":
+        config = transformers.GPT2Config(n_embd=24, n_layer=2, n_head=2, vocab_size=50, n_positions=16)
+        base = transformers.GPT2LMHeadModel(config).to(dtype)
+    else:
+        folder = staged_model(root / "staged", model)[1] / "checkpoint"
+        base = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
+    base.save_pretrained(root / "base")
+    adapted = peft.get_peft_model(
+        base, peft.LoraConfig(**{"r": 4, "lora_alpha": 12, "target_modules": "all-linear"} | settings)
+    )
+    with torch.no_grad():
+        for parameter in filter(lambda each: each.requires_grad, adapted.parameters()):
+            parameter += 0.05 * torch.randn_like(parameter)
+    adapted.save_pretrained(root / "adapter")
+    config = json.loads((root / "adapter/adapter_config.json").read_text()) | dict(merged_as)
+    merged = peft.PeftModel.from_pretrained(
+        transformers.AutoModelForCausalLM.from_pretrained(root / "base", dtype=dtype),
+        root / "adapter",
+        config=peft.LoraConfig(**config),
+        autocast_adapter_dtype=in_float32,
+    )
+    merged.merge_and_unload(safe_merge=safe).save_pretrained(root / "merged")
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize(
+    ("model", "settings"),
+    [
+        ("llama", {}),
+        ("llama", {"in_float32": False, "safe": True, "use_rslora": True, "rank_pattern": {"q_proj": 2}}),
+        ("llama", {"use_dora": True}),
+        ("llama", {"target_modules": ["embed_tokens", "v_proj"], "modules_to_save": ["lm_head"]}),
+        ("qwen2-tied", {"target_modules": ["embed_tokens", "v_proj"]}),
+        ("gpt2", {"target_modules": ["c_attn", "c_proj"], "fan_in_fan_out": True}),
+        ("gpt2", {"target_modules": ["c_attn"], "fan_in_fan_out": True, "use_dora": True}),
+        ("qwen3-moe", EXPERTS),
+        ("gpt-oss", EXPERTS),
+    ],
+    ids=str,
+)
+def test_a_merge_is_accepted(model, settings, dtype, tmp_path):
+    save_merge(tmp_path, model, dtype, **settings)
+    status, text = diff(tmp_path, *["--as-model"] * (model not in ("gpt2", "llama")))
+    assert (status, "equal only within the rounding of a merge" in text) == (0, True), text
+
+
+@pytest.mark.parametrize(
+    ("merged_as", "cause"),
+    [
+        (
+            {"lora_alpha": 4},
+            "the adapter was merged at a scale of 1, not 3, as when lora_alpha / r is left out",
+        ),
+        ({"use_rslora": True}, "the adapter was merged at a scale of 6, not 3, as from use_rslora"),
+        ({"lora_alpha": 16}, "the adapter was merged at a scale of 4, not 3"),
+        ({"lora_alpha": 0}, "B's is the base's: the adapter was not merged"),
+    ],
+)
+def test_one_at_the_wrong_scale_is_explained(merged_as, cause, tmp_path):
+    save_merge(tmp_path, "llama", torch.bfloat16, merged_as)
+    status, text = diff(tmp_path)
+    assert (status, f"all 14 tensors: {cause}" in text) == (1, True), text
