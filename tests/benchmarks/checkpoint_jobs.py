@@ -72,6 +72,27 @@ def make_source(folder, kind, count, side, ranks=SOURCE_RANKS):
     return lambda: save_ranks(states, writers[kind])
 
 
+def make_megatron(folder, config, form):
+    """A model of random bits in the chunks of Megatron's torch_dist, written by stock DCP."""
+    import numpy as np
+    import torch
+    from torch.distributed.checkpoint import FileSystemWriter
+
+    from shardcheck.contract.forms.form import Form
+    from shardcheck.contract.models.catalogue import describe
+    from tests.checkpoints.samples import Shard, save_ranks
+
+    holding = Form.parse(form).hold(describe(json.loads(Path(config).read_text())))
+    # A state has one chunk of a key, so there are as many files as a key has chunks.
+    states, most = {}, max(box.size for boxes in holding.boxes.values() for _, box in boxes)
+    pool = torch.from_numpy(np.random.default_rng(0).integers(0, 2**14, most + 2**16, np.int16))
+    for number, (key, boxes) in enumerate(holding.boxes.items()):
+        for index, (_, box) in enumerate(boxes):
+            local = pool[(number * 997 + index) % 2**16 :][: box.size].view(torch.bfloat16).view(box.extent)
+            states.setdefault(index, {})[key] = Shard(local, box.offset, holding.whole[key].shape)
+    return lambda: save_ranks(list(states.values()), lambda: FileSystemWriter(folder, sync_files=False))
+
+
 def cp(source, destination):
     return lambda: subprocess.run(["cp", "-r", "--reflink=never", source, destination], check=True)
 

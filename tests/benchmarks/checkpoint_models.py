@@ -34,14 +34,24 @@ def save(root, model, form, changes):
 
 
 def export(root, name):
-    return "reshard", root / "megatron", root / name, "--to", "hf", "--as-model", "--config", root, "--no-sync"
+    return (
+        "reshard",
+        root / "megatron",
+        root / name,
+        "--to",
+        "hf",
+        "--as-model",
+        "--config",
+        root,
+        "--no-sync",
+    )
 
 
 def contenders(root, changes):
     save(root, "llama", "megatron-dist:tp=4,pp=2", changes)
     shutil.copytree(root / "hf", root / "copy")
     return {
-        "cmp": (jobs.cmp, (root / "hf", root / "copy")),
+        "cmp": (jobs.cmp, (root / "hf/model.safetensors", root / "copy/model.safetensors")),
         "diff, Megatron with hf": (jobs.shardcheck, ("diff", root / "megatron", root / "hf", "--as-model")),
         "cp": (jobs.cp, (root / "megatron", root / "out")),
         "reshard, Megatron to hf": (jobs.shardcheck, export(root, "out")),
@@ -50,7 +60,10 @@ def contenders(root, changes):
 
 def compare(root, gib, repeats):
     layers = 2 * max(1, math.ceil((gib * 1024 - 94) / 120))
-    real, tiny = contenders(root / "real", LARGE | {"num_hidden_layers": layers}), contenders(root / "tiny", {})
+    real, tiny = (
+        contenders(root / "real", LARGE | {"num_hidden_layers": layers}),
+        contenders(root / "tiny", {}),
+    )
     size = sum(path.stat().st_size for path in (root / "real/hf").iterdir())
     print(f"{size / 2**30:.2f} GiB, median of {repeats}")
     rounds = {name: [] for name in real}
@@ -76,7 +89,7 @@ def plan(root):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--gib", type=float, default=2)
+    parser.add_argument("--gib", type=float, default=2, help="up to 4.5, which one safetensors file holds")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--scratch", help="a folder on the disk to measure")
     options = parser.parse_args()
