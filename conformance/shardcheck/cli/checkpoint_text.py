@@ -1,9 +1,13 @@
 """The results of digest, diff and reshard, for people."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
 from rich.filesize import decimal
+
+from shardcheck.cli.hint_text import hint_lines
+from shardcheck.cli.name_patterns import Pattern, folded
+from shardcheck.contract.grouping import grouped
 
 _HOLDS = {
     "weights": "model weights",
@@ -28,17 +32,18 @@ def digest_lines(document: Mapping[str, Any]) -> Iterator[str]:
 
 def diff_lines(result: Mapping[str, Any]) -> Iterator[str]:
     yield from _degree_lines(result)
-    yield from (f"missing    {name}  (only in A)" for name in result["missing"])
-    yield from (f"extra      {name}  (only in B)" for name in result["extra"])
+    yield from (f"missing    {_names(each)}  (only in A)" for each in _sorted(folded(result["missing"])))
+    yield from (f"extra      {_names(each)}  (only in B)" for each in _sorted(folded(result["extra"])))
     for label in ("different", "tolerated"):
-        yield from (f"{label}  {name}: {_difference(entry)}" for name, entry in result[label].items())
-    yield from (f"different  {name}: {_values(each)}" for name, each in result["different_values"].items())
-    yield from (f"hint       {_hint(hint)}" for hint in result["hints"])
+        yield from (f"{label}  {line}" for line in _difference_lines(result[label]))
+    yield from (f"different  {line}" for line in _value_lines(result["different_values"]))
+    yield from (f"hint       {line}" for line in hint_lines(result))
     for name, part in result["parts"].items():
         yield f"part       {_part(name, part)} {_STATUS[part['status']]}; it holds {_HOLDS[part['holds']]}"
-    yield from (f"note       {name}: {_values(each)}" for name, each in result["remarks"].items())
+    yield from (f"note       {line}" for line in _value_lines(result["remarks"]))
     yield from (
-        f"skipped    {name}  (not a tensor, and only one side has it)" for name in result["not_compared"]
+        f"skipped    {each.text}  (not a tensor, and only one side has it)"
+        for each in _sorted(folded(result["not_compared"]))
     )
     yield from (f"skipped    {what}" for what in result["not_covered"])
     counts = [
@@ -70,6 +75,44 @@ def _degree_lines(result: Mapping[str, Any]) -> Iterator[str]:
         yield f"{used['statement']}: {used['macro']} {done}"
 
 
+def _sorted(patterns: Iterable[Pattern]) -> list[Pattern]:
+    return sorted(patterns, key=lambda each: each.names[0])
+
+
+def _names(pattern: Pattern) -> str:
+    return pattern.text + f", {len(pattern.names)} tensors" * (len(pattern.names) > 1)
+
+
+def _folded_by(names: Iterable[str], key: Callable[[str], Hashable]) -> list[Pattern]:
+    return _sorted(pattern for alike in grouped(names, key) for pattern in folded(alike))
+
+
+def _difference_lines(entries: Mapping[str, Any]) -> Iterator[str]:
+    def kind(name: str) -> Hashable:
+        entry = entries[name]
+        # Values that are not finite are not to be lost among the others.
+        return _described(entry["a"]), _described(entry["b"]), bool(entry.get("values", {}).get("not_finite"))
+
+    for pattern in _folded_by(entries, kind):
+        entry = entries[pattern.names[0]]
+        if len(pattern.names) > 1 and "values" in entry:
+            entry = entry | {"values": _summed({name: entries[name]["values"] for name in pattern.names})}
+        yield f"{_names(pattern)}: {_difference(entry)}"
+
+
+def _summed(values: Mapping[str, Any]) -> dict[str, Any]:
+    ways: dict[str, Callable[[list[Any]], Any]] = {"max_absolute": max, "max_relative": max}
+    ways |= dict.fromkeys(("elements", "different", "beyond_tolerance", "not_finite"), sum)
+    worst = max(values, key=lambda name: values[name]["max_absolute"])
+    total = {key: way([each[key] for each in values.values()]) for key, way in ways.items()}
+    return total | ({"worst": worst} if total["max_absolute"] else {})
+
+
+def _value_lines(pairs: Mapping[str, Any]) -> Iterator[str]:
+    for pattern in _folded_by(pairs, lambda name: _values(pairs[name])):
+        yield f"{pattern.text}: {_values(pairs[pattern.names[0]])}"
+
+
 def _difference(entry: Mapping[str, Any]) -> str:
     a, b, values = _described(entry["a"]), _described(entry["b"]), entry.get("values")
     parts = [f"{a} in A, {b} in B"] if a != b else []
@@ -83,6 +126,8 @@ def _difference(entry: Mapping[str, Any]) -> str:
             parts.append(f"{values['beyond_tolerance']} beyond the tolerance")
         if first := values.get("first"):
             parts.append(f"first at {first['index']}: {first['a']} and {first['b']}")
+        if worst := values.get("worst"):
+            parts.append(f"furthest apart in {worst}")
     return "; ".join(parts) or "its bytes differ; a saved digest cannot tell by how much"
 
 
@@ -93,17 +138,6 @@ def _values(pair: Mapping[str, str | None]) -> str:
 def _part(name: str, part: Mapping[str, Any]) -> str:
     files = ", ".join(part["files"][:3]) + ", ..." * (len(part["files"]) > 3)
     return name if files == name else f"{name} ({files})"
-
-
-def _hint(hint: Mapping[str, Any]) -> str:
-    words = {
-        "rename": "renamed",
-        "transpose": f"transposed (axes {hint.get('permutation')})",
-        "cast": "cast to another dtype",
-        "reshape": "reshaped: the bytes are the same",
-        "reinterpret": "read as another dtype: the bytes are the same",
-    }
-    return f"B's {hint['b']} is A's {hint['a']}, {' and '.join(words[kind] for kind in hint['kinds'])}"
 
 
 def _described(tensor: Mapping[str, Any]) -> str:

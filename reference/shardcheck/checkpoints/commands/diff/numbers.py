@@ -19,6 +19,13 @@ def numbers(bits: Array, dtype: str) -> Array:
     return bits if dtype == FLOAT4_PAIR else bits.view(NUMPY[dtype])
 
 
+def is_zero(bits: Array, dtype: str) -> Array:
+    """Of either sign, as multiplying by a mask leaves them."""
+    if dtype in ("bfloat16", "float16"):
+        return np.asarray(bits & 0x7FFF == 0)
+    return np.asarray(numbers(bits, dtype) == 0)
+
+
 def unpaired(pairs: Array) -> Array:
     import ml_dtypes
 

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardcheck.checkpoints.commands.diff.numbers import same_bits
 from shardcheck.checkpoints.engine.streaming import read_range
 from shardcheck.checkpoints.tensors.outputs import Output
 from shardcheck.checkpoints.tensors.windows import box_window
@@ -59,7 +58,3 @@ def read_band(whole: Output, band: Box) -> Array:
 def in_bands(*wholes: Output) -> Iterable[list[Array]]:
     """Of tensors of one shape."""
     return ([read_band(whole, band) for whole in wholes] for band in bands(wholes[0].info.shape))
-
-
-def are_equal(a: Output, b: Output) -> bool:
-    return all(same_bits(x, y) for x, y in in_bands(a, b))
