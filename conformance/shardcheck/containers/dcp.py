@@ -56,8 +56,12 @@ def dcp_files(
             record(rank, dcp.MetadataIndex(key, box.offset, number), tensor_saved(array[box.selector]))
         properties = dcp.TensorProperties(getattr(torch, array.dtype.name))
         entries[key] = dcp.TensorStorageMetadata(properties, torch.Size(array.shape), chunks)
+    # Megatron has one value under hundreds of keys.
+    archives: dict[int, bytes] = {}
     for key, value in (objects or {}).items():
-        record(0, dcp.MetadataIndex(key), torch_saved(value))
+        if id(value) not in archives:
+            archives[id(value)] = torch_saved(value)
+        record(0, dcp.MetadataIndex(key), archives[id(value)])
         entries[key] = dcp.BytesStorageMetadata()
     metadata = dcp.Metadata(entries, nesting, places, dcp.StorageMeta(), version="1.0.0")
     files = {_file(rank): bytes(data) for rank, data in contents.items() if rank not in saved.lost_ranks}

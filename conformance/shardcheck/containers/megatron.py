@@ -4,7 +4,6 @@ import json
 import re
 from argparse import Namespace
 from collections import OrderedDict
-from collections.abc import Mapping
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -25,9 +24,11 @@ _RANK_FILE = "model_optim_rng.pt"
 _TRACKER = "latest_checkpointed_iteration.txt"
 _BACKENDS = {"sharded_backend": "torch_dist", "sharded_backend_version": 1}
 _BACKENDS |= {"common_backend": "torch", "common_backend_version": 1}
-# Each linear layer has an entry for FP8's state, which is None without FP8.
-_LINEAR = re.compile(r"(.*\.(?:linear_\w+|eh_proj)|output_layer)\.weight0?")
+# Each linear layer has an entry for FP8's state, which is None without FP8. So has TransformerEngine's norm.
+_LINEAR = re.compile(r"(.*\.(?:linear_\w+|eh_proj))\.weight0?")
+_NORM = re.compile(r"(.*norm)\.weight")
 _EXTRA_STATE = "._extra_state"
+_NO_STATE = [None]
 
 
 def write_ranks(saved: Saved) -> dict[str, bytes]:
@@ -36,7 +37,7 @@ def write_ranks(saved: Saved) -> dict[str, bytes]:
     common = _common(saved.side, "torch")
     for folder, rank in (run.folders() or {}).items():
         if rank not in saved.lost_ranks:
-            chunks = {key: _state_dict(saved.ranks[rank], prefix) for key, prefix in _chunks(run.vpp).items()}
+            chunks = {key: _state_dict(saved, rank, prefix) for key, prefix in _chunks(run.vpp).items()}
             files[f"{folder}/{_RANK_FILE}"] = torch_saved(common | chunks)
     return files
 
@@ -47,10 +48,10 @@ def write_dist(saved: Saved) -> dict[str, bytes]:
     if STEP.name in whole:
         common |= megatron_optimizer.common_entries(whole.pop(STEP.name), saved.side.form.settings["ep"] > 1)
     for key, array in whole.items():
-        if (linear := _LINEAR.fullmatch(key)) and linear[1] != "output_layer" and not key.startswith(PREFIX):
-            stacked = array.shape[:-2] or (1,)
+        if (entry := _extra_state(key, saved.side)) and not key.startswith(PREFIX):
+            stacked = array.shape[: -1 if _NORM.fullmatch(key) else -2] or (1,)
             for index in product(*map(range, stacked)):
-                objects[f"{linear[1]}{_EXTRA_STATE}/shard_{_dotted(index)}_{_dotted(stacked)}"] = [None]
+                objects[f"{entry}/shard_{_dotted(index)}_{_dotted(stacked)}"] = _NO_STATE
     return dcp.dcp_files(replace(saved, whole=whole), None, objects) | {
         "common.pt": torch_saved(common),
         "metadata.json": json.dumps(_BACKENDS).encode(),
@@ -92,17 +93,22 @@ def _chunks(vpp: int) -> dict[str, str]:
     return {"model": ""} if vpp == 1 else {f"model{n}": f"model{n}." for n in range(vpp)}
 
 
-def _state_dict(held: Mapping[str, Array], prefix: str) -> dict[str, Any]:
+def _state_dict(saved: Saved, rank: int, prefix: str) -> dict[str, Any]:
     state = OrderedDict[str, Any]()
-    for name, array in held.items():
+    for name, array in saved.ranks[rank].items():
         if name.startswith(prefix):
             state[name := name.removeprefix(prefix)] = to_torch(array)
-            if linear := _LINEAR.fullmatch(name):
-                state[linear[1] + _EXTRA_STATE] = None
-    # A tied head has no weight where the embedding is.
+            if entry := _extra_state(name, saved.side):
+                state[entry] = None
+    # The head is there even where it is tied, and has no weight of its own.
     if "decoder.final_layernorm.weight" in state:
-        state.setdefault(f"output_layer{_EXTRA_STATE}", None)
+        state[f"output_layer{_EXTRA_STATE}"] = None
     return state
+
+
+def _extra_state(weight: str, side: Side) -> str | None:
+    module = _LINEAR.fullmatch(weight) or (side.form.settings["spec"] != "local" and _NORM.fullmatch(weight))
+    return module[1] + _EXTRA_STATE if module else None
 
 
 def _dotted(numbers: tuple[int, ...]) -> str:

@@ -44,8 +44,6 @@ class Export(_Mbridge):
         form, config = request.source_form, _config(request)
         model = conversion_of(request.document).source.model
         vocabulary, padded = config.vocab_size, run_for(model, form.settings).padded_vocab
-        if config.model_type == _DEEPSEEK and form.settings["tp"] > 1:
-            raise Unsupported("the megatron-core that mbridge needs still cuts MLA's down projections")
         if is_padded_by_us := config.model_type == _DEEPSEEK:
             config.vocab_size = padded
         with _built(config, form) as (bridge, chunks):
@@ -65,8 +63,6 @@ class Import(_Mbridge):
         is_as_published = config.dtype == torch.bfloat16 and request.source_form.settings["files"] > 1
         if config.model_type == _DEEPSEEK and not is_as_published:
             raise Unsupported("mbridge loads DeepSeek-V3 only as published: in bfloat16, with an index")
-        if config.model_type == _DEEPSEEK and config.vocab_size % form.settings["tp"]:
-            raise Unsupported("mbridge does not pad DeepSeek-V3's vocabulary")
         with _built(config, form) as (bridge, chunks), _reading_on_cpu(), refusing(ValueError, KeyError):
             bridge.load_weights(chunks, str(request.checkpoint))
             return by_chunk(chunks)
@@ -85,6 +81,8 @@ def _built(config: Any, form: Form) -> Iterator[tuple[Any, list[Any]]]:
     settings = form.settings
     if config.num_key_value_heads < settings["tp"]:
         raise Unsupported("the megatron-core that mbridge needs has no more ranks than KV heads")
+    if config.model_type == _DEEPSEEK and settings["tp"] > 1:
+        raise Unsupported("the megatron-core that mbridge needs still cuts MLA's down projections")
     # DeepSeek-V3's bridge takes no multiple.
     multiple = None if config.model_type == _DEEPSEEK else settings["vocab_multiple"] * settings["tp"]
     # A model leaves its mark on both, which would spoil later cases in this process.

@@ -17,11 +17,13 @@ from torch.distributed.checkpoint.api import CheckpointException
 from verl.model_merger import megatron_model_merger
 from verl.model_merger.base_model_merger import ModelMergerConfig
 
-from shardcheck.contract.errors import refusing
+from shardcheck.contract.errors import Unsupported, refusing
 from shardcheck.impls.megatron_on_cpu import stand_ins
 from shardcheck.kit.models import ModelRequest
 
 _GPU_CALLS = ("set_numa_affinity", "get_torch_device", "model_parallel_cuda_manual_seed")
+# Mixtral's config asks for it, though nothing is run.
+_ROTARY_KERNEL = "megatron.core.models.common.embeddings.rope_utils.fused_apply_rotary_pos_emb"
 
 
 class VerlMegatron:
@@ -32,6 +34,8 @@ class VerlMegatron:
     models = ("llama", "qwen2", "qwen3", "mixtral", "qwen3-moe", "deepseek-v3")
 
     def convert_model(self, request: ModelRequest) -> None:
+        if request.config.get("num_nextn_predict_layers"):
+            raise Unsupported("verl's merger says that it does not support MTP")
         alone = partial(dist.init_process_group, "gloo", store=dist.HashStore(), rank=0, world_size=1)
         with (
             tempfile.TemporaryDirectory() as folder,
@@ -39,6 +43,7 @@ class VerlMegatron:
             stand_ins(),
             patch.multiple(megatron_model_merger, **dict.fromkeys(_GPU_CALLS, DEFAULT)),
             patch.object(dist, "init_process_group", lambda backend: alone()),
+            patch(_ROTARY_KERNEL),
             redirect_stdout(StringIO()),
         ):
             shutil.copytree(request.checkpoint, Path(folder, "model", "dist_ckpt"))

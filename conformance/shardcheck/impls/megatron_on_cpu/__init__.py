@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from functools import cache
 from typing import Any
 from unittest.mock import Mock, patch
 
@@ -34,24 +35,26 @@ def stand_ins() -> Iterator[None]:
 
 @contextmanager
 def model_parallel(settings: Settings) -> Iterator[None]:
-    """Megatron's own groups for a form's settings, over the ranks of the default group."""
-    parallel_state.initialize_model_parallel(
-        settings["tp"],
-        settings["pp"],
-        settings["vpp"] if settings["vpp"] > 1 else None,
-        expert_model_parallel_size=settings["ep"],
-        expert_tensor_parallel_size=settings["etp"],
-        create_gloo_process_groups=False,
-    )
+    """Megatron's groups for a form's settings, over the ranks of the default group."""
+    with patch.object(parallel_state, "create_group", lambda ranks, **_: _group(dist.group.WORLD, *ranks)):
+        parallel_state.initialize_model_parallel(
+            settings["tp"],
+            settings["pp"],
+            settings["vpp"] if settings["vpp"] > 1 else None,
+            expert_model_parallel_size=settings["ep"],
+            expert_tensor_parallel_size=settings["etp"],
+            create_gloo_process_groups=False,
+        )
     try:
         yield
     finally:
         parallel_state.destroy_model_parallel()
-    # Megatron only forgets its groups, and each has threads and sockets.
-    dist.barrier()
-    for group in [*dist.distributed_c10d._world.pg_map]:
-        if group is not dist.group.WORLD:
-            dist.destroy_process_group(group)
+
+
+@cache
+def _group(world: object, *ranks: int) -> object:
+    """Megatron makes dozens of groups, most of them alike, and gloo takes long to connect each."""
+    return dist.new_group([*ranks])
 
 
 def by_chunk(chunks: list[Any]) -> dict[str, Any]:

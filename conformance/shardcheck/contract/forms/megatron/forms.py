@@ -60,7 +60,7 @@ def _holding(model: Model, run: Run, is_dist: bool) -> Holding:
 
 
 def _refit(model: Model, run: Run, is_dist: bool, shapes: Mapping[str, Shape]) -> Holding | None:
-    """Any padded size is right, as are layers that are not stacked and what other releases do differently."""
+    """Any padded size is right, as are layers that are not stacked, and either name of MTP's layer."""
     if is_dist and EMBEDDING in shapes:
         seen = as_keys_show(model, shapes)
         # Megatron loads a vocabulary of any size from torch_dist, whatever its ranks.
@@ -68,7 +68,7 @@ def _refit(model: Model, run: Run, is_dist: bool, shapes: Mapping[str, Shape]) -
         is_same = (own.padded_vocab, own.stacked_layers) == (run.padded_vocab, run.stacked_layers)
     else:
         seen = as_ranks_show(run, shapes)
-        own = replace(seen, te=run.te, grouped_experts=run.grouped_experts)
+        own = replace(run, padded_vocab=seen.padded_vocab, mtp_module=seen.mtp_module)
         is_same = own == run
     try:
         return None if is_same else _holding(model, own, is_dist)
