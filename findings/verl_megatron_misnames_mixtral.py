@@ -4,6 +4,8 @@ It names every model's experts gate_proj, up_proj and down_proj, where Mixtral h
 folder loads with its experts freshly initialised.
 
 So that no GPU is needed, the GPU calls are replaced, and the loaded state dict is given by hand.
+
+Seen in 0.9.1, with transformers 5.10.4 and megatron-core 0.16.1. Exits 1 while the fault is there.
 """
 
 import os

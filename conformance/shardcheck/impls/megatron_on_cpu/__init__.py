@@ -6,7 +6,6 @@ from functools import cache
 from typing import Any
 from unittest.mock import Mock, patch
 
-import torch
 import torch.distributed as dist
 from megatron.core import parallel_state
 
