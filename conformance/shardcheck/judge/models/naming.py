@@ -37,7 +37,8 @@ def pattern(name: str) -> str:
 
 def short(name: str) -> str:
     """As people say it: `k_proj` for a weight, and `k_proj.bias` for the rest."""
-    words = [word for word in name.rpartition("/")[2].split(".") if not word.isdigit()]
+    local = re.sub(r"\.weight(?=\.(master|exp_avg))", "", name.rpartition("/")[2])
+    words = [word for word in local.split(".") if not word.isdigit()]
     if re.fullmatch(r"(weight|bias)\d+", words[-1]):
         return f"experts.{short(name.rstrip('0123456789'))}"
     return words[-2] if words[-1] == "weight" and len(words) > 1 else ".".join(words[-2:])

@@ -3,6 +3,7 @@
 import numpy as np
 
 from shardcheck.contract.forms.optimizer import MOMENTS, STATES, STEP
+from shardcheck.contract.models.views import names_in
 from shardcheck.judge.diagnosis.evidence import Finding
 from shardcheck.judge.models.naming import short
 from shardcheck.judge.models.study import Study
@@ -23,7 +24,7 @@ def state(study: Study) -> Finding | None:
         return Finding("moments_swapped", "holds the other moment") if is_swap else None
     if not wanted <= {*STATES}:
         return None
-    if others := sorted(held - belongs):
+    if others := sorted(held - {*names_in(study.view)}):
         example = f"{short(others[0].rpartition('.')[0])}'s"
         return Finding("state_left_behind", "holds another weight's state", example)
     return Finding("state_left_behind", "is not in its weight's order")

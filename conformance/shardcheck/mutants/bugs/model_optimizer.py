@@ -27,7 +27,7 @@ class SwapsTheMoments(Resumer):
 
 
 @bug("model-optimizer", "moments_swapped")
-class FindsAMomentByItsPrefix(Resumer):
+class FindsMomentsByPrefix(Resumer):
     """Takes the first key that starts with `exp_avg` for both moments."""
 
     def target(self, held: Tensors, rank: int) -> Tensors:
