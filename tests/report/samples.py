@@ -4,6 +4,7 @@ import copy
 import json
 import re
 from dataclasses import replace
+from functools import cache
 
 from shardcheck.contract.digests import digest_bytes
 from shardcheck.contract.errors import Unsupported
@@ -12,6 +13,7 @@ from shardcheck.corpus.index import corpus_digest
 from shardcheck.impls.reference import Reference
 from shardcheck.suite.items import as_result
 from tests.helpers import cases_of, outcomes
+from tests.model_helpers import model_case
 
 RECIPES = [
     """
@@ -81,6 +83,35 @@ def report_of(implementation, version="1.0", cases=CASES):
     }
 
 
+class Merger(Reference):
+    """Spoils one tensor of layer 1, where the source has several ranks."""
+
+    def convert_model(self, request):
+        (tensors,) = super().convert_model(request)
+        if request.source_ranks > 1:
+            tensors["model.layers.1.self_attn.k_proj.weight"] = -tensors[
+                "model.layers.1.self_attn.k_proj.weight"
+            ]
+        return tensors
+
+
+@cache
+def model_report():
+    """On cases that are in no corpus, as those made for a run are."""
+    conversions = [("llama-tied", "dcp:world=1"), ("llama-tied", "dcp:world=2"), ("qwen2", "hf")]
+    cases = [
+        model_case(model, source, family="swept", name=f"case-{number}")
+        for number, (model, source) in enumerate(conversions)
+    ]
+    return report_of(Merger, cases=cases) | {"corpus_digest": corpus_digest(CASES)}
+
+
+def with_verdicts(report, name, *verdicts):
+    """Its cases are rows/to-columns, its invalid twin, and padded/vocabulary."""
+    results = [result | {"verdict": v} for result, v in zip(report["results"], verdicts, strict=True)]
+    return report | {"implementation": {"name": name, "version": "1.0"}, "results": results}
+
+
 def hostile_report():
     """Every text that a report can hold is hostile."""
     report = report_of(Sloppy)
@@ -88,6 +119,8 @@ def hostile_report():
     texts = dict.fromkeys(("case", "operation", "message", "purpose", "rerun", "cause"), HOSTILE)
     bad = copy.deepcopy(report["results"][0]) | texts | {"features": [HOSTILE], "codes": [HOSTILE]}
     report["results"] += [bad, bad | {"case": "__proto__", "known_failure": HOSTILE}]
+    model = dict.fromkeys(("model", "source_form", "target_form"), HOSTILE) | {"wrong_tensors": [HOSTILE]}
+    report["results"].append(bad | model | {"case": "model/hostile"})
     return report
 
 

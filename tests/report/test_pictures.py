@@ -52,6 +52,17 @@ def test_a_wrong_tensor_is_drawn_however_many_come_before_it():
     assert (target.grids[0].title, target.note) == ("w8 float32 [2]", "And 3 more tensors.")
 
 
+def test_sources_are_listed_in_the_order_of_their_targets():
+    tensors = {name: [2] for name in "abc"}
+    (case,) = cases_of({"family": "a", "name": "b", "tensors": tensors, "statements": ["a -> z"]})
+    for wrong, sources, targets in [({}, "bca", "bcz"), ({"rank0/c": [0]}, "cba", "cbz")]:
+        source, target, *_ = Pictures(case).panels(wrong)
+        assert ["".join(grid.title[0] for grid in side.grids) for side in (source, target)] == [
+            sources,
+            targets,
+        ]
+
+
 def test_positions_and_names_that_the_case_does_not_have_are_left_out():
     case = BY_ID["rows/to-columns"]
     assert grids(case, {"rank1/w": [12, 10**30], "other": [0]}) == grids(case)
@@ -62,4 +73,5 @@ def test_every_built_in_case_can_be_drawn_with_every_element_wrong():
         wrong = {name: range(min(tensor.size, 64)) for name, tensor in case.tensors.items()}
         panels = Pictures(case).panels(wrong)
         marked = any(grid.wrong for panel in panels for grid in panel.grids)
+        assert panels and all(panel.grids or panel.note for panel in panels), case.id
         assert marked == any(wrong.values()), case.id

@@ -105,10 +105,10 @@ def test_text_stays_text_in_markdown(render, options):
 
 
 def test_text_stays_text_in_the_page(render):
-    tame = Parsed(render(".html", report_of(Reference), report_of(Sloppy), options=["--changes"]))
+    tame = Parsed(render(".html", report_of(Reference), samples.model_report(), options=["--changes"]))
     html = render(".html", report_of(Reference), samples.hostile_report(), options=["--changes"])
     parsed = Parsed(html)
-    assert (set(parsed.tags), parsed.attributes) == (set(tame.tags), tame.attributes)
+    assert set(parsed.tags) <= set(tame.tags) and parsed.attributes <= tame.attributes
     assert parsed.tags.count("script") == 2
     assert printable(HOSTILE) in parsed.texts
     assert printable(HOSTILE, keep="\n") in page_data(html)["pool"]
@@ -116,7 +116,8 @@ def test_text_stays_text_in_the_page(render):
 
 def test_the_page_refers_to_nothing_else(render):
     html = render(".html", report_of(Sloppy))
-    assert not Parsed(html).attributes & {"src", "href"} and "url(" not in html
+    assert "src" not in Parsed(html).attributes and "url(" not in html
+    assert html.count("href=") == html.count('href="#') > 0
 
 
 @pytest.mark.parametrize("suffix", [".html", ".md"])
@@ -181,8 +182,8 @@ def test_kinds_of_change(tmp_path, before, after, kinds):
 @pytest.mark.parametrize("suffix", [".html", ".md"])
 def test_changes_are_shown_when_asked_for(render, suffix):
     pair = report_of(Sloppy), report_of(Reference)
-    assert "3 fixed." in render(suffix, *pair, options=["--changes"])
-    assert "3 fixed." not in render(suffix, *pair)
+    assert "3 fixed" in render(suffix, *pair, options=["--changes"])
+    assert "3 fixed" not in render(suffix, *pair)
 
 
 def test_many_large_reports_make_a_small_page(render):

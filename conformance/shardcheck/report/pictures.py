@@ -22,7 +22,7 @@ from shardcheck.corpus.case import Case
 from shardcheck.report.runs import Result
 
 P = TypeVar("P", Fragment, Target)
-# A letter stands for a piece. page.js knows these four too.
+# A letter stands for a piece. pictures.js knows these four too.
 NOBODY, OVERLAP, PADDING, PLAIN = ".", "#", "_", " "
 _MOST_ROWS, _MOST_COLUMNS, _MOST_TENSORS, _MOST_LABELS = 24, 32, 6, 12
 _LARGEST = 2**20
@@ -87,30 +87,44 @@ class Pictures:
             for name, tensor in self._case.tensors.items()
             if (inside := [position for position in wrong_elements.get(name, ()) if position < tensor.size])
         }
-        if not wrong:
-            return self._unmarked
-        panels = [self._source, self._target(wrong), self._answer(wrong)]
-        return [panel for panel in panels if panel]
+        return [*self._sides(wrong), self._answer(wrong)] if wrong else self._unmarked
 
     @cached_property
     def _unmarked(self) -> list[Panel]:
-        return [panel for panel in (self._source, self._target({})) if panel]
-
-    @cached_property
-    def _source(self) -> Panel | None:
-        return _side("Source", self._parts("fragments", Fragment), {})
+        files = ", ".join(self._case.inputs)
+        note = f"No picture: this case has no tensors cut over ranks. Its input is {files}."
+        if self._case.operation == "plan":
+            note = "No picture: a plan's shards are not drawn. They are in the case's request.json."
+        return self._sides({}) or [Panel("", note=note)]
 
     @cached_property
     def _targets(self) -> list[Target] | None:
         return self._parts("targets", Target)
 
-    def _target(self, wrong: Mapping[str, list[int]]) -> Panel | None:
+    def _sides(self, wrong: Mapping[str, list[int]]) -> list[Panel]:
+        """Wrong targets come first, and the sources follow the order of the targets that they make."""
         marks: dict[str, set[int]] = defaultdict(set)
         for target in self._targets or ():
             if target.payload_key in wrong and _fits(target.global_shape):
                 places = padded_positions(target).ravel()[wrong[target.payload_key]]
                 marks[target.logical_tensor_id].update(places[places >= 0].tolist())
-        return _side("Target", self._targets, marks)
+        names = {target.logical_tensor_id for target in self._targets or ()}
+        targets = sorted(names, key=lambda name: (not marks.get(name), name))
+        origins = self._origins()
+        sources = [source for name in targets for source in origins.get(name, [name])]
+        panels = [
+            _side("Source", self._parts("fragments", Fragment), sources, {}),
+            _side("Target", self._targets, targets, marks),
+        ]
+        return [panel for panel in panels if panel]
+
+    def _origins(self) -> dict[str, list[str]]:
+        """The stored tensors that each output of the statements is made of."""
+        origins: dict[str, list[str]] = {}
+        for step in self._request.get("steps", ()):
+            made_of = [source for name in step.get("inputs", ()) for source in origins.get(name, [name])]
+            origins |= {name: [*dict.fromkeys(made_of)] for name in step.get("outputs", ())}
+        return origins
 
     def _answer(self, wrong: Mapping[str, list[int]]) -> Panel:
         targets = {target.payload_key: target for target in self._targets or ()}
@@ -133,14 +147,17 @@ class Pictures:
 
 
 def _side(
-    heading: str, parts: Sequence[Fragment | Target] | None, marks: Mapping[str, set[int]]
+    heading: str,
+    parts: Sequence[Fragment | Target] | None,
+    order: Sequence[str],
+    marks: Mapping[str, set[int]],
 ) -> Panel | None:
     if parts is None:
         return Panel(heading, note="Its records are malformed, so it cannot be drawn.")
     tensors = {
         same[0].logical_tensor_id: same for same in grouped(parts, lambda part: part.logical_tensor_id)
     }
-    names = sorted(tensors, key=lambda name: (not marks.get(name), name))[:_MOST_TENSORS]
+    names = [name for name in dict.fromkeys([*order, *sorted(tensors)]) if name in tensors][:_MOST_TENSORS]
     grids = tuple(_layout(tensors[name], marks.get(name, set())) for name in names)
     return Panel(heading, grids, _more(len(tensors))) if grids else None
 

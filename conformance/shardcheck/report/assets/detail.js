@@ -1,0 +1,49 @@
+// One case's details.
+
+const dialog = byId("detail");
+
+function showDetail(item, run) {
+  const result = item.results[run];
+  const rerun = result.rerun.join(item.id);
+  const unchecked = result.standing === NOT_CHECKED ? ". This input was not checked, so it is outside the totals." : "";
+  const facts = [
+    ["Model", item.conversion],
+    ["Verdict", `${result.verdict}: ${data.meanings[result.verdict]}${unchecked}`],
+    ["Diagnosis", result.message && element("pre", {}, result.message)],
+    ["Likely cause", !result.message.includes(result.cause) && result.cause],
+    ["Known failure", result.known],
+    ["Must refuse", item.codes.join(" or ")],
+    ["Rerun", rerun && copyable(rerun)],
+    ["Statements", result.statements && element("pre", {}, result.statements)],
+  ].filter(([, value]) => value);
+  const choices = data.runs.map(
+    (title, other) =>
+      item.results[other] && verdictButton(item, other, { "aria-pressed": other === run }, `${title}: `),
+  );
+  byId("detail-title").textContent = item.id;
+  byId("detail-body").replaceChildren(
+    element("p", {}, item.purpose),
+    element("p", { class: "quiet" }, [item.operation, item.grade, ...item.features].join(" · ")),
+    element("div", { class: "choices", role: "group", "aria-label": "Implementation" }, choices),
+    element("dl", {}, facts.map(([name, value]) => [element("dt", {}, name), element("dd", {}, value)])),
+    element("div", { class: "panels" }, result.pictures.map((index) => drawPicture(data.pool[index]))),
+  );
+  if (!dialog.open) dialog.showModal();
+  dialog.querySelector("[aria-pressed=true]").focus();
+}
+
+function copyable(command) {
+  const text = element("pre", {}, command);
+  const button = element("button", { class: "plain-button", "aria-live": "polite" }, "Copy");
+  button.addEventListener("click", async () => {
+    try {
+      await navigator.clipboard.writeText(command);
+      button.textContent = "Copied";
+    } catch {
+      // A page served over plain HTTP has no clipboard.
+      getSelection().selectAllChildren(text);
+      button.textContent = "Selected: copy it";
+    }
+  });
+  return element("div", { class: "command" }, text, button);
+}

@@ -1,0 +1,101 @@
+"""The page's totals: by grade, and converters against models and forms."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from shardcheck.contract.forms import EXTRAS
+from shardcheck.contract.grouping import grouped
+from shardcheck.contract.models.architectures import ARCHITECTURES
+from shardcheck.contract.models.catalogue import models_named
+from shardcheck.judge.diagnosis.causes import CAUSES
+from shardcheck.report.runs import NOT_CHECKED, Result, Run
+
+_FEW_MODELS = 3
+
+
+class Score(Counter[str]):
+    """How many results have each standing."""
+
+    @property
+    def counted(self) -> int:
+        return self.total() - self[NOT_CHECKED]
+
+
+def score_of(results: Iterable[Result]) -> Score:
+    return Score(result.standing for result in results)
+
+
+@dataclass(frozen=True)
+class Conversions:
+    """What one implementation made of the valid cases from one form to another."""
+
+    run: Run
+    source: str
+    target: str
+    results: Sequence[Result]
+
+    @property
+    def by_architecture(self) -> dict[str, Score]:
+        groups = grouped(self.results, lambda result: architecture_of(result.model))
+        return {architecture_of(group[0].model): score_of(group) for group in groups}
+
+    @property
+    def causes(self) -> list[str]:
+        """The commonest first."""
+        causes = Counter(result.cause for result in self.results if result.cause)
+        return [CAUSES.get(cause, cause) for cause, _ in causes.most_common()]
+
+    @property
+    def conditions(self) -> list[str]:
+        """What every wrong answer has, and some right one lacks."""
+        wrong = [result for result in self.results if result.verdict == "wrong"]
+        right = [result for result in self.results if result.verdict == "pass"]
+        models = sorted({result.model for result in wrong})
+        few = 0 < len(models) <= _FEW_MODELS and any(result.model not in models for result in right)
+        # Another model's right answer would say nothing about a size.
+        controls = [_sizes(result) for result in right if result.model in models]
+        return [f"the model {' or '.join(models)}"] * few + [
+            f"{size} > 1"
+            for size in (_sizes(wrong[0]) if wrong else ())
+            if all(_sizes(result).get(size, "1") != "1" for result in wrong)
+            and any(sizes.get(size) == "1" for sizes in controls)
+        ]
+
+
+def conversions(runs: Iterable[Run]) -> list[Conversions]:
+    """Those with wrong answers come first."""
+    rows = [
+        Conversions(run, *forms_of(group[0]), group)
+        for run in runs
+        for group in grouped((r for r in run.results.values() if r.model and r.grade == "values"), forms_of)
+        if any(result.verdict != "unsupported" for result in group)
+    ]
+    return sorted(rows, key=lambda row: not score_of(row.results)["wrong"])
+
+
+@cache
+def architecture_of(model: str) -> str:
+    """A model that is not built in stands for itself."""
+    return next((a.name for a in ARCHITECTURES if any(s.name == model for s in models_named(a.name))), model)
+
+
+def forms_of(result: Result) -> tuple[str, str]:
+    """The source and the target, with their extras and without their sizes."""
+    return _without_sizes(result.source_form), _without_sizes(result.target_form)
+
+
+def _without_sizes(form: str) -> str:
+    extras = ",".join(f"{key}={value}" for key, value in _settings(form).items() if key in EXTRAS)
+    return form.partition(":")[0] + f":{extras}" * bool(extras)
+
+
+def _sizes(result: Result) -> dict[str, str]:
+    sides = {"source": _settings(result.source_form), "target": _settings(result.target_form)}
+    return {f"{side} {k}": v for side, settings in sides.items() for k, v in settings.items() if v.isdigit()}
+
+
+def _settings(form: str) -> dict[str, str]:
+    """Not by `Form.parse`, since a later release's report may have forms that this one lacks."""
+    return dict(setting.partition("=")[::2] for setting in form.partition(":")[2].split(",") if setting)
