@@ -67,8 +67,9 @@ def test_an_older_spelling_of_rope_accuses_nobody():
 
 
 def test_every_kind_of_layer_stays_and_so_does_a_float32_tensor():
-    tensors = tiny("glm4_moe", dtype="bfloat16", first_k_dense_replace=5).describe().tensors
-    assert "model.layers.4.mlp.up_proj.weight" in tensors and "model.layers.8.mlp.gate.weight" not in tensors
+    spec = tiny("deepseek_v32", dtype="bfloat16", first_k_dense_replace=5)
+    tensors = spec.describe().tensors
+    assert spec.config["num_hidden_layers"] == 8 and "model.layers.4.mlp.up_proj.weight" in tensors
     assert tensors["model.layers.5.mlp.gate.e_score_correction_bias"].dtype == "float32"
 
 
