@@ -1,6 +1,5 @@
 """What a model of one's own needs no transformers for: its recipe, `check` and the fuzzer."""
 
-import json
 import sys
 
 import pytest
@@ -85,6 +84,6 @@ def test_the_fuzzer_finds_a_config_that_no_variant_has_and_shrinks_the_rest():
     campaign = Campaign(lambda cases: outcome_of(fails_with_one_key_head, cases[-1]))
     campaign.run(model_recipes(hf, hf, [spec], "values", None), 100, seed=0)
     recipe = campaign.finding.recipe
-    changed = {key for key, value in json.loads(recipe["config"]).items() if value != spec.config[key]}
+    changed = {key for key, value in recipe["config"].items() if value != spec.config[key]}
     assert changed == {"num_key_value_heads", "num_attention_heads", "hidden_size"}
     assert recipe["source"] == "hf"

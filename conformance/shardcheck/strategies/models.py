@@ -38,8 +38,8 @@ def model_recipes(
     target = _form(choose, writes or [Form(name, {}) for name in FORMS], as_target=True)
     specs = specs or [*builtin_models().values()]
     spec = choose.pick([spec for spec in specs if spec.large == ("quant" in source.extras)] or specs)
-    # Only transformers could say what another config would do to a listed model's tensors.
-    if not spec.in_memory and (config := _varied(choose, spec)) != spec.config:
+    # Tensors that are listed would not follow another config.
+    if not spec.tensors and (config := _varied(choose, spec)) != spec.config:
         spec = replace(spec, name=f"{spec.name}-varied", config=config)
     recipe = {"operation": OPERATION, "purpose": "Generated.", "source": str(source), "target": str(target)}
     recipe |= spec.recipe_keys()
@@ -95,6 +95,6 @@ def _sizes(choose: Choices, text: Config) -> dict[str, int]:
         shared = choose.number(1, 4)
         # Latent attention has a key for each head.
         heads = shared * (1 if "kv_lora_rank" in text else choose.number(1, 3))
-        width = size if size * text["num_attention_heads"] == text["hidden_size"] else 2 * choose.number(1, 6)
+        width = size if size * text["num_attention_heads"] == text["hidden_size"] else 2 * choose.number(3, 8)
         sizes |= {"num_key_value_heads": shared, "num_attention_heads": heads, "hidden_size": heads * width}
     return sizes

@@ -85,6 +85,7 @@ def test_another_head_is_not_taken_for_the_built_in_model():
         ({}, "model_type: is missing"),
         ({"model_type": "mine", "auto_map": {"AutoConfig": "code.Mine"}}, "remote code is never run"),
         (LLAMA | {"hidden_size": "wide"}, "hidden_size"),
+        (LLAMA | {"rope_theta": "N/A"}, "rope_theta: is 'N/A'"),
         (LLAMA | {"num_hidden_layers": 10**9}, "num_hidden_layers: .* the limit"),
         (LLAMA | {"num_attention_heads": 4096, "num_key_value_heads": 2}, r"\w+: cannot be made tiny"),
     ],

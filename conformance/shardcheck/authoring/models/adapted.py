@@ -1,5 +1,6 @@
 """The oracle's adapters on whole models. No step of a merge rounds, even in bfloat16."""
 
+import math
 import zlib
 from collections.abc import Mapping
 
@@ -24,7 +25,7 @@ def fill(model: Model, kind: str, arrays: Mapping[str, Array], seed: int) -> dic
         for factor in (pair.a, pair.b):
             values = exact.quarters(f"{seed} {factor}", arrays[factor].shape)
             made[factor] = values.astype(NUMPY[view.dtype])
-        draws = scrambled(np.prod(view.shape), zlib.crc32(name.encode()) + seed).reshape(view.shape)
+        draws = scrambled(math.prod(view.shape), zlib.crc32(name.encode()) + seed).reshape(view.shape)
         steps = (draws % 127 + 1.0) * np.where(draws // 127 % 2, -1, 1)
         made |= _stored(view, steps * sites[name].scale / 16, arrays)
     return made

@@ -86,7 +86,7 @@ def _modules(model: Model) -> dict[str, str]:
 
 def _experts(model: Model) -> dict[str, bool]:
     """The stacked experts to adapt, and whether each is transposed."""
-    found = {}
+    found: dict[str, bool] = {}
     for name, fused in model.in_memory.items():
         other = name.removesuffix(_EXPERTS[0]) + _EXPERTS[1]
         if name.endswith(_EXPERTS[0]) and len(fused.shape) == 3 and other in model.in_memory:

@@ -39,14 +39,12 @@ class ModelSpec:
         return self._with_own_tensors(describe(self.config))
 
     def recipe_keys(self) -> dict[str, Any]:
-        """What a recipe says to have this model. The config is JSON text, since TOML has no null."""
+        """What a recipe says to have this model."""
         if builtin_models().get(self.name) == self:
             return {"model": self.name}
-        own = {
-            "config": json.dumps(self.config, indent=1),
-            "tensors": self.tensors,
-            "in_memory": self.in_memory,
-        }
+        # TOML has no null.
+        config = text if "null" in (text := json.dumps(self.config, indent=1)) else self.config
+        own = {"config": config, "tensors": self.tensors, "in_memory": self.in_memory}
         return {"model": self.name} | {key: value for key, value in own.items() if value}
 
     def _held(self, model: Model) -> Iterator[tuple[str, View]]:

@@ -13,7 +13,7 @@ Key: TypeAlias = tuple[str, ...]
 _ROLES = {
     "token": r"token_(id|index)s?$|^(bos|eos|pad|unk|mask)_index$|suppress_tokens$",
     "": r"multiple_of|divisible|window|chunk|kernel|stride|patch|image|block_size|group_size|position|merge"
-    r"|^rotary_dim$",
+    r"|pool|^rotary_dim$",
     "vocabulary": r"vocab(_size|$)",
     "depth": r"^(n|(\w+_)?num(_hidden|_encoder|_decoder)?|encoder|decoder)_layers?$|^depth$|^num_blocks$",
     "kv_heads": r"(key_value|kv|key|kv_n)_heads$|query_groups$",

@@ -116,8 +116,7 @@ def _accepted(full: Config, changes: dict[Key, Any]) -> tuple[dict[Key, Any], di
         return changes, _shapes(changed(full, changes))
     except Refusal as refusal:
         reason = str(refusal)
-    # If the config itself is at fault, this says so.
-    _shapes(full)
+    _check_as_given(full)
     before = dict(entries(full))
     for spared in sorted(changes, key=lambda key: max(sizes_in(before[key]), default=0)):
         fewer = {key: value for key, value in changes.items() if key != spared}
@@ -132,6 +131,20 @@ def _accepted(full: Config, changes: dict[Key, Any]) -> tuple[dict[Key, Any], di
             if key[-1] in reason or not any(other[-1] in reason for other in changes):
                 break
     raise Refusal(f"{'.'.join(key)}: cannot be made tiny; at {value}, {reason}")
+
+
+def _check_as_given(full: Config) -> None:
+    """If the config itself is at fault, names the key that has no number where one is needed."""
+    try:
+        _shapes(full)
+    except Refusal as refusal:
+        defaults = {}
+        with suppress(Refusal):
+            defaults = dict(entries(library.in_full({"model_type": full["model_type"]})))
+        for key, value in entries(full):
+            if type(defaults.get(key)) in (int, float) and type(value) not in (int, float):
+                raise Refusal(f"{'.'.join(key)}: is {value!r:.40}, and {refusal}") from refusal
+        raise
 
 
 def _too_large(tiny: Config, shapes: Mapping[str, Shape]) -> Refusal:
