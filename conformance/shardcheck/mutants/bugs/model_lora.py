@@ -57,7 +57,7 @@ class MergesOnlyLinearLayers(Merger):
 
 
 @bug("lora-scale", "scale")
-class MergesAModelWithoutRsLora(Merger):
+class MergesModelsWithoutRsLora(Merger):
     """Divides alpha by the rank, whatever `use_rslora` says."""
 
     def misread(self, adapter: Adapter, held: Tensors) -> Tensors:
@@ -65,7 +65,7 @@ class MergesAModelWithoutRsLora(Merger):
 
 
 @bug("lora-scale", "scale")
-class MergesAModelWithOneScale(Merger):
+class MergesModelsWithOneScale(Merger):
     """Takes every scale from `r` and `lora_alpha`, and ignores the patterns."""
 
     def misread(self, adapter: Adapter, held: Tensors) -> Tensors:
