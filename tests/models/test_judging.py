@@ -181,3 +181,20 @@ def test_under_any_the_judge_keeps_accounts(edit, verdict, message):
 
     outcome = outcome_of(convert, model_case("llama", "hf", "any"))
     assert outcome.verdict == verdict and message in outcome.message
+
+
+def test_each_of_several_causes_is_named():
+    def spoil(held):
+        swapped = {name: held[name.replace("k_proj", "v_proj")] for name in held}
+        return {
+            name: t for name, t in swapped.items() if not name.startswith(("model.norm", "model.layers.1.in"))
+        }
+
+    outcome = outcome_of(editing(spoil), model_case("llama"))
+    assert outcome.cause is None and outcome.message.count("likely cause: ") == 2
+    assert "outside the layers and in layer 1, each of input_layernorm and norm is missing" in outcome.message
+
+
+def test_a_helper_for_boxes_says_what_to_do_instead():
+    with pytest.raises(TypeError, match="return the dict or the path"):
+        outcome_of(lambda request: request.answer(request.state_dict(0)), model_case("llama"))

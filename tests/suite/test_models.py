@@ -138,3 +138,22 @@ def test_the_summary_says_only_what_every_failure_shares(fails, expected):
         for to in (1, 2)
     ]
     assert [*model_lines(results)][1].endswith(expected)
+
+
+def test_the_summary_blames_a_setting_before_one_that_only_defaults_to_it():
+    results = [
+        {
+            "case": f"tp{tp}",
+            "model": "a",
+            "codes": [],
+            "source_form": f"megatron:tp={tp}",
+            "target_form": "hf",
+        }
+        | {
+            "verdict": "wrong" if tp > 1 else "pass",
+            "message": "Why.\nlikely cause: this\nlikely cause: that",
+        }
+        for tp in (1, 2, 4)
+    ]
+    lines = [*model_lines(results)]
+    assert lines[1].endswith("only when `tp` > 1") and "    2  that" in lines

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from shardcheck.contract import conversion, tensorfile
 from shardcheck.contract.arrays import to_numpy, to_torch
@@ -38,6 +38,16 @@ class ModelRequest(Request):
     def model(self) -> Path:
         """A folder with only the config and the tokenizer."""
         return self.root / conversion.MODEL_FOLDER
+
+    @cached_property
+    def fragments(self) -> NoReturn:
+        raise TypeError(
+            "a model request has no fragments: read request.checkpoint or request.state_dict(rank)"
+        )
+
+    @cached_property
+    def targets(self) -> NoReturn:
+        raise TypeError("a model request has no targets: return the dict or the path, with no request.answer")
 
     @cached_property
     def source_form(self) -> Form:

@@ -1,5 +1,6 @@
 """Which models and settings fail, and which pass."""
 
+import re
 import textwrap
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -41,6 +42,10 @@ def model_lines(results: Sequence[Result]) -> Iterator[str]:
         yield f"       such as {alike[0]['case']}: {alike[0]['message'].partition(chr(10))[0][:200]}"
     if len(kinds) > _KINDS_SHOWN:
         yield f"       and {len(kinds) - _KINDS_SHOWN} other kinds"
+    if any(len(_causes(result)) > 1 for result in failed):
+        yield "\nsome answers are wrong in several ways; the likely causes, and their cases:"
+        counts = Counter(cause for result in failed for cause in _causes(result))
+        yield from (f"{count:5}  {cause}" for cause, count in counts.most_common())
     valid = [result for result in judged if not result["codes"]]
     totals = Counter(result["model"] for result in valid)
     failures = Counter(result["model"] for result in valid if result["verdict"] != "pass")
@@ -54,20 +59,27 @@ def model_lines(results: Sequence[Result]) -> Iterator[str]:
             yield "\n" + textwrap.fill(line, 110, subsequent_indent="  ", break_on_hyphens=False)
 
 
+def _causes(result: Result) -> list[str]:
+    return re.findall(r"^likely cause: (.*)", result["message"], re.MULTILINE)
+
+
 def _traits(results: Sequence[Result]) -> list[Traits]:
     forms = [
         {side: Form.parse(result[f"{side}_form"]) for side in ("source", "target")} for result in results
     ]
-    seen = {(side, *setting) for pair in forms for side in pair for setting in pair[side].settings.items()}
-    varied = {place for place, count in Counter(each[:2] for each in seen).items() if count > 1}
+    # In each form's own order, so that a setting goes before those that only default to it.
+    seen = dict.fromkeys(
+        (side, *item) for pair in forms for side in pair for item in pair[side].settings.items()
+    )
+    varied = [place for place, count in Counter(each[:2] for each in seen).items() if count > 1]
 
     def name(side: str, key: str) -> str:
-        return f"the {side}'s `{key}`" if {("source", key), ("target", key)} <= varied else f"`{key}`"
+        return f"the {side}'s `{key}`" if {("source", key), ("target", key)} <= {*varied} else f"`{key}`"
 
     return [
         {"model": result["model"]}
         | {f"the {side}": form.name for side, form in pair.items()}
-        | {name(side, key): pair[side].settings.get(key) for side, key in sorted(varied)}
+        | {name(side, key): pair[side].settings.get(key) for side, key in varied}
         for result, pair in zip(results, forms, strict=True)
     ]
 

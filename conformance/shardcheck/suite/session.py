@@ -120,7 +120,7 @@ class Suite:
             terminalreporter.section(inert(f"{known['case']}: a known failure"))
             terminalreporter.line(inert(headline(known["verdict"], known["message"]), keep="\n"))
             terminalreporter.line(
-                f"\ncase:  {inert(known['purpose'])}\nknown: {inert(known['known_failure'])}"
+                f"\npurpose: {inert(known['purpose'])}\nknown: {inert(known['known_failure'])}"
             )
         if self.results:
             terminalreporter.section(inert(f"shardcheck: {self._title()}"))
@@ -139,6 +139,8 @@ class Suite:
             )
         for note in self.runner.client.notes if isinstance(self.runner.client, Command) else ():
             terminalreporter.line(inert(f"warning: {note}"), yellow=True)
+        if self.results and self.options.write_known_failures and not self.complaint:
+            terminalreporter.line(inert(f"\nthe failures are listed in {self.options.write_known_failures}"))
         if self.complaint:
             terminalreporter.line(inert(f"ERROR: {self.complaint}"), red=True, bold=True)
 

@@ -52,7 +52,9 @@ def results(tmp_path_factory):
     (cases[SAVED_AGAIN][1] / "saved").mkdir()
     script = "tests.libraries.megatron.forward_ranks"
     # Megatron would compile its small kernels on every rank, which takes minutes.
-    done = python("-m", script, root, env={"TORCHDYNAMO_DISABLE": "1"}, cwd=Path(__file__).parents[3], timeout=600)
+    done = python(
+        "-m", script, root, env={"TORCHDYNAMO_DISABLE": "1"}, cwd=Path(__file__).parents[3], timeout=600
+    )
     assert done.returncode == 0, done.stderr[-4000:]
     return cases
 

@@ -18,7 +18,7 @@ from shardcheck.judge.outcome import NoAnswer, WrongAnswer
 def answer_path(output: Path, facts: Mapping[str, Any]) -> Path:
     path = output / (RESULT_FILE if "held" in facts else str(facts.get("path", "")))
     if not (path.is_file() or (path.is_dir() and any(path.iterdir()))):
-        raise NoAnswer("said ok, but wrote nothing")
+        raise NoAnswer("ended without an error, but returned no tensors and wrote nothing")
     return path
 
 

@@ -61,9 +61,9 @@ def explain(
     first = next(iter(accounts.values())).faults[0]
     count = f"{len(faults)} of {len(names)} tensors {'is' if len(faults) == 1 else 'are'} wrong"
     lines.append(f"{count}; the first is {headline(first.name, first.expected, first.actual)}")
-    cause = _one_cause({finding.cause for finding, _ in accounts.values()})
-    if cause:
-        lines.append(f"likely cause: {CAUSES[cause]}")
+    causes = _causes([finding.cause for finding, _ in accounts.values()])
+    lines += [f"likely cause: {CAUSES[cause]}" for cause in causes]
+    cause = causes[0] if len(causes) == 1 else None
     return Outcome("wrong", "\n".join(lines), cause, actual=actual, wrong_tensors=[f.name for f in faults])
 
 
@@ -76,14 +76,10 @@ def explain_changed_source(names: Sequence[str]) -> Outcome:
     return Outcome("wrong", "\n".join(lines), "source_changed")
 
 
-def _one_cause(causes: set[str]) -> str | None:
+def _causes(found: Sequence[str]) -> list[str]:
     """A wrong number leaves the right one's tensor missing, and a wrong name leaves one extra."""
-    if causes & {"layer_order", "expert_order"}:
-        causes = causes - {"dropped", "unasked"}
-    # An optimizer's state is not left behind if its weight is wrong too.
-    causes = causes - {"", "state_left_behind"} or causes
-    causes = causes - {""} if len(causes) > 1 else causes
-    return (causes.pop() or None) if len(causes) == 1 else None
+    consequences = ("dropped", "unasked") if {"layer_order", "expert_order"} & {*found} else ()
+    return [cause for cause in dict.fromkeys(found) if cause and cause not in consequences]
 
 
 def _findings(setting: Setting, faults: Sequence[Fault], given: Collection[str]) -> Iterator[Account]:
@@ -156,6 +152,6 @@ def _line(account: Account, names: set[str], views: Mapping[str, View]) -> str:
         alike = {
             name: model_place(name, views.get(name)) for name in names | {*wrong} if pattern(name) in patterns
         }
-        what = f"each of {listed(kinds, 4)}" if len(kinds) > 1 else listed(kinds)
+        what = f"each of {listed(kinds, 8)}" if len(kinds) > 1 else listed(kinds)
         subject = ", ".join(filter(None, [where([alike[name] for name in wrong], alike.values()), what]))
     return f"{subject} {finding.detail}" + f" ({finding.example})" * bool(finding.example)

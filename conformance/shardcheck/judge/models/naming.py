@@ -49,7 +49,11 @@ def where(some: Collection[Place], everywhere: Collection[Place]) -> str:
     parts = []
     for index, (word, noun) in enumerate((("on", "rank"), ("in", "layer"), ("in", "expert"))):
         numbers, possible = ({p[index] for p in places} for places in (some, everywhere))
-        if None in numbers:
+        # Tensors outside the layers, such as the final norm, may be among them.
+        if noun == "layer" and None in numbers and numbers < possible:
+            numbers, possible = numbers - {None}, possible - {None}
+            word = "outside the layers and in"
+        if None in numbers or not numbers:
             continue
         if len(numbers) > 1 and numbers >= possible:
             parts.append(f"{word} every {noun}")
