@@ -94,9 +94,9 @@ def _holding(side: Side) -> Iterator[str]:
             ranks[module][f"{count} x " * (count > 1) + f"{dtype} {list(shape)}"].append(rank)
     width = max(map(len, ranks), default=0)
     for module, shapes in ranks.items():
-        for number, (shape, holders) in enumerate(shapes.items()):
+        for number, (kind, holders) in enumerate(shapes.items()):
             where = f" on rank {', '.join(map(str, holders))}" * (len(side.holding.ranks) > 1)
-            yield f"  {'' if number else module:{width}}  {shape}{where}"
+            yield f"  {'' if number else module:{width}}  {kind}{where}"
 
 
 def _side(title: str, records: Any, kind: type[Fragment] | type[Target]) -> Iterator[str]:

@@ -16,7 +16,7 @@ from shardcheck.judge.outcome import FAILURES
 from shardcheck.report.changes import KINDS, changes
 from shardcheck.report.page_data import STANDINGS, PageData
 from shardcheck.report.runs import MEANINGS, Run, corpus_warning
-from shardcheck.report.scores import conversions, score_of
+from shardcheck.report.scores import conversions
 
 # They become one script, in this order.
 _SCRIPTS = ("data.js", "address.js", "filters.js", "tables.js", "pictures.js", "detail.js", "page.js")
@@ -26,7 +26,7 @@ def render(runs: Sequence[Run], corpus: Corpus, show_changes: bool = False) -> s
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {"text": printable, "score": score_of}
+    environment.filters["text"] = printable
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     script = "\n".join(map(_asset, _SCRIPTS))
     found = changes(*runs) if show_changes else []

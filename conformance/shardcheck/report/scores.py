@@ -1,4 +1,4 @@
-"""The page's totals: by grade, and converters against models and forms."""
+"""Converters against models and forms."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -10,21 +10,13 @@ from shardcheck.contract.grouping import grouped
 from shardcheck.contract.models.architectures import ARCHITECTURES
 from shardcheck.contract.models.catalogue import models_named
 from shardcheck.judge.diagnosis.causes import CAUSES
-from shardcheck.report.runs import NOT_CHECKED, Result, Run
+from shardcheck.report.runs import Result, Run, Tally
 
 _FEW_MODELS = 3
 
 
-class Score(Counter[str]):
-    """How many results have each standing."""
-
-    @property
-    def counted(self) -> int:
-        return self.total() - self[NOT_CHECKED]
-
-
-def score_of(results: Iterable[Result]) -> Score:
-    return Score(result.standing for result in results)
+def _tally(results: Iterable[Result]) -> Tally:
+    return Tally(result.standing for result in results)
 
 
 @dataclass(frozen=True)
@@ -37,9 +29,9 @@ class Conversions:
     results: Sequence[Result]
 
     @property
-    def by_architecture(self) -> dict[str, Score]:
+    def by_architecture(self) -> dict[str, Tally]:
         groups = grouped(self.results, lambda result: architecture_of(result.model))
-        return {architecture_of(group[0].model): score_of(group) for group in groups}
+        return {architecture_of(group[0].model): _tally(group) for group in groups}
 
     @property
     def causes(self) -> list[str]:
@@ -72,7 +64,7 @@ def conversions(runs: Iterable[Run]) -> list[Conversions]:
         for group in grouped((r for r in run.results.values() if r.model and r.grade == "values"), forms_of)
         if any(result.verdict != "unsupported" for result in group)
     ]
-    return sorted(rows, key=lambda row: not score_of(row.results)["wrong"])
+    return sorted(rows, key=lambda row: not _tally(row.results)["wrong"])
 
 
 @cache
