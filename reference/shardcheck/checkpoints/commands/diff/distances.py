@@ -140,7 +140,7 @@ class _Gauge:
         x = as_float32(a, dtypes[0], self._floats[0], in_any_order=by_bits)
         y = as_float32(b, dtypes[1], self._floats[1], in_any_order=by_bits)
         distance = np.subtract(x, y, out=self._floats[2, : a.size])
-        far = np.abs(distance, out=distance).argmax()
+        far = _place_of_greatest(np.abs(distance, out=distance))
         if not math.isfinite(distance[far]) or (
             self._tolerance and not _within(distance, y, self._tolerance)
         ):
@@ -156,6 +156,11 @@ class _Gauge:
         return True
 
 
+def _place_of_greatest(magnitudes: Array) -> int:
+    """Their bits are in the same order, with NaN last, and integers are quicker to compare."""
+    return int(magnitudes.view(np.int32).argmax())
+
+
 def _within(distance: Array, y: Array, tolerance: Tolerance) -> bool:
     """With a margin for float32's rounding, so True is certain."""
     absolute, relative = (min(each, 1e30) * (1 - 1e-6) if each > 1e-30 else 0.0 for each in tolerance)
@@ -168,11 +173,11 @@ def _within(distance: Array, y: Array, tolerance: Tolerance) -> bool:
 def _greatest_ratio(distance: Array, x: Array, y: Array) -> float:
     """Overwrites `distance`."""
     ratio = np.abs(np.divide(distance, y, out=distance), out=distance)
-    place, overflowed = ratio.argmax(), 0.0
+    place, overflowed = _place_of_greatest(ratio), 0.0
     if not math.isfinite(ratio[place]):
         wild = ~np.isfinite(ratio)
         np.copyto(ratio, 0, where=wild)
-        place, huge = ratio.argmax(), np.flatnonzero(wild & (y != 0))
+        place, huge = _place_of_greatest(ratio), np.flatnonzero(wild & (y != 0))
         overflowed = _greatest(np.abs((widened(x[huge]) - y[huge]) / y[huge]))
     left, right = float(x[place]), float(y[place])
     return max(overflowed, abs((left - right) / right) if right else 0.0)
