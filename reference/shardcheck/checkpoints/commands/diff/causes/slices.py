@@ -71,7 +71,7 @@ def _hashes(whole: Output, axis: int) -> tuple[Array, Array]:
         for number, piece in enumerate(pieces, start):
             place = slice(number * _HASH_BYTES, (number + 1) * _HASH_BYTES)
             chained = hashlib.sha256(hashes[place])
-            chained.update(piece)
+            chained.update(piece.data)
             hashes[place] = chained.digest()[:_HASH_BYTES]
     return np.frombuffer(hashes, f"V{_HASH_BYTES}"), blank
 
