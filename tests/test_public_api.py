@@ -48,7 +48,7 @@ OPTIONS = """
 
 @pytest.mark.parametrize("name", NAMES)
 def test_modules_offer_exactly_the_documented_names(name):
-    module, documented = importlib.import_module(name), (CHECKOUT / "docs/api.md").read_text()
+    module, documented = importlib.import_module(name), (CHECKOUT / "docs/reference/api.md").read_text()
     assert sorted(module.__all__) == NAMES[name].split()
     assert [
         each for each in module.__all__ if not hasattr(module, each) or f"`{each}`" not in documented
@@ -74,11 +74,13 @@ def test_commands():
 def test_pytest_options_are_all_documented(tmp_path):
     offered = set(re.findall(r"^  --impl-([a-z-]+)", python("-m", "pytest", "-h", cwd=tmp_path).stdout, re.M))
     assert sorted(offered) == OPTIONS.split()
-    assert offered == set(re.findall(r"`--impl-([a-z-]+)", (CHECKOUT / "docs/options.md").read_text()))
+    assert offered == set(
+        re.findall(r"`--impl-([a-z-]+)", (CHECKOUT / "docs/reference/options.md").read_text())
+    )
 
 
 def test_links_in_the_docs_lead_somewhere():
-    for page in [CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md")]:
+    for page in [CHECKOUT / "README.md", *CHECKOUT.glob("docs/**/*.md")]:
         for link, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
             target = page.parent / link if link else page
             assert target.exists(), f"{page.name}: {link}"

@@ -11,7 +11,7 @@ FILES = {"python": "merge.py", "ini": "merge.args"}
 
 
 def test_the_tutorial_ends_in_a_green_run(tmp_path):
-    (page,) = CHECKOUT.glob("docs/**/tutorial.md")
+    page = CHECKOUT / "docs/guides/tutorial.md"
     environment = {key: value for key, value in os.environ.items() if not key.startswith("PYTEST_")}
     environment["PATH"] = sysconfig.get_path("scripts") + os.pathsep + environment["PATH"]
     script, runs = tmp_path / FILES["python"], []

@@ -69,7 +69,7 @@ def _whole_models(runs: Runs) -> Iterator[str]:
     columns = [architecture.name for architecture in ARCHITECTURES]
     yield "## Converters of whole models"
     yield (
-        "Each converter gets valid checkpoints of small [models](models.md) in the forms that it reads. "
+        "Each converter gets valid checkpoints of small [models](reference/models.md) in its forms. "
         "✓ means that all of that many cases came out right. **Wrong** means other tensors than it should "
         "give, and no error. An empty cell had no case that the converter takes."
     )

@@ -17,7 +17,8 @@ from shardcheck.impls.reference import Reference
 from tests.helpers import CHECKOUT, cases_of, outcomes
 
 MEGATRON, VLLM = map(
-    tomllib.loads, re.findall(r"```toml\n(.*?)```", (CHECKOUT / "docs/layouts.md").read_text(), re.S)[-2:]
+    tomllib.loads,
+    re.findall(r"```toml\n(.*?)```", (CHECKOUT / "docs/reference/layouts.md").read_text(), re.S)[-2:],
 )
 ROWS = {"match": "*", "dims": {"tp": 0}}
 

@@ -1,4 +1,4 @@
-"""hf-to-tp against a loader that knows only the table in docs/profiles.md, and no statement."""
+"""hf-to-tp against a loader that knows only the table in docs/reference/profiles.md, and no statement."""
 
 import re
 

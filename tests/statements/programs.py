@@ -1,4 +1,4 @@
-"""Random valid programs, as recipes. They keep clear of the faults of Paddle in docs/statements.md."""
+"""Random valid programs, as recipes. They keep clear of Paddle's faults in docs/reference/statements.md."""
 
 import math
 import random

@@ -172,7 +172,7 @@ def test_a_bad_query_is_refused(key, box, code):
 
 
 def test_the_examples_in_the_documentation_hold():
-    page = (CHECKOUT / "docs/statements.md").read_text(encoding="utf-8")
+    page = (CHECKOUT / "docs/reference/statements.md").read_text(encoding="utf-8")
     (code,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     exec(code, {})
     steps, request, facts = map(json.loads, re.findall(r"```json\n(.*?)```", page, re.DOTALL))

@@ -1,4 +1,4 @@
-"""Typed fields of the adapter requests. docs/adapters.md describes each."""
+"""Typed fields of the adapter requests. docs/reference/adapters.md describes each."""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal

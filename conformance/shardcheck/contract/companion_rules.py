@@ -1,4 +1,4 @@
-"""Companions as recipes, requests and files declare them. docs/companions.md is normative."""
+"""Companions as recipes, requests and files declare them. docs/reference/companions.md is normative."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

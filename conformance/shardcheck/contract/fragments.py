@@ -1,4 +1,4 @@
-"""Typed fragments and targets. docs/specification.md describes each field."""
+"""Typed fragments and targets. docs/reference/specification.md describes each field."""
 
 from dataclasses import dataclass
 from operator import add

@@ -1,6 +1,6 @@
 """Hypothesis strategies for valid recipes that are laid out as a profile's cases are.
 
-docs/profiles.md describes the layouts. Each draw shrinks towards one small float32 tensor on one rank.
+docs/reference/profiles.md has the layouts. Each draw shrinks towards one small float32 tensor on one rank.
 """
 
 from collections.abc import Callable, Iterator

@@ -15,7 +15,7 @@ _ROWS, _COLUMNS = Tied(0), Tied(1)
 
 @dataclass(frozen=True)
 class Scheme:
-    """How one weight is stored. docs/quantisation.md gives each kind's arithmetic."""
+    """How one weight is stored. docs/reference/quantisation.md gives each kind's arithmetic."""
 
     kind: str
     codes: Companion

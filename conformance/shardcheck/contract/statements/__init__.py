@@ -1,4 +1,4 @@
-"""The statement language, as far as text and names decide it. docs/statements.md is normative."""
+"""The statement language, as far as text and names decide it. docs/reference/statements.md is normative."""
 
 from shardcheck.contract.statements.expansion import expand
 from shardcheck.contract.statements.files import read_statements, split_statements

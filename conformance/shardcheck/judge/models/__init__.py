@@ -1,4 +1,4 @@
-"""Judging a converted model. docs/models.md has the rules."""
+"""Judging a converted model. docs/reference/models.md has the rules."""
 
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Loading, merging and converting LoRA adapters. docs/adapters.md has the rules.
+"""Loading, merging and converting LoRA adapters. docs/reference/adapters.md has the rules.
 
 Invalid input raises `Refusal`, and a valid adapter of a kind that the rules do not cover `Unsupported`.
 """

@@ -1,4 +1,4 @@
-"""The built-in architectures. docs/adding-a-model.md says how to add one."""
+"""The built-in architectures. docs/guides/adding-a-model.md says how to add one."""
 
 from shardcheck.contract.models.architectures.deepseek_v3 import DEEPSEEK_V3
 from shardcheck.contract.models.architectures.glm4_moe import GLM4_MOE
