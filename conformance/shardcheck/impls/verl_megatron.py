@@ -36,7 +36,8 @@ class VerlMegatron:
     def convert_model(self, request: ModelRequest) -> None:
         if request.config.get("num_nextn_predict_layers"):
             raise Unsupported("verl's merger says that it does not support MTP")
-        alone = partial(dist.init_process_group, "gloo", store=dist.HashStore(), rank=0, world_size=1)
+        store = dist.HashStore()  # type: ignore[attr-defined]
+        alone = partial(dist.init_process_group, "gloo", store=store, rank=0, world_size=1)
         with (
             tempfile.TemporaryDirectory() as folder,
             patch.dict(os.environ),

@@ -39,3 +39,9 @@ def test_import_fails_only_on_a_tied_llamas_last_stage():
 def test_a_finding_still_shows_its_fault(script):
     done = python(script)
     assert (done.returncode, "actual:" in done.stdout) == (1, True), done.stderr
+
+
+def test_import_loads_deepseek_as_it_is_published():
+    forms = "--impl-reads=hf:files=3", "--impl-writes=megatron:tp=1,pp=1,vpp=1,ep=2,etp=1"
+    run = run_suite("--impl=mbridge-import", "--impl-model=deepseek-v3", "--impl-timeout=120", *forms)
+    assert run.status == 0, run.output

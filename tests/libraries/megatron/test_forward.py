@@ -1,4 +1,4 @@
-"""Real megatron-core loads our torch_dist at any size, holds our shards, and gives transformers' logits."""
+"""megatron-core loads our torch_dist at any size, holds our shards, and gives transformers' logits."""
 
 import shutil
 from pathlib import Path

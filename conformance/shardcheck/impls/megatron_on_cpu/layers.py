@@ -55,7 +55,7 @@ class GroupedColumn(nn.Module):
             set_tensor_model_parallel_attributes(parameter, True, self.axis, 1)
 
     def sharded_state_dict(self, prefix: str, sharded_offsets: Any, metadata: Any) -> dict[str, Any]:
-        ep, described = parallel_state.get_expert_model_parallel_group(), {}
+        ep, described = parallel_state.get_expert_model_parallel_group(), dict[str, Any]()
         for number in range(self._count):
             place = len(sharded_offsets), ep.rank() * self._count + number, ep.size() * self._count
             own = {kind: getattr(self, f"{kind}{number}") for kind in self._kinds}

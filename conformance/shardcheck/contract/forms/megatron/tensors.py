@@ -82,7 +82,7 @@ class Tensors:
 
     def boxes(self) -> dict[str, list[tuple[int, Box]]]:
         """The chunks of each key, with the first rank that holds each."""
-        run, boxes = self._run, defaultdict(list)
+        run, boxes = self._run, defaultdict[str, list[tuple[int, Box]]](list)
         for chunk, key, entry in self._stored():
             first = chunk % run.pp * run.ranks_per_stage + (entry.ep_rank or 0) * run.etp
             boxes[key] += [(first + shard, box) for shard, box in entry.boxes()]
