@@ -181,6 +181,9 @@ def test_wrappers_and_prefixes_are_seen_through(saved, diff, tmp_path):
     assert diff(tmp_path / "a.pt", hf)["equal"]
     torch.save({"state_dict": wrapped, NORM: tensors[NORM]}, tmp_path / "b.pt")
     assert diff(tmp_path / "b.pt", hf)["missing"] == [f"{NORM}'"]
+    del wrapped[f"module._orig_mod.{NORM}"]
+    torch.save({"state_dict": wrapped, "optimizer": {"master": tensors}}, tmp_path / "c.pt")
+    assert diff(tmp_path / "c.pt", hf)["extra"] == [NORM]
 
 
 def test_a_tensor_that_both_sides_lack(saved, diff, run, tmp_path):

@@ -10,7 +10,7 @@ from typing import Any
 from shardcheck.checkpoints.formats.catalogue import collector_paused
 from shardcheck.checkpoints.models.assembly import Copies, assemble
 from shardcheck.checkpoints.models.configs import ConfigFile, given_config, own_config
-from shardcheck.checkpoints.models.forms.reading import Reading
+from shardcheck.checkpoints.models.forms.reading import TRAINING_STATE, Reading
 from shardcheck.checkpoints.models.recognition import PLAIN_DTYPES, recognise
 from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
 from shardcheck.checkpoints.tensors.outputs import Output
@@ -23,13 +23,6 @@ from shardcheck.contract.models.model import Model
 from shardcheck.contract.models.quantisation import QUANTIZATION_KEY
 from shardcheck.contract.models.views import View, first_name
 
-_TRAINING_STATE = re.compile(
-    r"(mp_rank_\w+/)?((app|state|chained_\d+)\.)?"
-    r"(optim|optimizers?|optimizer_states?|optimizer_state_dict|distrib_optim|(lr_|opt_param_)?schedulers?"
-    r"|(grad_)?scaler|rng(_states?|_tracker_states)?|dataloader|train_state|rerun_state_machine|step)([./].*)?"
-    r"|.*\._extra_state([./].*)?",
-    re.DOTALL,
-)
 # Worked out from the config, so a form may leave them out.
 _DERIVED = re.compile(r"(.*\.)?rotary_emb\.(original_)?inv_freq|rope_freqs\.weight")
 
@@ -149,7 +142,7 @@ def _account(checkpoint: Checkpoint, reading: Reading, views: Mapping[str, View]
         n: None if group in begun else group for n, group in wanted.items() if n not in assembled.tensors
     }
     others = checkpoint.tensors.keys() - views.keys() - {*reading.idle}
-    state = set(filter(_TRAINING_STATE.fullmatch, others))
+    state = set(filter(TRAINING_STATE.fullmatch, others))
     unknown = {}
     for stored in sorted(others - state):
         name = stored.removeprefix(reading.prefix)

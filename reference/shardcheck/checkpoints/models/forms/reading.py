@@ -1,5 +1,6 @@
 """What a form makes of a checkpoint's names."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -7,6 +8,14 @@ from typing import Any
 
 from shardcheck.contract.models.model import Model
 from shardcheck.contract.models.views import View
+
+TRAINING_STATE = re.compile(
+    r"(mp_rank_\w+/)?((app|state|chained_\d+)\.)?"
+    r"(optim|optimizers?|optimizer_states?|optimizer_state_dict|distrib_optim|(lr_|opt_param_)?schedulers?"
+    r"|(grad_)?scaler|rng(_states?|_tracker_states)?|dataloader|train_state|rerun_state_machine|step)([./].*)?"
+    r"|.*\._extra_state([./].*)?",
+    re.DOTALL,
+)
 
 
 @dataclass(frozen=True)
@@ -39,6 +48,7 @@ def commonest_prefix(stored: Collection[str], known: Collection[str]) -> str:
         start = 0
         while name[start:] not in known and (start := name.find(".", start) + 1):
             pass
-        if name[start:] in known:
+        # An optimizer may keep its moments under the weights' names.
+        if name[start:] in known and not (start and TRAINING_STATE.fullmatch(name)):
             counts[name[:start]] += 1
     return min(counts, key=lambda each: (-counts[each], each not in ("", "model."), each), default="")
