@@ -132,7 +132,8 @@ def _check_fit(checkpoint: Checkpoint, model: Model, views: Mapping[str, View]) 
 
 def _account(checkpoint: Checkpoint, reading: Reading, views: Mapping[str, View]) -> StoredModel:
     model, assembled = reading.model, assemble(checkpoint, views)
-    wanted, spare = {}, set()
+    wanted: dict[str, str | None] = {}
+    spare: set[str] = set()
     for weight, tensor in model.tensors.items():
         companions = model.stored_as.get(weight, ())
         wanted |= dict.fromkeys([each.name(weight) for each in companions] or [weight], tensor.optional)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from shardcheck.checkpoints.formats.dcp.flattened import Grid, true_shapes
+from shardcheck.checkpoints.formats.dcp.patterns import Pattern
 from shardcheck.checkpoints.formats.shared import iterations
 from shardcheck.checkpoints.formats.shared.archives import ZIP_MAGIC, Archive
 from shardcheck.checkpoints.formats.shared.pickles import Record, dtype_name, is_a, unpickle
@@ -22,6 +23,8 @@ _METADATA = ".metadata"
 _RANK_METADATA = r"__\d+\.metadata"
 _DATA = r"__(\d+)_\d+\.distcp"
 _BATCH_RECORDS = 512
+# By a record's length, extent and dtype.
+_Patterns = dict[tuple[int, Shape, str], Pattern | None]
 
 
 def detect(source: SourceFolder) -> bool:
@@ -60,11 +63,12 @@ def _add_metadata(source: SourceFolder, builder: Builder, metadata: dict[str, An
         name, offset = index.fields["fqn"], index.fields.get("offset")
         records[name, None if offset is None else sizes(offset)] = _locate(source, name, info.fields)
     flattened = true_shapes(metadata)
+    patterns: _Patterns = {}
     for name, entry in _prefetched(metadata["state_dict_metadata"], records):
         if is_a(entry, "BytesStorageMetadata"):
             _add_entry(builder, name, _record_of(source, records, name, None))
         else:
-            _add_tensor(source, builder, name, entry.fields, records, flattened.get(name))
+            _add_tensor(source, builder, name, entry.fields, records, flattened.get(name), patterns)
     for name in {name for name, _ in records} - metadata["state_dict_metadata"].keys():
         builder.extras.left_behind.append(f"the record of {name!r}, which the metadata does not describe")
     if isinstance(paths := metadata.get("planner_data"), dict):
@@ -123,6 +127,7 @@ def _add_tensor(
     entry: dict[str, Any],
     records: dict[tuple[str, Shape | None], Blob],
     true_shape: Shape | None,
+    patterns: _Patterns,
 ) -> None:
     shape, dtype = sizes(entry["size"]), _dtype(entry["properties"])
     grid = None if true_shape is None else Grid.stored_as(name, true_shape, shape)
@@ -139,7 +144,7 @@ def _add_tensor(
             payload = Payload(file, 0, dtype, extent, (0,) * len(extent))
             offset = tuple(min(a, max(size - b, 0)) for a, b, size in zip(offset, extent, shape, strict=True))
         else:
-            payload = _payload(name, _record_of(source, records, name, offset), extent, dtype)
+            payload = _payload(name, _record_of(source, records, name, offset), extent, dtype, patterns)
         rank = int(found[1]) if (found := re.fullmatch(_DATA, payload.file.path.name)) else 0
         if grid:
             grid.add(builder, name, payload, offset, rank)
@@ -147,9 +152,13 @@ def _add_tensor(
             builder.add(name, payload, shape=shape, offset=offset, rank=rank)
 
 
-def _payload(name: str, record: Blob, extent: Shape, dtype: str) -> Payload:
+def _payload(name: str, record: Blob, extent: Shape, dtype: str, patterns: _Patterns) -> Payload:
     what = f"the record of {name!r}"
-    payload = Archive(record, what).load()
+    key = record.length, extent, dtype
+    if (pattern := patterns.get(key)) and (alike := pattern.read(record, what)):
+        return alike
+    archive = Archive(record, what)
+    payload = archive.load()
     if not isinstance(payload, Payload):
         kind = type(payload).kind if isinstance(payload, Record) else type(payload).__name__
         raise Refusal(f"{record.file.path}: {what} is not a plain tensor, but a {kind}", "corrupt_file")
@@ -157,6 +166,8 @@ def _payload(name: str, record: Blob, extent: Shape, dtype: str) -> Payload:
         cause = f"holds {payload.dtype} {list(payload.shape)}, but the metadata says {dtype} {list(extent)}"
         code = "shape_mismatch" if payload.dtype == dtype else "dtype_mismatch"
         raise Refusal(f"{record.file.path}: {what} {cause}", code)
+    if not pattern:
+        patterns[key] = Pattern.of(record, archive, payload)
     return payload
 
 

@@ -54,13 +54,14 @@ class Archive:
         """`what` names it within its file, as in "the record of 'w'"."""
         self._origin = f"{blob.file.path}: {what}"
         self._repeated_bytes = 0
-        self._members: dict[str, tuple[Blob, int]] = {}
+        # Each with its CRC32.
+        self.members: dict[str, tuple[Blob, int]] = {}
         try:
             with blob.file.opened() as reader:
                 self._list_members(_Slice(blob, reader))
                 self._small = {
                     name: _Slice(member, reader).read()
-                    for name, (member, _) in self._members.items()
+                    for name, (member, _) in self.members.items()
                     if not name.startswith("data/")
                 }
         except (zipfile.BadZipFile, NotImplementedError, OverflowError, ValueError, struct.error) as error:
@@ -69,10 +70,10 @@ class Archive:
                 cause = "is in torch.save's format from before ZIP; load it with torch and save it again"
             raise Refusal(f"{self._origin} {cause}", "corrupt_file") from error
         # With `set_crc32_options(False)`, torch writes 0 for all of them.
-        if not any(crc for _, crc in self._members.values()):
+        if not any(crc for _, crc in self.members.values()):
             warnings.warn(f"{blob.file.path}: saved without CRC32s, so damage cannot be seen", stacklevel=1)
             return
-        for name, (member, crc) in self._members.items():
+        for name, (member, crc) in self.members.items():
             if name.startswith("data/"):
                 blob.file.expect(member.start, member.length, crc32_text(crc), what)
             elif zlib.crc32(self._small[name]) != crc:
@@ -108,12 +109,12 @@ class Archive:
                 if info.compress_type != zipfile.ZIP_STORED:
                     raise ValueError(f"{info.filename!r} is compressed")
                 member = Blob(view.blob.file, view.blob.start + start, info.file_size)
-                self._members[info.filename.partition("/")[2]] = member, info.CRC
+                self.members[info.filename.partition("/")[2]] = member, info.CRC
 
     def _storage(self, key: Any) -> Storage:
         _, kind, name, *_ = key
         dtype = _STORAGE_DTYPES.get(kind.name.removesuffix("Storage"), kind.kind)
-        return Storage(self._members[f"data/{name}"][0], dtype)
+        return Storage(self.members[f"data/{name}"][0], dtype)
 
     def _tensor_v2(self, storage: Storage, offset: int, shape: Any, strides: Any, *rest: Any) -> Payload:
         return self._tensor_v3(storage, offset, shape, strides, *rest[:2], storage.dtype, *rest[2:])
