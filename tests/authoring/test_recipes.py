@@ -22,7 +22,7 @@ from tests.helpers import CHECKOUT, cases_of, outcomes
 
 ROWS = {"tensors": {"w": [4, 2]}, "source": {"mesh": {"tp": 2}, "shard": [{"match": "*", "dims": {"tp": 0}}]}}
 FILE = "rank-00000.safetensors"
-GUIDE = (CHECKOUT / "docs" / "adding-a-case.md").read_text()
+GUIDE = (CHECKOUT / "docs/guides/adding-a-case.md").read_text()
 
 
 def test_a_padded_flat_target_is_the_example_in_the_specification():
