@@ -97,12 +97,14 @@ def main():
         results = compare(Path(root), options.gib, options.repeats) | plan(Path(root, "deepseek"))
     for name, result in results.items():
         print(f"{name:36}{result['seconds']:6.2f} s {result['cpu']:6.2f} s CPU {result['mib']:6.0f} MiB")
-    cmp, diff, cp, reshard, planning, _ = results.values()
+    cmp, diff, cp, reshard, planning, both = results.values()
     figures = [
         ("diff, in times the time of cmp", diff["seconds"] / cmp["seconds"], 2),
         ("reshard, in times the time of cp (goal: 1.25)", reshard["seconds"] / cp["seconds"], 1.5),
         ("MiB above the imports", max(each["mib"] for each in (diff, reshard, planning)), 256),
         ("seconds of planning", planning["seconds"], 10),
+        ("seconds for both sides of that diff", both["seconds"], 10),
+        ("MiB for both sides of that diff", both["mib"], 256),
     ]
     for what, figure, target in figures:
         print(f"{what}: {figure:.2f} (target: at most {target})")
