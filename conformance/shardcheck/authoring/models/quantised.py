@@ -3,6 +3,7 @@
 A code and a scale have at most four significant bits each, so every product is exact, even in bfloat16.
 """
 
+import math
 import zlib
 from collections.abc import Mapping
 
@@ -24,7 +25,7 @@ def fill(model: Model, kind: str, arrays: Mapping[str, Array], seed: int) -> dic
     made: dict[str, Array] = {}
     for name, scheme in model.schemes.items():
         tensor, own_seed = model.tensors[name], zlib.crc32(name.encode()) + seed
-        draws = scrambled(np.prod(tensor.shape), own_seed).reshape(tensor.shape)
+        draws = scrambled(math.prod(tensor.shape), own_seed).reshape(tensor.shape)
         scales = _scales(scheme, tensor.shape, own_seed)
         made[scheme.scales.name(name)] = scales
         if scheme.kind.startswith("fp8"):
@@ -49,9 +50,9 @@ def settle(model: Model, kind: str, arrays: Mapping[str, Array]) -> dict[str, Ar
 def _scales(scheme: Scheme, weight: Shape, seed: int) -> Array:
     shape = scheme.scales.shape(weight)
     if scheme.kind == "mxfp4":
-        return (scrambled(np.prod(shape), seed + 1) % 4 + 119).astype(np.uint8).reshape(shape)
+        return np.asarray(scrambled(math.prod(shape), seed + 1) % 4 + 119, np.uint8).reshape(shape)
     # A walk through 31 values, so that no block has a neighbour's scale.
-    steps = (seed + (seed // 31 % 30 + 1) * np.arange(np.prod(shape, dtype=int))) % 31
+    steps = (seed + (seed // 31 % 30 + 1) * np.arange(math.prod(shape))) % 31
     return np.asarray(
         np.ldexp(8 + steps % 8, steps // 8 - 13).astype(NUMPY[scheme.scales.dtype]).reshape(shape)
     )

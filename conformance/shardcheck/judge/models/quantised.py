@@ -36,8 +36,8 @@ def dequantised(study: Study) -> Finding | None:
 
 def _misread(found: Array, codes: Array) -> Finding | None:
     for axis in (-1, -2):
-        words = [np.moveaxis(array, axis, -1) for array in (found, codes)]
-        if not words[0].shape[-1] % 8 and np.array_equal(*(np.sort(w.reshape(-1, 8)) for w in words)):
+        got, wanted = (np.moveaxis(array, axis, -1) for array in (found, codes))
+        if not got.shape[-1] % 8 and (np.sort(got.reshape(-1, 8)) == np.sort(wanted.reshape(-1, 8))).all():
             return Finding("packing_misread", "has the nibbles of each word in the wrong order")
     if len(offsets := np.unique(found - codes)) == 1:
         return Finding("packing_misread", f"has zero points that are off by {-offsets[0]:+g}")

@@ -1,6 +1,7 @@
 """A correct reader of token shards: the reference's checks, then steps that a seeded bug can replace."""
 
-from typing import NamedTuple
+from types import ModuleType
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -20,7 +21,7 @@ class LoadedShard(NamedTuple):
 
 
 class TokenReader(Mistaken):
-    package = tokens
+    package: ClassVar[ModuleType] = tokens
 
     def blocks(self, request: Request) -> dict[str, Array]:
         with self.mistaken():
