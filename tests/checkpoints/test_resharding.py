@@ -121,7 +121,7 @@ def test_the_source_is_read_once(tmp_path, monkeypatch):
     monkeypatch.setattr(LocalReader, "read_into", lambda *a: (lengths.append(len(a[2])), read_into(*a)))
     monkeypatch.setattr(streaming, "STEP_BYTES", 2**14)
     # Threads that overtake each other may read a little twice.
-    monkeypatch.setattr(streaming, "_thread_count", lambda: 1)
+    monkeypatch.setattr(streaming, "MAX_THREADS", 1)
     resharding.write(resharding.plan_reshard(checkpoint, layout), tmp_path / "out", sync=False)
     assert sum(lengths) == sum(tensor.nbytes for tensor in tensors.values())
 
