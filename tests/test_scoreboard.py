@@ -101,7 +101,7 @@ def test_converters_stand_against_architectures_and_forms(tmp_path, corpus):
     }
     assert rows_under("When they fail", text) == [
         "| verl | Merges: [script](../findings/peft_tied_head_merge.py) (**disputed**) "
-        "| **1 wrong** | llama-tied | `a/1` |"
+        "| **1 wrong** | llama-tied | `a/1`, from `verl-fsdp:world=2` to `hf` |"
     ]
 
 

@@ -77,10 +77,14 @@ def _whole_models(runs: Runs) -> Iterator[str]:
     yield table(["Converter", "From", "To", *columns], rows)
     yield "### When they fail"
     rows = (
-        [name, reason, _count(results), _listed(r.model for r in results), f"`{results[0].case}`"]
+        [name, reason, _count(results), _listed(r.model for r in results), _example(results[0])]
         for name, reason, results in _by_reason(runs, lambda r: bool(r.model) and r.standing in FAILURES)
     )
     yield table(["Converter", "Cause", "Cases", "Models", "For example"], rows)
+
+
+def _example(result: Result) -> str:
+    return f"`{result.case}`, from `{result.source_form}` to `{result.target_form}`"
 
 
 def _kind(form: str) -> str:
@@ -133,7 +137,7 @@ def _fault_row(fault: Fault, outcomes: Mapping[str, str]) -> list[str]:
     standing = " ".join([*(words or ["No report found."]), fault.note]).strip()
     linked = re.sub(r"([\w-]+/[\w.-]+)#(\d+)", r"[\g<0>](https://github.com/\1/issues/\2)", standing)
     scripts = (f"[{outcomes.get(script, 'not run')}](../findings/{script}.py)" for script in fault.scripts)
-    return [fault.library, escape(fault.headline), fault.effect, linked, ", ".join(scripts)]
+    return [fault.library, escape(fault.headline.replace("`", "")), fault.effect, linked, ", ".join(scripts)]
 
 
 def _totals(runs: Runs) -> Iterator[str]:
@@ -141,7 +145,7 @@ def _totals(runs: Runs) -> Iterator[str]:
     yield (
         "These include single tensors, layouts and adapters. An implementation declines what its library "
         "cannot be told, so a low count means a narrow job. A converter also gets cases that are made for "
-        "its forms, beyond the corpus."
+        "its forms, beyond the corpus. A refusal counts as declined if the valid twin did not pass."
     )
     rows = []
     for name, run in runs.items():
