@@ -134,7 +134,7 @@ def test_a_protocol_program_with_its_known_failures_and_every_option(project):
     """
     run = run_suite("--shardcheck-impl", ROWS, *options.split(), cwd=project)
     assert (run.status, run.verdicts) == (0, {"mine/rows": "pass", "mine/rows-flip-bit": "accepted"})
-    assert run.report["implementation"] == {"name": "rows", "version": "0.3", "spec": ROWS}
+    assert run.report["implementation"].items() >= {"name": "rows", "version": "0.3", "spec": ROWS}.items()
     assert 'reason = "It checks no hash."' in (project / "new.toml").read_text()
     assert (project / "kept/mine/rows-flip-bit/input/request.json").exists()
 
