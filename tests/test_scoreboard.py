@@ -136,7 +136,7 @@ def test_nothing_stale_or_absent_passes_as_current(tmp_path, corpus):
     text = document.render({"verl": current, "orbax": old}, {}, corpus)
     assert "and not on this one: orbax (`000000000000`)." in text
     assert [row.split()[1] for row in rows_under("All cases", text)] == ["verl", "orbax†"]
-    assert "**Not measured:** accelerate, " in text
+    assert f"**Not measured:** {', '.join(name for name in ROWS if name not in ('verl', 'orbax'))}." in text
 
 
 @pytest.mark.parametrize(
