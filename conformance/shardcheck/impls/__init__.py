@@ -33,6 +33,7 @@ BUILTINS = {
     "transformers-tp": Builtin("transformers:TensorParallelLoad", "peft"),
     "verl": Builtin("verl:Verl"),
     "megatron": Builtin("megatron:Megatron", "megatron"),
+    "megatron-save": Builtin("megatron:Save", "megatron"),
     "verl-megatron": Builtin("verl_megatron:VerlMegatron"),
     "mbridge-export": Builtin("mbridge:Export", "mbridge"),
     "mbridge-import": Builtin("mbridge:Import", "mbridge"),

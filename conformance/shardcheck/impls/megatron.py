@@ -1,13 +1,11 @@
-"""megatron-core's `dist_checkpointing.load`, on real ranks.
-
-Only the load is judged. DCP writes the checkpoint for it, without empty boxes.
-"""
+"""megatron-core's `dist_checkpointing`, on real ranks."""
 
 import math
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from megatron.core import dist_checkpointing
@@ -17,7 +15,7 @@ from torch.distributed.checkpoint.api import CheckpointException
 from shardcheck.contract.arrays import to_torch
 from shardcheck.contract.boxes import Shape
 from shardcheck.contract.errors import Unsupported, refusing
-from shardcheck.contract.fragments import Target
+from shardcheck.contract.fragments import Part
 from shardcheck.impls.together import on_first_rank
 from shardcheck.kit import dcp
 from shardcheck.kit.padding import destination, padded
@@ -25,6 +23,8 @@ from shardcheck.kit.request import Request
 
 
 class Megatron:
+    """Only the load is judged. DCP writes the checkpoint for it, without empty boxes."""
+
     version = version("megatron-core")
     distributed = True
 
@@ -34,13 +34,38 @@ class Megatron:
         if any(target.flat_range for target in request.targets):
             raise Unsupported("Megatron no longer loads flat ranges")
         folder = request.output / "checkpoint"
-        on_first_rank(lambda: _write_checkpoint(request, folder))
+        self._write(request, folder)
         mine = [target for target in request.targets if target.rank == request.rank]
         # Some of its checks are assertions.
         with refusing(CheckpointingException, CheckpointException, AssertionError):
-            state = {target.payload_key: _sharded_tensor(target, request.targets) for target in mine}
+            state = {
+                target.payload_key: _sharded_tensor(target, request.targets, to_torch(destination(target)))
+                for target in mine
+            }
             loaded = dist_checkpointing.load(state, str(folder))
         return {target.payload_key: padded(target, loaded[target.payload_key]) for target in mine}
+
+    def _write(self, request: Request, folder: Path) -> None:
+        on_first_rank(lambda: _write_checkpoint(request, folder))
+
+
+class Save(Megatron):
+    """Its own save, and then its load."""
+
+    name = "megatron-save"
+    grades = ("values",)
+
+    def _write(self, request: Request, folder: Path) -> None:
+        source = request.read_source(sees={"targets"})
+        if any(fragment.flat_range for fragment in source.fragments):
+            raise Unsupported("Megatron no longer saves flat ranges")
+        state = {
+            str(number): _sharded_tensor(fragment, source.fragments, source.tensor(fragment))
+            for number, fragment in enumerate(source.of_rank(request.rank))
+        }
+        on_first_rank(folder.mkdir)
+        with patch.multiple(torch.cuda, current_device=lambda: "cpu", synchronize=lambda: None):
+            dist_checkpointing.save(state, str(folder))
 
 
 def _write_checkpoint(request: Request, folder: Path) -> None:
@@ -50,24 +75,23 @@ def _write_checkpoint(request: Request, folder: Path) -> None:
     torch.save({}, folder / "common.pt")
 
 
-def _sharded_tensor(target: Target, targets: Sequence[Target]) -> Any:
-    siblings = [other for other in targets if other.logical_tensor_id == target.logical_tensor_id]
-    data = to_torch(destination(target))
+def _sharded_tensor(part: Part, parts: Sequence[Part], data: torch.Tensor) -> Any:
+    siblings = [other for other in parts if other.logical_tensor_id == part.logical_tensor_id]
     return dist_checkpointing.ShardedTensor(
-        key=target.logical_tensor_id,
+        key=part.logical_tensor_id,
         data=data,
         dtype=data.dtype,
-        local_shape=target.element_extent,
-        global_shape=target.global_shape,
-        global_offset=target.element_offset,
+        local_shape=part.element_extent,
+        global_shape=part.global_shape,
+        global_offset=part.element_offset,
         axis_fragmentations=_grid(siblings),
-        replica_id=[other for other in siblings if other.box == target.box].index(target),
+        replica_id=[other for other in siblings if other.box == part.box].index(part),
     )
 
 
-def _grid(targets: Sequence[Target]) -> Shape | None:
+def _grid(parts: Sequence[Part]) -> Shape | None:
     """Pieces along each dimension, if the cut is even. Only then does Megatron check the boxes itself."""
-    shape, extent, boxes = targets[0].global_shape, targets[0].element_extent, {t.box for t in targets}
+    shape, extent, boxes = parts[0].global_shape, parts[0].element_extent, {p.box for p in parts}
     if 0 in extent or any(box.extent != extent for box in boxes):
         return None
     edges = (shape, *(box.offset for box in boxes))

@@ -15,6 +15,14 @@ def test_the_suite_on_real_ranks():
     assert run.verdicts["structure/rows-sibling-dtype-last"] == "unsupported"
 
 
+def test_its_own_save():
+    """A part of the corpus, since each save starts processes. The scoreboard runs all of it."""
+    run = run_suite(
+        "--impl=megatron-save", "--impl-select=uneven/*", "--impl-min-pass=20", "--impl-timeout=120"
+    )
+    assert run.status == 0, run.output
+
+
 @pytest.mark.parametrize(
     ("shape", "dims", "expected"),
     [
