@@ -5,6 +5,7 @@ Exits 1 if one takes more than a third of the time of the import.
 """
 
 import argparse
+import os
 import statistics
 import subprocess
 import sys
@@ -31,7 +32,9 @@ COMMANDS = {
 
 def seconds(arguments, status, folder):
     start = time.perf_counter()
-    done = subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, text=True)
+    # As after a plain `pip install`, compiled modules are kept.
+    env = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    done = subprocess.run([sys.executable, *arguments], cwd=folder, env=env, capture_output=True, text=True)
     assert done.returncode == status and "Traceback" not in done.stderr, done.stderr
     return time.perf_counter() - start
 
