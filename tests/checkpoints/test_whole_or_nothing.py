@@ -80,9 +80,10 @@ def test_a_kill_leaves_no_destination_and_the_next_run_clears_up(run, tmp_path, 
 
 
 def test_a_run_that_is_still_going_is_not_cleared_away(tmp_path):
-    mine = staging.begin(tmp_path / "out")
+    mine = staging.hidden_beside(tmp_path / "out")
+    staging.begin(mine, tmp_path / "out")
     theirs = mine.rename(str(mine).removesuffix(str(os.getpid())) + str(os.getppid()))
-    staging.begin(tmp_path / "out")
+    staging.begin(mine, tmp_path / "out")
     assert theirs.exists()
 
 
@@ -91,6 +92,30 @@ def test_a_request_to_stop_leaves_nothing(tmp_path, source, stop):
     hear = {"preexec_fn": lambda: signal.signal(stop, signal.SIG_DFL)}
     done = python(INTERRUPTED, stop.name, 0, "reshard", source, tmp_path / "new/out", **hear)
     assert (done.returncode, done.stderr) == (128 + stop, "")
+    assert samples.names(tmp_path) == ["dcp"]
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("step", ["rename", "unlink", "rmdir"])
+def test_a_request_to_stop_during_the_clearing_up_leaves_nothing(
+    run, tmp_path, source, monkeypatch, stop, step
+):
+    original = getattr(os, step)
+
+    def stop_first(*_, **__):
+        monkeypatch.setattr(os, step, original)
+        signal.raise_signal(stop)
+
+    def fail(*_):
+        monkeypatch.setattr(os, step, stop_first)
+        raise OSError(errno.EIO, os.strerror(errno.EIO))
+
+    monkeypatch.setattr(os, "fsync", fail)
+    before = signal.signal(stop, signal.default_int_handler)
+    try:
+        assert run("reshard", source, tmp_path / "new/out").status == 128 + stop
+    finally:
+        signal.signal(stop, before)
     assert samples.names(tmp_path) == ["dcp"]
 
 

@@ -105,14 +105,25 @@ def write(plan: Reshard, destination: Path, workers: Workers | None = None, sync
 @contextmanager
 def _staged(destination: Path, ranks: RankGroup) -> Iterator[Path]:
     """After a failure, neither the hidden folder nor the parents that were made for it are left."""
-    made, hidden = ranks.first(lambda: staging.missing_parents(destination)), None
-    try:
-        hidden = ranks.first(lambda: staging.begin(destination))
-        yield hidden
-    except BaseException:
-        if hidden:
-            staging.discard(hidden)
+    # Every rank knows the names before anything is made, so that any survivor can clear up.
+    made, hidden = ranks.first(
+        lambda: (staging.missing_parents(destination), staging.hidden_beside(destination))
+    )
+
+    def clear_up() -> None:
+        staging.discard(hidden)
         staging.remove_empty(made)
+
+    try:
+        try:
+            ranks.first(lambda: staging.begin(hidden, destination))
+            yield hidden
+        except Exception:
+            clear_up()
+            raise
+    except (SystemExit, KeyboardInterrupt):
+        # A request to stop may also cut the clearing up short: torchrun sends one when a rank dies.
+        clear_up()
         raise
 
 

@@ -44,9 +44,13 @@ def remove_empty(folders: list[Path]) -> None:
             folder.rmdir()
 
 
-def begin(destination: Path) -> Path:
-    """An empty hidden folder beside the destination. Clears away what killed runs on this host left."""
-    key = hashlib.sha256(os.fsencode(f"{socket.gethostname()}/{destination.name}")).hexdigest()[:16]
+def hidden_beside(destination: Path) -> Path:
+    return destination.parent.absolute() / f".shardcheck-partial-{_key(destination)}-{os.getpid()}"
+
+
+def begin(staging: Path, destination: Path) -> None:
+    """Makes the empty hidden folder. Clears away what killed runs on this host left."""
+    key = _key(destination)
     with writing(destination):
         # For a loop of links or a file in the way, listing tells the cause and mkdir does not.
         with contextlib.suppress(FileExistsError):
@@ -55,9 +59,7 @@ def begin(destination: Path) -> Path:
             found = STAGING_NAME.fullmatch(sibling.name)
             if found and found["key"] == key and not _is_another_run(int(found["process"])):
                 discard(sibling)
-        staging = destination.parent / f".shardcheck-partial-{key}-{os.getpid()}"
         staging.mkdir()
-    return staging.absolute()
 
 
 def publish(staging: Path, destination: Path, sync: bool) -> None:
@@ -117,6 +119,10 @@ def writing(destination: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise InputError(f"{destination}: cannot be written: {error.strerror}") from error
+
+
+def _key(destination: Path) -> str:
+    return hashlib.sha256(os.fsencode(f"{socket.gethostname()}/{destination.name}")).hexdigest()[:16]
 
 
 def _is_another_run(process: int) -> bool:
