@@ -6,7 +6,7 @@ python scripts/sweep_models.py dcp hf --each 3 > dcp-to-hf.toml && shardcheck ne
 import argparse
 import json
 
-from shardcheck.authoring.sweeps.sweeping import sweep
+from shardcheck.authoring.sweeps.sweeping import sweep, worth_sweeping
 from shardcheck.contract.forms.form import Form
 from shardcheck.contract.models.catalogue import builtin_models, models_named
 
@@ -32,6 +32,7 @@ def main() -> None:
     specs = [spec for name in options.model or () for spec in models_named(name)] or [
         *builtin_models().values()
     ]
+    specs = worth_sweeping(specs, options.source) or specs
     entries, _ = sweep(specs, options.source, options.target, options.each, options.defects_every)
     print('operation = "convert_model"')
     print(f'family = "from-{options.source.name}"')

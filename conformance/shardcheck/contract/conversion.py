@@ -50,6 +50,20 @@ def spec_of(request: Mapping[str, Any]) -> ModelSpec:
     return ModelSpec(request["model_name"], *own)
 
 
+def forms_of(request: Mapping[str, Any]) -> tuple[Form, Form]:
+    return Form.of(request["source_form"]), Form.of(request["target_form"])
+
+
+def misfit(request: Mapping[str, Any], reads: Sequence[Form], writes: Sequence[Form]) -> str | None:
+    """Why it is not for a converter of these forms, if it is not. No forms stands for every form."""
+    source, target = forms_of(request)
+    if reads and not any(form.admits(source) for form in reads):
+        return f"does not read {source}"
+    if writes and not any(form.admits(target, as_target=True) for form in writes):
+        return f"does not write {target}"
+    return None
+
+
 def by_rank(ranks: Iterable[Mapping[str, T]] | Mapping[int, Mapping[str, T]]) -> dict[str, T]:
     """Every rank's tensors in one table, named as in `rank1/w`."""
     numbered = ranks.items() if isinstance(ranks, Mapping) else enumerate(ranks)
@@ -65,9 +79,11 @@ def of_rank(table: Mapping[str, T], rank: int) -> dict[str, T]:
 @lru_cache(maxsize=4)
 def _conversion(text: str) -> Conversion:
     request = json.loads(text)
-    spec, source, target = spec_of(request), Form.of(request["source_form"]), Form.of(request["target_form"])
+    spec, (source, target) = spec_of(request), forms_of(request)
     if source.name == "any":
         raise Refusal("any is a target only")
+    if target.name == "any" and spec.config["dtype"] != "float32":
+        raise Refusal("the target any needs a float32 model, whose elements are unique")
     if target.name == "any" and "adapter" in source.extras:
         raise Refusal("under the target any, nothing says whether an adapter is to be merged")
     for extra, choice in target.extras.items():

@@ -6,7 +6,7 @@ from itertools import product
 from typing import Any
 
 from shardcheck.authoring.models.own import specs_for
-from shardcheck.contract.conversion import OPERATION, spec_of
+from shardcheck.contract.conversion import OPERATION, forms_of, spec_of
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.forms import FORMS
 from shardcheck.contract.forms.form import Form
@@ -18,7 +18,7 @@ from shardcheck.corpus.features.opt_in import OPT_IN, undeclared
 from shardcheck.runner.clients import Client
 from shardcheck.runner.commands import template
 from shardcheck.runner.commands.client import Command
-from shardcheck.runner.forms import declared_forms, forms_of, misfit
+from shardcheck.runner.forms import declared_forms, misfit
 from shardcheck.suite.options import Options
 
 
@@ -87,7 +87,7 @@ def specs_of(greeting: Greeting) -> list[ModelSpec]:
 
 def result_fields(case: Case) -> dict[str, str]:
     """What a report's result adds for a model case."""
-    source, target = map(_in_full, forms_of(case))
+    source, target = map(_in_full, forms_of(case.request))
     return {"model": case.request["model_name"], "source_form": source, "target_form": target}
 
 

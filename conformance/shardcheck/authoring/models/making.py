@@ -40,23 +40,31 @@ class Made:
 def make(request: Mapping[str, Any], defect: Mapping[str, Any] | None = None, seed: int = 0) -> Made:
     """Raises `Refusal` if there can be no such conversion."""
     conversion = conversion_of(request)
-    source, target = conversion.source, conversion.target
+    source = conversion.source
     stored = model_values(source.model, seed)
     for extra, choice in source.form.extras.items():
         stored |= EXTRA_VALUES[extra].fill(source.model, choice, stored, seed)
+    remains = omissions.Remains(source.holding)
+    grade = omissions.defect.apply(remains, defect) if defect else "values"
+    wanted, answer = _answer(conversion, stored, is_cast="output_dtype" in request)
+    return Made(conversion, stored, wanted, _saved(source, remains, stored), remains, grade, answer)
+
+
+def _answer(
+    conversion: Conversion, stored: Mapping[str, Array], is_cast: bool
+) -> tuple[Mapping[str, Array], Mapping[str, Array]]:
+    """The model's tensors as the target should have them, and what it then holds."""
+    source, target = conversion.source, conversion.target
     wanted = dict(stored)
     for extra, choice in reversed(source.form.extras.items()):
         if extra not in target.form.extras:
             wanted |= EXTRA_VALUES[extra].settle(source.model, choice, wanted)
-    if "output_dtype" in request:
+    if is_cast:
         for name, tensor in target.model.tensors.items():
             # A quantised weight is not in its model's dtype, and stays as it is.
             if wanted[name].dtype == NUMPY[source.model.tensors[name].dtype]:
                 wanted[name] = wanted[name].astype(NUMPY[tensor.dtype])
-    remains = omissions.Remains(source.holding)
-    grade = omissions.defect.apply(remains, defect) if defect else "values"
-    answer = Evaluator(wanted).all(target.holding.whole or by_rank(target.holding.ranks))
-    return Made(conversion, stored, wanted, _saved(source, remains, stored), remains, grade, answer)
+    return wanted, Evaluator(wanted).all(target.holding.whole or by_rank(target.holding.ranks))
 
 
 def made_whole(case: Case, output_dtype: str | None = None) -> Case:
@@ -75,7 +83,9 @@ def made_whole(case: Case, output_dtype: str | None = None) -> Case:
             raise Unsupported("under the target any, a cast would make elements equal")
         optimizer.check_cast(made.conversion, output_dtype)
         request["output_dtype"] = output_dtype
-        made = make(request, defect)
+        cast = conversion_of(request)
+        wanted, answer = _answer(cast, made.stored, is_cast=True)
+        made = replace(made, conversion=cast, wanted=wanted, answer=answer)
     source, target = made.conversion.source, made.conversion.target
     spec = spec_of(request)
     request |= {

@@ -18,11 +18,6 @@ def draft(body: Mapping[str, Any], defect: Mapping[str, Any] | None) -> Draft:
         made = make(request, defect)
     except Refusal as refusal:
         raise InputError(f"{body['model']}: {refusal}") from refusal
-    if (
-        made.conversion.target.form.name == "any"
-        and made.conversion.source.model.config["dtype"] != "float32"
-    ):
-        raise InputError(f"{body['model']}: the target any needs a float32 model, whose elements are unique")
     is_invalid = defect and omissions.is_needed(made.remains, made.conversion, made.stored)
     return Draft(
         request,

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from shardcheck.authoring.recipes import make_cases, parse_recipe
-from shardcheck.authoring.sweeps.sweeping import sweep
-from shardcheck.contract.conversion import OPERATION, spec_of
+from shardcheck.authoring.sweeps.sweeping import sweep, worth_sweeping
+from shardcheck.contract.conversion import OPERATION, misfit, spec_of
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.forms.form import Form
 from shardcheck.contract.models.catalogue import ModelSpec, builtin_models
@@ -13,15 +13,6 @@ from shardcheck.corpus.case import Case
 
 # With the invalid cases, that makes about 100.
 _VALID_CASES = 80
-
-
-def fits(case: Case, reads: Form, writes: Form) -> bool:
-    if case.operation != OPERATION:
-        return False
-    request = case.request
-    return reads.admits(Form.of(request["source_form"])) and writes.admits(
-        Form.of(request["target_form"]), as_target=True
-    )
 
 
 def model_cases(
@@ -32,11 +23,12 @@ def model_cases(
     Raises an `InputError` that says why, if there would be none, or none for a model of the user's own.
     """
     wanted = {spec.name: spec for spec in specs}
-    chosen = [c for c in frozen if fits(c, reads, writes) and (not specs or _is_of(c, wanted))]
+    fitting = (c for c in frozen if c.operation == OPERATION and not misfit(c.request, [reads], [writes]))
+    chosen = [case for case in fitting if not specs or _is_of(case, wanted)]
     covered = {case.request["model_name"] for case in chosen}
     rest = [spec for spec in specs or builtin_models().values() if spec.name not in covered]
-    if "quant" not in reads.extras and (chosen or not all(spec.large for spec in rest)):
-        rest = [spec for spec in rest if not spec.large]
+    # A large model is used if nothing else is left.
+    rest = worth_sweeping(rest, reads) or ([] if chosen else rest)
     room = _VALID_CASES - sum(not case.codes for case in chosen)
     entries, misfits = sweep(rest, reads, writes, each=max(1, room // max(1, len(rest))))
     own = [

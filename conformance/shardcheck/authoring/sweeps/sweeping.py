@@ -1,7 +1,7 @@
 """Choosing cases for a pair of forms: each model at a few of the sizes that are left open."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -34,8 +34,6 @@ def sweep(
     pairs = [(sources[n % len(sources)], targets[(n + 1) % len(targets)]) for n in range(count)]
     entries: list[dict[str, Any]] = []
     misfits, turn = {}, 0
-    if "quant" not in reads.extras:
-        specs = [spec for spec in specs if not spec.large] or specs
     for spec in specs:
         reasons: list[str] = []
         fitting = list(
@@ -49,6 +47,11 @@ def sweep(
             fitting[0]["defect"] = defects_for(fitting[0], len(entries) // (each * defects_every))
         entries += fitting
     return entries, misfits
+
+
+def worth_sweeping(specs: Iterable[ModelSpec], reads: Form) -> list[ModelSpec]:
+    """The large models are there for the block sizes of quantised weights."""
+    return [spec for spec in specs if "quant" in reads.extras or not spec.large]
 
 
 def _resolved(form: Form, as_target: bool = False) -> list[Form]:
@@ -68,8 +71,6 @@ def _fitting(
         entry = {"name": name, **own, "source": str(source), "target": str(target)}
         try:
             conversion_of(request_of(entry))
-            if target.name == "any" and spec.config["dtype"] != "float32":
-                raise Refusal("the target any needs a float32 model")
         except Refusal as refusal:
             reasons.append(str(refusal))
         else:
