@@ -10,10 +10,11 @@ from contextlib import contextmanager
 from typing import Annotated, Any, Literal
 
 import msgspec
+import numpy as np
 
 from shardcheck.authoring.draft import Draft
 from shardcheck.authoring.kinds import Kinds
-from shardcheck.authoring.tokens.storing import COLUMNS, MANIFEST_FILE, sha256
+from shardcheck.authoring.tokens.storing import COLUMNS, MANIFEST_FILE, index_table, sha256
 from shardcheck.contract import tensorfile
 from shardcheck.contract.dtypes import NUMPY, Array, DType
 from shardcheck.contract.errors import InputError
@@ -105,6 +106,13 @@ def metadata_field(draft: Draft, key: str, value: str | None = None, file: str =
 
 
 @defect("structure")
+def claim_split(draft: Draft, split: str, file: str = "") -> None:
+    """The shard and its sidecar agree, and only the manifest lists them elsewhere."""
+    metadata_field(draft, "split", split, file)
+    sidecar_field(draft, "split", split, file)
+
+
+@defect("structure")
 def list_twice(draft: Draft, file: str = "") -> None:
     with _json(draft, MANIFEST_FILE) as manifest:
         entry = _entry(manifest, file)
@@ -116,6 +124,24 @@ def shift_index(draft: Draft, column: str, by: Step = 1, file: str = "") -> None
     """In the last sequence's row."""
     with _shard(draft, file) as (tensors, _):
         tensors["seq_index"][-1, COLUMNS.index(_known(column, COLUMNS, "column"))] += by
+
+
+@defect("structure")
+def move_gen_start(draft: Draft, to: Literal["zero", "length"], file: str = "") -> None:
+    """The last sequence's. The index and the tensors follow it, so that only its bounds are broken."""
+    with _json(draft, _path(draft, file, "sidecar")) as sidecar:
+        sequences = sidecar["sequences"]
+        sequences[-1]["gen_start"] = 0 if to == "zero" else sequences[-1]["L"]
+    index = index_table((s["L"] for s in sequences), (s["gen_start"] for s in sequences), sidecar["W"])
+    positions = np.concatenate([np.arange(r0, length, dtype=np.int32) for _, length, _, r0, *_ in index])
+    spans = index[:, COLUMNS.index("n_span")].sum()
+    rows = {
+        "taps": len(positions),
+        **dict.fromkeys(("top_ids", "top_lp", "tok_lp", "tok_rank", "resid"), spans),
+    }
+    with _shard(draft, file) as (tensors, _):
+        tensors |= {"seq_index": index, "row_pos": positions}
+        tensors |= {name: np.resize(tensors[name], (n, *tensors[name].shape[1:])) for name, n in rows.items()}
 
 
 @defect("structure")
