@@ -97,6 +97,11 @@ class Tally(Counter[str]):
     """How many cases got each `Result.standing`."""
 
     @property
+    def taken(self) -> int:
+        """Those that count, and that it did not decline."""
+        return self.counted - self["unsupported"]
+
+    @property
     def counted(self) -> int:
         return self.total() - self[NOT_CHECKED]
 

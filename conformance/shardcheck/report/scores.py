@@ -13,6 +13,7 @@ from shardcheck.judge.diagnosis.causes import CAUSES
 from shardcheck.report.runs import Result, Run, Tally
 
 _FEW_MODELS = 3
+_REFERENCE = "reference"
 
 
 def _tally(results: Iterable[Result]) -> Tally:
@@ -57,14 +58,17 @@ class Conversions:
 
 
 def conversions(runs: Iterable[Run]) -> list[Conversions]:
-    """Those with wrong answers come first."""
+    """Those with wrong answers come first, and then those with other failures."""
     rows = [
         Conversions(run, *forms_of(group[0]), group)
         for run in runs
         for group in grouped((r for r in run.results.values() if r.model and r.grade == "values"), forms_of)
         if any(result.verdict != "unsupported" for result in group)
     ]
-    return sorted(rows, key=lambda row: not _tally(row.results)["wrong"])
+    # The reference takes every pair of forms, and its clean rows would bury the other converters'.
+    if any(row.run.name != _REFERENCE for row in rows):
+        rows = [row for row in rows if row.run.name != _REFERENCE or _tally(row.results).failed]
+    return sorted(rows, key=lambda row: (not _tally(row.results)["wrong"], not _tally(row.results).failed))
 
 
 @cache

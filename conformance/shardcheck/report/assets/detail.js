@@ -1,6 +1,8 @@
 // One case's details.
 
 const dialog = byId("detail");
+// More runs than this that declined the case are folded away, or they would push the diagnosis off a phone.
+const MOST_DECLINED = 2;
 
 function showDetail(item, run) {
   const result = item.results[run];
@@ -16,20 +18,26 @@ function showDetail(item, run) {
     ["Rerun", rerun && copyable(rerun)],
     ["Statements", result.statements && element("pre", {}, result.statements)],
   ].filter(([, value]) => value);
-  const choices = data.runs.map(
-    (title, other) =>
-      item.results[other] && verdictButton(item, other, { "aria-pressed": other === run }, `${title}: `),
-  );
   byId("detail-title").textContent = item.id;
   byId("detail-body").replaceChildren(
     element("p", {}, item.purpose),
     element("p", { class: "quiet" }, [item.operation, item.grade, ...item.features].join(" · ")),
-    element("div", { class: "choices", role: "group", "aria-label": "Implementation" }, choices),
+    element("div", { class: "choices", role: "group", "aria-label": "Implementation" }, choices(item, run)),
     element("dl", {}, facts.map(([name, value]) => [element("dt", {}, name), element("dd", {}, value)])),
     element("div", { class: "panels" }, result.pictures.map((index) => drawPicture(data.pool[index]))),
   );
   if (!dialog.open) dialog.showModal();
   dialog.querySelector("[aria-pressed=true]").focus();
+}
+
+function choices(item, chosen) {
+  const button = (run) => verdictButton(item, run, { "aria-pressed": run === chosen }, `${data.runs[run]}: `);
+  const runs = [...data.runs.keys()].filter((run) => item.results[run]);
+  const declined = runs.filter((run) => run !== chosen && item.results[run].verdict === "unsupported");
+  if (declined.length <= MOST_DECLINED) return runs.map(button);
+  const summary = element("summary", { class: "quiet" }, `${declined.length} others declined it`);
+  const folded = element("details", {}, summary, element("div", { class: "choices" }, declined.map(button)));
+  return [runs.filter((run) => !declined.includes(run)).map(button), folded];
 }
 
 function copyable(command) {

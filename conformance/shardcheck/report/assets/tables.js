@@ -1,8 +1,11 @@
-// The lists of cases: what changed, and by family. On a narrow screen, a cell shows its `data-label`.
+// The lists of cases: what changed, and by family. On a narrow screen, or among many runs,
+// a cell shows its `data-label`.
 
 // Few enough cases are listed without being asked for.
 const OPEN_UP_TO = 40;
 const FIRST_CHANGES = 10;
+// More runs than this do not fit as columns.
+const MOST_COLUMNS = 8;
 
 function headRow(titles) {
   return element("thead", {}, element("tr", {}, titles.map((title) => element("th", { scope: "col" }, title))));
@@ -51,6 +54,7 @@ function drawFamilies(shown, runs) {
     families.get(family).push(entry);
   }
   const open = shown.length <= OPEN_UP_TO || families.size === 1;
+  byId("matrix").classList.toggle("crowded", runs.length > MOST_COLUMNS);
   byId("matrix").hidden = !shown.length;
   byId("matrix").replaceChildren(
     headRow(["Family", "Grade", ...runs.map((run) => data.runs[run])]),
@@ -86,10 +90,10 @@ function scoreCell(results, label) {
   const count = (standing) => results.filter((result) => result.standing === standing).length;
   if (count("unsupported") === results.length) return element("td", { class: "quiet idle" }, "declined");
   const present = data.standings.filter(count);
-  const counted = results.length - count(NOT_CHECKED);
+  const counted = results.length - count(NOT_CHECKED) - count("unsupported");
   const failed = results.filter((result) => result.failed).length;
   const parts = present
-    .filter((standing) => standing !== NOT_CHECKED)
+    .filter((standing) => standing !== NOT_CHECKED && standing !== "unsupported")
     .map((standing) => element("i", { class: standing, style: `flex-grow: ${count(standing)}` }));
   return element(
     "td",

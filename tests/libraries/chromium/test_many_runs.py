@@ -1,0 +1,74 @@
+"""The page at the scoreboard's size: 26 implementations and every architecture."""
+
+import pytest
+from playwright.sync_api import expect
+
+from shardcheck.contract.models.catalogue import ARCHITECTURES, models_named
+from shardcheck.impls.reference import Reference
+from tests.report.samples import model_report, report_of, with_verdicts
+
+MODELS = [models_named(architecture.name)[0].name for architecture in ARCHITECTURES]
+
+
+def screen(width):
+    return {"viewport": {"width": width, "height": 700}}
+
+
+def converter(name, *verdicts):
+    """It has each verdict once on every architecture."""
+    report = model_report()
+    results = [
+        report["results"][0] | {"case": f"swept/{name}-{model}-{number}", "model": model, "verdict": verdict}
+        for model in MODELS
+        for number, verdict in enumerate(verdicts)
+    ]
+    return report | {"implementation": {"name": name, "version": "1.0"}, "results": results}
+
+
+def crowd():
+    return [converter(f"converter-{n}", "pass", "wrong", "unsupported") for n in range(26)]
+
+
+@pytest.mark.parametrize("width", [1280, 390])
+def test_no_table_is_wider_than_the_screen(show, width):
+    page = show(*crowd(), **screen(width))
+    assert page.locator("html, .scroll").evaluate_all(
+        "all => all.map(one => one.scrollWidth - one.clientWidth)"
+    ) == [0, 0, 0, 0]
+    expect(page.locator(".cases tr").first.locator("td:visible")).to_have_count(1)
+
+
+def test_the_models_names_stay_in_view(show):
+    page = show(*crowd(), **screen(1280))
+    page.locator("#converters tbody").nth(20).scroll_into_view_if_needed()
+    expect(page.locator("#converters thead th").last).to_be_in_viewport()
+
+
+def test_failures_come_first_and_the_references_clean_rows_are_left_out(show):
+    verdicts = {"reference": "pass", "clean": "pass", "raises": "crash", "spoils": "wrong"}
+    page = show(*(converter(name, verdict) for name, verdict in verdicts.items()))
+    expect(page.locator("#converters th a")).to_have_text(["spoils", "raises", "clean"])
+    expect(page.locator("#converters .raised")).to_have_count(len(MODELS))
+    page.locator("#converters").get_by_role("link", name="raises").click()
+    expect(page.locator(".cases .chip")).to_have_text(["crash"] * len(MODELS))
+    expect(show(converter("reference", "pass")).locator("#converters th a")).to_have_text(["reference"])
+    page = show(converter("reference", "wrong"), converter("clean", "pass"))
+    expect(page.locator("#converters th a")).to_have_text(["reference", "clean"])
+
+
+def test_a_declined_case_does_not_lower_a_score(show):
+    page = show(converter("narrow", "pass", "unsupported"))
+    count = len(MODELS)
+    expect(page.locator("#converters .right")).to_have_text(["1/1 1 unsupported"] * count)
+    expect(page.locator("#grades td").first).to_have_text(f"{count}/{count} {count} unsupported")
+    expect(page.locator(".scores td").last).to_have_text(f"{count}/{count}")
+
+
+def test_those_that_declined_a_case_are_folded_away(show):
+    report = report_of(Reference)
+    idle = [with_verdicts(report, f"idle-{n}", *["unsupported"] * 3) for n in range(25)]
+    page = show(*idle, report, address="#case=rows/to-columns", **screen(390))
+    expect(page.locator(".choices .chip:visible")).to_have_text(["Reference 1.0: pass"])
+    page.get_by_text("25 others declined it").click()
+    page.get_by_role("button", name="idle-7 1.0").click()
+    expect(page.locator("[aria-pressed=true]")).to_have_text("idle-7 1.0: unsupported")
