@@ -3,6 +3,9 @@
 It promises "a single fp32 consolidated state_dict", and widens the buffers, but hands frozen parameters on as
 they were saved. Their values are right. The zero_to_fp32.py command casts afterwards and is not affected.
 
+On a CPU, an engine first compiles its shared-memory collectives, and no setting turns that off. So the script
+replaces `build_shm_op`, and gloo is used.
+
 Seen in 0.20.3, under stages 2 and 3. Exits 1 while the fault is there.
 """
 
@@ -16,7 +19,6 @@ import deepspeed
 import torch
 from deepspeed.utils.zero_to_fp32 import get_fp32_state_dict_from_zero_checkpoint
 
-# DeepSpeed's shared-memory collectives would need a compiler.
 sys.modules["deepspeed.comm.torch"].build_shm_op = lambda: None
 
 model = torch.nn.Linear(2, 2)

@@ -5,6 +5,9 @@ With `load_universal`, `_load_checkpoint` skips `load_module_state_dict`, which 
 trains. Nothing restores the rest, though `ds_to_universal` keeps them in the model states that it copies.
 A run whose frozen weights come from the checkpoint alone resumes with random ones.
 
+On a CPU, an engine first compiles its shared-memory collectives, and no setting turns that off. So the script
+replaces `build_shm_op`, and gloo is used.
+
 Seen in 0.20.3, under stages 2 and 3. Exits 1 while the fault is there.
 """
 
@@ -18,7 +21,6 @@ os.environ.update(DS_ACCELERATOR="cpu", RANK="0", LOCAL_RANK="0", WORLD_SIZE="1"
 import deepspeed
 import torch
 
-# DeepSpeed's shared-memory collectives would need a compiler.
 sys.modules["deepspeed.comm.torch"].build_shm_op = lambda: None
 
 

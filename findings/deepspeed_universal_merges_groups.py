@@ -3,6 +3,9 @@
 `load_hp_checkpoint_state_from_checkpoint_dir_stage3` copies `param_groups[0]` onto each group. With the usual
 two groups, norms and biases begin to decay once a run is resumed. Stage 2 restores each group's own.
 
+On a CPU, an engine first compiles its shared-memory collectives, and no setting turns that off. So the script
+replaces `build_shm_op`, and gloo is used.
+
 Seen in 0.20.3. Exits 1 while the fault is there.
 """
 
@@ -16,7 +19,6 @@ os.environ.update(DS_ACCELERATOR="cpu", RANK="0", LOCAL_RANK="0", WORLD_SIZE="1"
 import deepspeed
 import torch
 
-# DeepSpeed's shared-memory collectives would need a compiler.
 sys.modules["deepspeed.comm.torch"].build_shm_op = lambda: None
 
 

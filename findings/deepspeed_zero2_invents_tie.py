@@ -3,6 +3,9 @@
 save_checkpoint finds ties by data_ptr alone. A frozen view of the first rows of another frozen parameter has
 its address, and so have any two empty parameters. The later one comes back as a copy of the earlier.
 
+On a CPU, an engine first compiles its shared-memory collectives, and no setting turns that off. So the script
+replaces `build_shm_op`, and gloo is used.
+
 Seen in 0.20.3. Stage 3 is not affected. Exits 1 while the fault is there.
 """
 
@@ -16,7 +19,6 @@ import deepspeed
 import torch
 from deepspeed.utils.zero_to_fp32 import get_fp32_state_dict_from_zero_checkpoint
 
-# DeepSpeed's shared-memory collectives would need a compiler.
 sys.modules["deepspeed.comm.torch"].build_shm_op = lambda: None
 
 expected = torch.arange(6.0)

@@ -3,6 +3,9 @@
 It gathers an expert's two shards, and hands them to _weight_merge_across_tp. That looks only at TP, and at
 TP 1 asserts that there is one shard. Megatron allows expert TP above TP, and load_weights handles it.
 
+`get_model` does not run on a CPU, since it needs TransformerEngine. So the bridge is given plain modules
+that hold the weights under Megatron's names.
+
 Seen in mbridge 0.15.1. Exits 1 while the fault is there.
 """
 

@@ -4,6 +4,9 @@ Experts are gathered over the expert TP group only if EP is above 1. At EP 1 the
 weights. So at TP 1 and expert TP 2, each rank exports its own shard as the whole expert, with no error. At
 TP 2 and expert TP 1 it gathers two whole copies, and raises AssertionError.
 
+`get_model` does not run on a CPU, since it needs TransformerEngine. So the bridge is given plain modules
+that hold the weights under Megatron's names.
+
 Seen in mbridge 0.15.1. Exits 1 while the fault is there.
 """
 

@@ -3,6 +3,9 @@
 Megatron's last stage then has a copy of the embedding, as output_layer.weight. LLaMABridge looks for
 lm_head.weight, which a tied checkpoint does not have. Qwen2Bridge maps that name to the embedding.
 
+`get_model` does not run on a CPU, since it needs TransformerEngine. So the bridge is given plain modules
+that hold the weights under Megatron's names.
+
 Seen in mbridge 0.15.1. Exits 1 while the fault is there.
 """
 

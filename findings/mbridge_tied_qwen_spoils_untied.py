@@ -4,6 +4,9 @@ Qwen2Bridge._adjust_mapping_for_shared_weights writes into _DIRECT_MAPPING, whic
 shared with Qwen3Bridge. A process with a small tied model and a large untied one loads wrong weights, with no
 error.
 
+`get_model` does not run on a CPU, since it needs TransformerEngine. So the bridge is given plain modules
+that hold the weights under Megatron's names.
+
 Seen in mbridge 0.15.1. Exits 1 while the fault is there.
 """
 

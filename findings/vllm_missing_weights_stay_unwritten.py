@@ -7,7 +7,8 @@ linear, embedding and expert methods all have; its comments say that this is int
 counts as loaded once any one part is, and for a quantised model the check is off by default.
 
 To see it: delete every `o_proj.weight` from a Llama checkpoint, and load that with `vllm.LLM(folder)`.
-With no GPU here, this builds the model and calls the default loader as a worker does.
+`vllm.LLM` does not run on a CPU without a build of its kernels. So this builds the model and calls the
+default loader as a worker does.
 
 Seen in vLLM 0.33.0. Exits 1 while the fault is there.
 """
@@ -15,24 +16,21 @@ Seen in vLLM 0.33.0. Exits 1 while the fault is there.
 import os
 import sys
 import tempfile
-from types import SimpleNamespace
 
 import torch
 import transformers
 
 os.environ.update(VLLM_TARGET_DEVICE="cpu", VLLM_NO_USAGE_STATS="1", VLLM_HOST_IP="127.0.0.1")
-os.environ.update(VLLM_LOGGING_LEVEL="ERROR")
+os.environ.update(VLLM_LOGGING_LEVEL="ERROR", GLOO_SOCKET_IFNAME="lo")
 
 from vllm import ModelRegistry
 from vllm.config import ModelConfig, VllmConfig, set_current_vllm_config
-from vllm.distributed import parallel_state
+from vllm.distributed import ensure_model_parallel_initialized, init_distributed_environment
 from vllm.model_executor.model_loader import get_model_loader
 from vllm.model_executor.models.llama import LlamaForCausalLM
 
 ModelRegistry.register_model("LlamaForCausalLM", LlamaForCausalLM)
-# Loading sends nothing, so a rank and a size stand in for each process group.
-alone = SimpleNamespace(rank_in_group=0, world_size=1, is_first_rank=True, is_last_rank=True)
-parallel_state._TP = parallel_state._PP = parallel_state._DCP = parallel_state._PCP = alone
+torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
 
 sizes = {"vocab_size": 64, "hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2}
 saved = transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes, num_hidden_layers=1))
@@ -47,6 +45,8 @@ for missing in ("k_proj", "o_proj", "embed_tokens", "input_layernorm"):
             ModelConfig(folder, dtype="float32", skip_tokenizer_init=True, enforce_eager=True)
         )
         with set_current_vllm_config(config), torch.no_grad():
+            init_distributed_environment(1, 0, local_rank=0, backend="gloo")
+            ensure_model_parallel_initialized(1, 1)
             model = LlamaForCausalLM(vllm_config=config)
             for parameter in model.parameters():
                 parameter.fill_(torch.nan)
