@@ -167,7 +167,9 @@ def _scopes(runs: Runs) -> Iterator[str]:
     yield "## What each row runs"
     yield (
         "Unless a row says that it saves, shardcheck writes the checkpoint that the library reads. "
-        "No stand-in replaces code that moves weights."
+        "No stand-in replaces code that moves weights. A refusal is an error of a type that the library's "
+        "own checks or its reading of a file raise. A bare `KeyError` is none, but DCP wraps every error in "
+        "a `CheckpointException`, which counts whatever it holds."
     )
     rows = ([name, row.runs, row.leaves_out] for name, row in ROWS.items() if name in runs)
     yield table(["Implementation", "Runs", "Leaves out, or stands in for"], rows)

@@ -17,7 +17,8 @@ from shardcheck.kit.models import ModelRequest
 
 _ZERO = ("zero2:optimizer=adam", "zero3:optimizer=adam")
 _UNIVERSAL = "zero-universal:optimizer=adam"
-_ERRORS = (AssertionError, KeyError, ValueError, OSError, RuntimeError)
+# What its own checks raise. A KeyError, or torch's RuntimeError over a size, is an accident.
+_ERRORS = (AssertionError, ValueError, OSError)
 
 
 class DsToUniversal:

@@ -63,7 +63,7 @@ class Import(_Mbridge):
         is_as_published = config.dtype == torch.bfloat16 and request.source_form.settings["files"] > 1
         if config.model_type == _DEEPSEEK and not is_as_published:
             raise Unsupported("mbridge loads DeepSeek-V3 only as published: in bfloat16, with an index")
-        with _built(config, form) as (bridge, chunks), _reading_on_cpu(), refusing(ValueError, KeyError):
+        with _built(config, form) as (bridge, chunks), _reading_on_cpu(), refusing(ValueError):
             bridge.load_weights(chunks, str(request.checkpoint))
             return by_chunk(chunks)
 

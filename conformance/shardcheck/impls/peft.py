@@ -79,15 +79,9 @@ def _load(
 
 
 def _adapted(model: nn.Module, folder: Path, **options: Any) -> Any:
-    # By default PEFT only warns of missing and unexpected keys; it is graded in its strict mode.
-    # A KeyError is how it rejects a config without peft_type, or a saved module that is absent.
-    with (
-        warnings.catch_warnings(action="ignore"),
-        refusing(RuntimeError, ValueError, KeyError, SafetensorError),
-    ):
-        return peft.PeftModel.from_pretrained(
-            model, str(folder), strict_adapter_check="error", local_files_only=True, **options
-        )
+    # A warning is no refusal, since the caller still gets a model.
+    with warnings.catch_warnings(action="ignore"), refusing(RuntimeError, ValueError, SafetensorError):
+        return peft.PeftModel.from_pretrained(model, str(folder), local_files_only=True, **options)
 
 
 def _build(kinds: Mapping[str, ModuleKind], base: Mapping[str, nn.Parameter]) -> nn.Module:

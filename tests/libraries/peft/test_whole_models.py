@@ -64,5 +64,5 @@ def test_the_reference_has_the_deltas_of_an_adapter_that_peft_made(name, tmp_pat
 
 
 def test_its_merge_passes_the_suite():
-    run = run_suite("--impl=peft", "--impl-select=lora/*", "--impl-min-pass=20")
+    run = run_suite("--impl=peft", "--impl-select=lora/*", "--impl-min-pass=17")
     assert run.status == 0, run.output
