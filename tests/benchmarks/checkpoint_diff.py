@@ -19,9 +19,9 @@ DIFFS = {
     "equal, DCP on 8 and safetensors": ("dcp plain", "cmp", 2),
     "equal, DCP on 8 and ours on 3": ("dcp ours", "cmp", 2),
     "all differ, by noise": ("plain noisy", "equal", 3),
-    "all differ, by noise, --json": ("plain noisy --json", "equal", None),
-    "all differ, by a factor": ("plain scaled", "equal", None),
-    "all differ, by swapped halves": ("plain swapped", "equal", None),
+    "all differ, by noise, --json": ("plain noisy --json", "equal", 3),
+    "all differ, by a factor": ("plain scaled", "equal", 3),
+    "all differ, by swapped halves": ("plain swapped", "equal", 3),
 }
 
 
@@ -60,8 +60,8 @@ def main():
         if name in DIFFS:
             _, other, most = DIFFS[name]
             ratio = result["seconds"] / results[other]["seconds"]
-            line += f"  {ratio:5.2f} times {other}" + (f" (target: at most {most})" if most else "")
-            missed |= result["mib"] > LIMIT_MIB or bool(most and ratio > most)
+            line += f"  {ratio:5.2f} times {other} (target: at most {most})"
+            missed |= result["mib"] > LIMIT_MIB or ratio > most
         print(line)
     print(f"MiB are above the import of torch (target: at most {LIMIT_MIB})")
     sys.exit(missed)

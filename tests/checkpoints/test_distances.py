@@ -16,6 +16,7 @@ def small_slices(monkeypatch):
     monkeypatch.setattr(streaming, "STEP_BYTES", 512)
     monkeypatch.setattr(distances, "_SLICE_ELEMENTS", 50)
     monkeypatch.setattr(distances, "_MANY", 4)
+    monkeypatch.setattr(distances, "_PICKED_ELEMENTS", 16)
 
 
 def pairs(first, second):

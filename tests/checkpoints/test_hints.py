@@ -6,9 +6,10 @@ import re
 import pytest
 import torch
 
-from shardcheck.checkpoints.commands.diff import sampling
-from shardcheck.checkpoints.commands.diff.causes import slices
+from shardcheck.checkpoints.commands.diff import sampling, value_pairs
+from shardcheck.checkpoints.commands.diff.causes import constants, slices
 from shardcheck.checkpoints.commands.diff.comparison import diff
+from shardcheck.checkpoints.engine import streaming
 from shardcheck.cli.checkpoint_text import diff_lines
 from shardcheck.cli.name_patterns import folded, folded_pairs
 from shardcheck.contract import schemas
@@ -113,6 +114,9 @@ def result(request, tmp_path_factory, monkeypatch):
     if request.param == "in bands":
         monkeypatch.setattr(sampling, "_BAND_ELEMENTS", 100)
         monkeypatch.setattr(slices, "_SMALL", 0)
+        monkeypatch.setattr(streaming, "STEP_BYTES", 2048)
+        monkeypatch.setattr(value_pairs, "_LEAST_ELEMENTS", 0)
+        monkeypatch.setattr(value_pairs, "_PROBE_ELEMENTS", 32)
 
     def call(a, b):
         first = tmp_path_factory.mktemp("a") / "a"
@@ -153,6 +157,48 @@ def test_no_hint_survives_one_wrong_element_that_no_sample_sees(result):
     a, b = ({name: pair[side].clone() for name, pair in pairs.items()} for side in (0, 1))
     # Many of these are made of the same tensors.
     assert [hint for hint in result(a, b)["hints"] if hint["a"] == hint["b"]] == []
+
+
+LARGE = normal(512, 384).bfloat16()
+SCALED = LARGE * 1.7
+NAN_OF_ALL_ONES = torch.tensor(-1, dtype=torch.int16).view(torch.bfloat16)
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "value"),
+    [
+        (LARGE, SCALED, "1.7"),
+        (SCALED, LARGE, "0.588"),
+        (LARGE.half(), LARGE.half() * 0.3, "0.3"),
+        (LARGE, changed(SCALED, (500, 7), SCALED[500, 7] * 1.02), None),
+        (changed(LARGE, (500, 7), 77), changed(SCALED, (500, 7), NAN_OF_ALL_ONES), None),
+        (LARGE, changed(SCALED, slice(256, 512), LARGE[256:]), None),
+    ],
+)
+def test_a_factor_is_settled_by_the_pairs_of_values(tmp_path, monkeypatch, a, b, value):
+    monkeypatch.setattr(streaming, "STEP_BYTES", 4 * 256 * 384)
+    paths = samples.save_single(tmp_path / "a", {"w": a}), samples.save_single(tmp_path / "b", {"w": b})
+    with monkeypatch.context() as patch:
+        if value:
+            patch.delattr(constants, "in_bands")
+        found = diff(*paths)
+    assert [hint["value"][:5] for hint in found["hints"]] == ([value] if value else [])
+    monkeypatch.setattr(value_pairs, "_LEAST_ELEMENTS", a.numel() + 1)
+    assert found == diff(*paths)
+
+
+@pytest.mark.parametrize("name", ["rotary", "rotary undone", "gate and up", "halves of experts"])
+def test_a_well_known_order_needs_no_hashes(result, monkeypatch, name):
+    a, b, words = DAMAGE[name]
+    monkeypatch.setattr(slices, "_SMALL", 0)
+    monkeypatch.delattr(slices, "_hashes")
+    assert any(words in line for line in diff_lines(result({"w": a}, {"w": b})))
+
+
+def test_a_well_known_order_is_checked_beyond_the_elements_that_proposed_it(result):
+    # Two elements of a row change places, which keeps the sum.
+    b = W.roll(24, 0)
+    assert result({"w": W}, {"w": changed(b, (47, [20, 21]), b[47, [21, 20]])})["hints"] == []
 
 
 def test_json_has_every_hint_and_hash(run, tmp_path):

@@ -52,9 +52,13 @@ def stream(groups: Iterable[Sequence[Job]], advance: Callable[[int], None]) -> N
     in_parallel(_in_turn(steps_of(groups, capacity)), start_worker, threads)
 
 
-def read_range(output: Output, start: int, stop: int) -> Array:
-    """Some of its elements in C order, as unsigned integers. For a range of modest length."""
-    values = np.empty((stop - start) * itemsize(output.target.dtype), np.uint8)
+def read_range(output: Output, start: int, stop: int, room: Array | None = None) -> Array:
+    """Some of its elements in C order, as unsigned integers. For a range of modest length.
+
+    `room` has bytes to hold them. Using it again spares the page faults of fresh memory.
+    """
+    nbytes = (stop - start) * itemsize(output.target.dtype)
+    values = np.empty(nbytes, np.uint8) if room is None else room[:nbytes]
     Gatherer(STEP_BYTES).fill(_fills(Chunk(Job(output), start, stop), values.data))
     return values.view(f"u{itemsize(output.target.dtype)}")
 

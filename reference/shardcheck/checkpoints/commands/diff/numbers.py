@@ -43,20 +43,19 @@ def shown(element: Array) -> str:
     return str(element[0] if element.dtype.isbuiltin == 1 else element.astype(np.float32)[0])
 
 
-def as_float32(bits: Array, dtype: str, room: Array, in_any_order: bool) -> Array:
-    """The values of a dtype of FIT_FLOAT32, in `room` unless they are float32 already.
+def as_float32(bits: Array, dtype: str, room: Array) -> Array:
+    """The values of a dtype of FIT_FLOAT32, in `room` unless they are float32 already. It needs one to spare.
 
     NumPy's own conversions of 16-bit floats take several times as long as reading them.
     """
     if dtype == "float32":
         return bits.view(np.float32)
     values = room[: bits.size]
-    words, half = values.view(np.uint32), bits.size // 2
-    if dtype == "bfloat16" and in_any_order and bits.size % 2 == 0:
-        np.left_shift(bits.view(np.uint32), 16, out=words[:half])
-        np.bitwise_and(bits.view(np.uint32), 0xFFFF0000, out=words[half:])
-    elif dtype == "bfloat16":
-        np.left_shift(bits, 16, out=words, dtype=np.uint32)
+    words = values.view(np.uint32)
+    if dtype == "bfloat16":
+        # Words written two bytes late put each value in a top half, and zeros in the next bottom half.
+        words[:1] = 0
+        np.copyto(room.view(np.uint16)[1 : 2 * bits.size + 1].view(np.uint32), bits)
     elif dtype == "float16" and bits.view(np.int16).max() < 0x7C00 and bits.max() < 0xFC00:
         # All are finite. Put the sign, exponent and fraction in their places, then mend the exponent's bias.
         np.copyto(values.view(np.int32), bits.view(np.int16))

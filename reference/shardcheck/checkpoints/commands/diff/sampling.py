@@ -1,7 +1,7 @@
 """Looking at a little of a tensor, which may propose a cause, or at all of it, which may prove one."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from shardcheck.checkpoints.engine.streaming import read_range
 from shardcheck.checkpoints.tensors.outputs import Output
 from shardcheck.checkpoints.tensors.windows import box_window
 from shardcheck.contract.boxes import Box, Shape
-from shardcheck.contract.dtypes import Array
+from shardcheck.contract.dtypes import Array, itemsize
 from shardcheck.reference.geometry import strides_of
 
 SAMPLE_ELEMENTS = 64
@@ -49,12 +49,19 @@ def bands(shape: Shape) -> Iterator[Box]:
         yield Box((*outer, start) + (0,) * len(inner), extent)
 
 
-def read_band(whole: Output, band: Box) -> Array:
+def room_for_band(whole: Output) -> Array:
+    shape, dtype = whole.info
+    return np.empty(min(math.prod(shape), _BAND_ELEMENTS) * itemsize(dtype), np.uint8)
+
+
+def read_band(whole: Output, band: Box, room: Array | None = None) -> Array:
     """Its bits, flat."""
     start = box_window(band, whole.info.shape).start
-    return read_range(whole, start, start + math.prod(band.extent))
+    return read_range(whole, start, start + math.prod(band.extent), room)
 
 
-def in_bands(*wholes: Output) -> Iterable[list[Array]]:
-    """Of tensors of one shape."""
-    return ([read_band(whole, band) for whole in wholes] for band in bands(wholes[0].info.shape))
+def in_bands(*wholes: Output) -> Iterator[list[Array]]:
+    """Of tensors of one shape. Each band overwrites the one before."""
+    rooms = [room_for_band(whole) for whole in wholes]
+    for band in bands(wholes[0].info.shape):
+        yield [read_band(whole, band, room) for whole, room in zip(wholes, rooms, strict=True)]

@@ -18,7 +18,7 @@ def find_cause(a: Sampled, b: Sampled, tally: Tally | None) -> dict[str, Any] | 
         return None
     if tally and (cause := filled(a, b)):
         return cause
-    cause = scaled_or_shifted(a, b) if tally else None
+    cause = scaled_or_shifted(a, b, tally.fits) if tally else None
     if not cause and (pair := _in_one_dtype(a, b)):
         cause = rearranged(*pair, tally) if tally else padded(*pair)
     if cause and a.whole.info.dtype != b.whole.info.dtype:

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from shardcheck.checkpoints.commands.diff.numbers import is_real, is_zero, numbers, shown
 from shardcheck.checkpoints.commands.diff.sampling import Sampled, in_bands, is_constant
-from shardcheck.contract.dtypes import FLOATS, NUMPY, Array
+from shardcheck.checkpoints.commands.diff.value_pairs import SeenPairs
+from shardcheck.contract.dtypes import FLOATS, NUMPY, Array, itemsize
 
 # Chance fits a number to a few values, and to more if they moved little further than rounding does.
 _LEAST_VALUES, _LEAST_NUDGED, _FAR = 4, 32, 16
@@ -22,6 +22,10 @@ _NEUTRAL = {"factor": 1, "offset": 0}
 class _Interval(NamedTuple):
     low: Any
     high: Any
+
+
+# The numbers that fit every element, by their kind and by whether they lead from B to A.
+Fits: TypeAlias = dict[tuple[str, bool], _Interval | None]
 
 
 def filled(a: Sampled, b: Sampled) -> dict[str, Any] | None:
@@ -37,18 +41,38 @@ def filled(a: Sampled, b: Sampled) -> dict[str, Any] | None:
     return None
 
 
-def scaled_or_shifted(a: Sampled, b: Sampled) -> dict[str, Any] | None:
-    """Every element of one side is the other's times, or plus, one number, rounded to its dtype."""
+def fits_of(a: Array, b: Array, dtype: str) -> Fits:
+    """Of the bits of every pair of values that occurs in two tensors."""
+    return {
+        (kind, backwards): _narrowed(kind, [(b, a) if backwards else (a, b)], (dtype, dtype))
+        for kind in _NEUTRAL
+        for backwards in (False, True)
+    }
+
+
+def scaled_or_shifted(a: Sampled, b: Sampled, fits: Fits | None) -> dict[str, Any] | None:
+    """Every element of one side is the other's times, or plus, one number, rounded to its dtype.
+
+    With `fits`, the tensors need not be read again.
+    """
     if not all(
         is_real(whole.info.dtype) and len({*bits.tolist()}) >= _LEAST_VALUES for whole, bits in (a, b)
     ):
         return None
+
+    def fit(kind: str, backwards: bool) -> _Interval | None:
+        source, result = (b, a) if backwards else (a, b)
+        sample, dtypes = (source.sample, result.sample), (source.whole.info.dtype, result.whole.info.dtype)
+        if not (_narrowed(kind, [sample], dtypes) and _is_beyond_chance(sample, dtypes)):
+            return None
+        return fits[kind, backwards] if fits else _narrowed(kind, _every_pair(source, result), dtypes)
+
     found = {}
     for kind in _NEUTRAL:
         # Rounding loses digits, so it matters which side was made from which.
-        if fitting := _fitting(kind, a, b):
+        if fitting := fit(kind, backwards=False):
             found[kind] = _shortest(fitting)
-        elif fitting := _fitting(kind, b, a):
+        elif fitting := fit(kind, backwards=True):
             found[kind] = _shortest(
                 _Interval(*(1 / end if kind == "factor" else -end for end in fitting[::-1]))
             )
@@ -59,51 +83,45 @@ def scaled_or_shifted(a: Sampled, b: Sampled) -> dict[str, Any] | None:
     return {"kinds": [kind], "value": found[kind]}
 
 
-def _fitting(kind: str, source: Sampled, result: Sampled) -> _Interval | None:
-    """The numbers that lead from every element of the source to the result's."""
-    dtypes = source.whole.info.dtype, result.whole.info.dtype
-    # float64's own rounding would hide that of a type of 64 bits.
-    wide = np.longdouble if 8 in (source.sample.itemsize, result.sample.itemsize) else np.float64
+def _every_pair(source: Sampled, result: Sampled) -> Iterator[tuple[Array, Array]]:
+    seen = SeenPairs() if max(source.sample.itemsize, result.sample.itemsize) <= 2 else None
+    for band in in_bands(source.whole, result.whole):
+        x, y = seen.new(*band) if seen else band
+        for at in range(0, x.size, _SLICE_ELEMENTS):
+            yield x[at : at + _SLICE_ELEMENTS], y[at : at + _SLICE_ELEMENTS]
 
-    every: Iterator[tuple[Array, Array]] = (
-        (x[at : at + _SLICE_ELEMENTS], y[at : at + _SLICE_ELEMENTS])
-        for x, y in in_bands(source.whole, result.whole)
-        for at in range(0, x.size, _SLICE_ELEMENTS)
-    )
-    if max(source.sample.itemsize, result.sample.itemsize) <= 2:
-        every = _new_pairs(every)
-    sample, low, high = (source.sample, result.sample), -math.inf, math.inf
+
+def _narrowed(kind: str, slices: Iterable[tuple[Array, Array]], dtypes: tuple[str, str]) -> _Interval | None:
+    """The numbers that lead from every element of the first side to the second's."""
+    low, high = -math.inf, math.inf
     with np.errstate(all="ignore"):
-        for pair in chain([sample], every):
-            x, y = (numbers(bits, dtype).astype(wide) for bits, dtype in zip(pair, dtypes, strict=True))
-            rounding = _rounding(y, dtypes[1])
-            allowed = _allowed(kind, x, y, rounding)
-            if not allowed or (pair is sample and not _is_beyond_chance(x, y, rounding)):
+        for pair in slices:
+            if not (allowed := _allowed(kind, *_with_rounding(pair, dtypes))):
                 return None
             low, high = max(low, allowed.low), min(high, allowed.high)
-            if low > high or low <= _NEUTRAL[kind] <= high or low <= 0 <= high:
+            if low > high:
                 return None
+    if low <= _NEUTRAL[kind] <= high or low <= 0 <= high:
+        return None
     # Integers are not rounded, so only a whole number that can be printed exactly will do.
     is_exact = dtypes[1] in FLOATS or (low % 1 == 0 and abs(low) <= 2**53)
     return _Interval(low, high) if is_exact else None
 
 
-def _is_beyond_chance(x: Array, y: Array, rounding: Array | int) -> bool:
-    moved, far = (
-        np.count_nonzero(np.diff(np.sort(x[abs(y - x) > steps * rounding]))) + 1 for steps in (0, _FAR)
-    )
+def _with_rounding(pair: tuple[Array, Array], dtypes: tuple[str, str]) -> tuple[Array, Array, Array | int]:
+    # float64's own rounding would hide that of a type of 64 bits.
+    wide = np.longdouble if 8 in map(itemsize, dtypes) else np.float64
+    x, y = (numbers(bits, dtype).astype(wide) for bits, dtype in zip(pair, dtypes, strict=True))
+    return x, y, _rounding(y, dtypes[1])
+
+
+def _is_beyond_chance(sample: tuple[Array, Array], dtypes: tuple[str, str]) -> bool:
+    with np.errstate(all="ignore"):
+        x, y, rounding = _with_rounding(sample, dtypes)
+        moved, far = (
+            np.count_nonzero(np.diff(np.sort(x[abs(y - x) > steps * rounding]))) + 1 for steps in (0, _FAR)
+        )
     return bool(far >= _LEAST_VALUES or moved >= _LEAST_NUDGED)
-
-
-def _new_pairs(slices: Iterable[tuple[Array, Array]]) -> Iterator[tuple[Array, Array]]:
-    """Narrow dtypes have few values, and a pair of them that was seen before says nothing new."""
-    seen = np.full(2**16, -1, np.int32)
-    for x, y in slices:
-        is_new = seen.take(x, mode="wrap") != y
-        if is_new.any():
-            x, y = x[is_new], y[is_new]
-            seen[x] = y
-            yield x, y
 
 
 def _allowed(kind: str, x: Array, y: Array, rounding: Array | int) -> _Interval | None:

@@ -2,15 +2,18 @@
 
 import hashlib
 import math
+import random
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from shardcheck.checkpoints.commands.diff.distances import Tally
-from shardcheck.checkpoints.commands.diff.numbers import is_zero
-from shardcheck.checkpoints.commands.diff.sampling import Sampled, bands, read_band
+from shardcheck.checkpoints.commands.diff.numbers import is_zero, same_bits
+from shardcheck.checkpoints.commands.diff.sampling import Sampled, bands, read_band, room_for_band
 from shardcheck.checkpoints.engine.streaming import read_range
 from shardcheck.checkpoints.tensors.outputs import Output, permuted
+from shardcheck.contract.boxes import Box
 from shardcheck.contract.dtypes import Array, itemsize
 
 # Each slice takes some memory. This is twice the largest vocabularies.
@@ -20,6 +23,7 @@ _HASH_BYTES = 16
 # A tensor of up to this many elements costs too little to need a sign that it is worth a look.
 _SMALL = 2**16
 _EDGE = 16
+_PROBES = 8
 # Less may happen by chance: of changed elements, bytes in a repeated slice, and kinds of moved slices.
 _LEAST_ELEMENTS, _LEAST_BYTES, _LEAST_KINDS = 4, 16, 8
 
@@ -31,6 +35,8 @@ def rearranged(a: Sampled, b: Sampled, tally: Tally) -> dict[str, Any] | None:
         return None
     index = [int(each) for each in np.unravel_index(tally.first[0], shape)]
     for axis in (axis for axis, length in enumerate(shape) if 1 < length <= _MAX_SLICES):
+        if named := _found_by_probes(a.whole, b.whole, index, axis, tally):
+            return named | {"axis": axis}
         # The line through the first difference must hold nothing new, which rules out most axes.
         old, new = _line(a.whole, index, axis), _line(b.whole, index, axis)
         blank, size = is_zero(new, dtype), math.prod(shape) // shape[axis]
@@ -59,13 +65,62 @@ def _line(whole: Output, index: list[int], axis: int) -> Array:
     return read_range(turned, start, start + turned.info.shape[-1])
 
 
+def _found_by_probes(
+    a: Output, b: Output, index: list[int], axis: int, tally: Tally
+) -> dict[str, Any] | None:
+    """A few elements may propose a well-known order. Comparing is then far quicker than hashing."""
+    shape, dtype = a.info
+    if (
+        math.prod(shape) <= _SMALL
+        or tally.different < _LEAST_ELEMENTS
+        or tally.surplus % 256 ** itemsize(dtype)
+    ):
+        return None
+
+    def element(whole: Output, place: int) -> bytes:
+        start = int(np.ravel_multi_index([*index[:axis], place, *index[axis + 1 :]], shape))
+        return read_range(whole, start, start + 1).tobytes()
+
+    # Evenly spaced places could all be among those that an order leaves alone.
+    places = random.Random(0).choices(range(shape[axis]), k=_PROBES)
+    probes = {place: element(b, place) for place in places}
+    for named, sources in _named_orders(shape[axis]):
+        if all(element(a, sources[place]) == bits for place, bits in probes.items()):
+            return named if _is_moved(a, b, axis, sources) else None
+    return None
+
+
+def _is_moved(a: Output, b: Output, axis: int, sources: Array) -> bool:
+    """Whether each slice of B is A's at its source. Quick if neighbours come from just a few places."""
+    rooms = room_for_band(a), room_for_band(b)
+    for band in bands(b.info.shape):
+        start, count = band.offset[axis], band.extent[axis]
+        wanted, found = sources[start : start + count], read_band(b, band, rooms[1]).reshape(band.extent)
+        for block in np.unique(wanted // count):
+            places = np.flatnonzero(wanted // count == block)
+            first, last = int(wanted[places].min()), int(wanted[places].max())
+            offset, extent = list(band.offset), list(band.extent)
+            offset[axis], extent[axis] = first, last + 1 - first
+            held = read_band(a, Box(tuple(offset), tuple(extent)), rooms[0]).reshape(extent)
+            if not same_bits(_picked(held, wanted[places] - first, axis), _picked(found, places, axis)):
+                return False
+    return True
+
+
+def _picked(bits: Array, places: Array, axis: int) -> Array:
+    """Those slices, flat."""
+    is_all = np.array_equal(places, np.arange(bits.shape[axis]))
+    return (bits if is_all else bits.take(places, axis)).ravel()
+
+
 def _hashes(whole: Output, axis: int) -> tuple[Array, Array]:
     """For each slice, a hash of all its bytes, and whether it is all zeros."""
     shape, dtype = whole.info
     hashes, blank = bytearray(shape[axis] * _HASH_BYTES), np.ones(shape[axis], bool)
+    room = room_for_band(whole)
     for band in bands(shape):
         start, count = band.offset[axis], band.extent[axis]
-        pieces = np.moveaxis(read_band(whole, band).reshape(band.extent), axis, 0).reshape(count, -1)
+        pieces = np.moveaxis(read_band(whole, band, room).reshape(band.extent), axis, 0).reshape(count, -1)
         pieces = np.ascontiguousarray(pieces)
         blank[start : start + count] &= is_zero(pieces, dtype).all(axis=1)
         for number, piece in enumerate(pieces, start):
@@ -83,8 +138,9 @@ def _explained(before: Array, after: Array, blank: Array, size: int, nbytes: int
         return None
     if blank[changed].all():
         return {"kinds": ["zero_slices"], **_ranges(changed)}
-    if named := _named_order(before, after):
-        return named
+    for named, sources in _named_orders(before.size):
+        if np.array_equal(before[sources], after):
+            return named
     olds, news = (changed[np.argsort(side[changed], stable=True)] for side in (before, after))
     if np.array_equal(before[olds], after[news]):
         if len({*before[olds].tolist()}) < min(changed.size, _LEAST_KINDS) and nbytes < _LEAST_BYTES:
@@ -97,16 +153,17 @@ def _explained(before: Array, after: Array, blank: Array, size: int, nbytes: int
     return None
 
 
-def _named_order(before: Array, after: Array) -> dict[str, Any] | None:
-    """Gate and up in each other's place, and the two ways to pair the rows of a rotary head."""
-    count = before.size
-    if count % 2 == 0 and np.array_equal(np.roll(before, count // 2), after):
-        return {"kinds": ["swap_halves"]}
+def _named_orders(count: int) -> Iterator[tuple[dict[str, Any], Array]]:
+    """Gate and up in each other's place, and the two ways to pair the rows of a rotary head.
+
+    Each comes with the source of every slice.
+    """
+    places = np.arange(count)
+    if count % 2 == 0:
+        yield {"kinds": ["swap_halves"]}, np.roll(places, count // 2)
     for group in (group for group in range(4, count + 1, 2) if count % group == 0):
         for kind, split in (("interleave", (2, group // 2)), ("deinterleave", (group // 2, 2))):
-            if np.array_equal(before.reshape(-1, *split).swapaxes(1, 2).ravel(), after):
-                return {"kinds": [kind], "group": group}
-    return None
+            yield {"kinds": [kind], "group": group}, places.reshape(-1, *split).swapaxes(1, 2).ravel()
 
 
 def _ranges(changed: Array, sources: Array | None = None) -> dict[str, Any]:
