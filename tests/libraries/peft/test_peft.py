@@ -31,7 +31,7 @@ def tiny_llama(tied=False):
 
 
 def test_the_suite_passes_with_the_known_failures():
-    run = run_suite("--impl=peft", "--impl-select=adapter-*", "--impl-min-pass=51")
+    run = run_suite("--impl=peft", "--impl-select=adapter-*", "--impl-min-pass=67")
     assert run.status == 0, run.output
     valid = [result for result in run.results.values() if result["grade"] == "values"]
     assert sum(r["operation"] == "merge_adapter" and r["verdict"] == "pass" for r in valid) >= 22
