@@ -5,9 +5,12 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
+
+import psutil
 
 from shardcheck.authoring.recipes import make_cases, parse_recipe
 from shardcheck.runner.clients import InProcess
@@ -63,3 +66,19 @@ def outcomes(implementation, cases, exact_codes=True):
     twins = {case.id: case for case in cases if not case.codes}
     runner = Runner(InProcess(implementation), twins, exact_codes)
     return {case.id: runner.run(case) for case in cases}
+
+
+def still_running(pids):
+    """A process that was killed takes a moment to go, and may go while we look at it."""
+
+    def runs(pid):
+        try:
+            return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    left, deadline = [*filter(runs, pids)], time.monotonic() + 10
+    while left and time.monotonic() < deadline:
+        time.sleep(0.05)
+        left = [*filter(runs, left)]
+    return left

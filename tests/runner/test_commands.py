@@ -6,13 +6,13 @@ import shlex
 import sys
 from contextlib import closing
 
-import psutil
 import pytest
 
 from shardcheck.contract.errors import InputError
 from shardcheck.runner.clients import Limits, connect
 from shardcheck.runner.commands.template import as_python, check_placeholders, fill
 from shardcheck.runner.running import Runner
+from tests.helpers import still_running
 from tests.model_helpers import model_case
 
 PYTHON = shlex.quote(sys.executable)
@@ -85,7 +85,7 @@ def test_a_hang_is_a_timeout_that_leaves_no_process(folder, preload):
     (outcome,), _ = run(f"{PYTHON} -u hang.py", VALID, timeout=2, preload=preload)
     pid = int(outcome.message.rpartition("\n")[2])
     assert outcome.verdict == "timeout"
-    assert not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    assert not still_running([pid])
 
 
 @pytest.mark.parametrize("start", [f"{PYTHON} tool.py", f"env A=1 {PYTHON} -W ignore -m tool", "./tool.py"])

@@ -1,12 +1,11 @@
 from collections import defaultdict
 from pathlib import Path
 
-import psutil
 import pytest
 
 from shardcheck.authoring.freezing import freeze
 from shardcheck.authoring.recipes import parse_recipe
-from tests.helpers import run_suite
+from tests.helpers import run_suite, still_running
 
 # The verdict, and how its message starts.
 EXPECTED = {
@@ -59,8 +58,7 @@ def test_ranks_give_one_verdict_that_names_the_culprit(run_and_pids):
     assert len(pids["a_first"]) == 3
     assert pids["a_first"] == pids["a_second"], "a sound group is reused"
     assert not pids["dies"] & pids["disagrees"], "a failed group is replaced"
-    left = [pid for pid in set().union(*pids.values()) if psutil.pid_exists(pid)]
-    assert all(psutil.Process(pid).status() == psutil.STATUS_ZOMBIE for pid in left)
+    assert not still_running(set().union(*pids.values()))
 
 
 def test_a_rank_gets_its_state_dict_and_a_defect_is_still_seen(tmp_path):

@@ -7,12 +7,11 @@ import sys
 import time
 from pathlib import Path
 
-import psutil
 import pytest
 
 from shardcheck.authoring.freezing import freeze
 from shardcheck.authoring.recipes import parse_recipe
-from tests.helpers import cli, run_suite
+from tests.helpers import cli, run_suite, still_running
 
 HERE = Path(__file__).parent
 BY_NAME = f"--impl={HERE / 'misbehaving.py'}:ByName"
@@ -33,10 +32,7 @@ def by_name(run):
 
 
 def survivors(pid_file):
-    processes = [
-        psutil.Process(pid) for pid in map(int, pid_file.read_text().split()) if psutil.pid_exists(pid)
-    ]
-    return [process for process in processes if process.status() != psutil.STATUS_ZOMBIE]
+    return still_running(map(int, pid_file.read_text().split()))
 
 
 def test_each_misbehaviour_gets_its_verdict_and_the_run_goes_on(tmp_path):
