@@ -1,6 +1,6 @@
-"""How often the diagnosis names a seeded bug's cause: python -m tests.benchmarks.diagnosis [GLOB]"""
+"""How often the diagnosis names a seeded bug's cause: python -m tests.benchmarks.diagnosis [GLOB] [--most N]"""
 
-import sys
+import argparse
 from collections import Counter
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -46,10 +46,14 @@ def _has_values(case):
     return bool(case.tensors or (case.deferred and not case.codes))
 
 
-def main(pattern="*"):
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("glob", nargs="?", default="*", help="only the bugs with these names")
+    parser.add_argument("--most", type=int, help="failures to look at for each bug (all)")
+    options = parser.parse_args()
     corpus, scores = load_corpus(), []
     for bug in catalogue():
-        if fnmatchcase(bug.name, pattern) and (found := score(bug, corpus)):
+        if fnmatchcase(bug.name, options.glob) and (found := score(bug, corpus, options.most)):
             scores.append(found)
             print(
                 f"{bug.name:44} {'/'.join(bug.causes) or '-':40} {dict(Counter(found.named.values()))}",
@@ -65,4 +69,4 @@ def main(pattern="*"):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()
