@@ -165,6 +165,25 @@ def shardcheck(*arguments, status=0):
 COUNTS = {}
 
 
+def diff_and_its_plan(*arguments):
+    """A whole diff. `planned` is the seconds until it starts to compare values."""
+    from shardcheck.checkpoints.commands.diff import comparison
+
+    run, compare_values, times = diff(0, *arguments), comparison.measure, []
+
+    def noted(*arguments):
+        times.append(time.perf_counter())
+        return compare_values(*arguments)
+
+    def work():
+        start = time.perf_counter()
+        run()
+        COUNTS["planned"] = times[0] - start
+
+    comparison.measure = noted
+    return work
+
+
 def _count_fetches():
     import s3fs
 

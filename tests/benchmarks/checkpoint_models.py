@@ -1,8 +1,9 @@
 """--as-model against cmp and cp, in one run. Usage: python tests/benchmarks/checkpoint_models.py
 
 The job is a bfloat16 Llama in Megatron's torch_dist at TP 4 and PP 2, and its export. The cache is warm and
-nothing is synced. Every contender first does a tiny job, untimed. The model that is only planned has
-DeepSeek-V3's 61 layers of 256 experts, each a few elements wide. Exits 1 if a target is missed.
+nothing is synced. Every contender first does a tiny job, untimed. The model whose plans are timed has
+DeepSeek-V3's 61 layers of 256 experts, each a few elements wide. Its diff covers every tensor: the plan's
+time runs until the values are compared, and the memory is the whole command's. Exits 1 if a target is missed.
 """
 
 import argparse
@@ -80,10 +81,10 @@ def compare(root, gib, repeats):
 
 def plan(root):
     save(root, "deepseek-v3", "megatron-dist:ep=8", DEEPSEEK)
-    both = "diff", root / "megatron", root / "hf", "--as-model", "--only", "lm_head.weight"
+    both = root / "megatron", root / "hf", "--as-model"
     return {
         "planning DeepSeek-V3's export": jobs.measure(jobs.shardcheck, *export(root, "out"), "--dry-run"),
-        "both sides of its diff, CRCs too": jobs.measure(jobs.shardcheck, *both),
+        "its whole diff": jobs.measure(jobs.diff_and_its_plan, *both),
     }
 
 
@@ -103,8 +104,8 @@ def main():
         ("reshard, in times the time of cp (goal: 1.25)", reshard["seconds"] / cp["seconds"], 1.5),
         ("MiB above the imports", max(each["mib"] for each in (diff, reshard, planning)), 256),
         ("seconds of planning", planning["seconds"], 10),
-        ("seconds for both sides of that diff", both["seconds"], 10),
-        ("MiB for both sides of that diff", both["mib"], 256),
+        ("seconds of planning both sides of its diff", both["planned"], 10),
+        ("MiB for that whole diff", both["mib"], 256),
     ]
     for what, figure, target in figures:
         print(f"{what}: {figure:.2f} (target: at most {target})")

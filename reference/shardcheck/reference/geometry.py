@@ -33,8 +33,8 @@ class Block(NamedTuple):
 def blocks_of(part: Part) -> list[Block]:
     """One block for a box, a few for a flat range, none if the part is empty."""
     if part.flat_range is None:
-        box, strides = part.box, strides_of(part.padded_shape)
-        return [Block(box, _dot(part.padding.before, strides), strides)] if box.size else []
+        shapes = part.element_offset, part.element_extent, part.padding.before, part.padded_shape
+        return [] if 0 in part.element_extent else [_block(*map(tuple, shapes))]
     start, stop = part.flat_range
     strides = strides_of(part.element_extent)
     return [
@@ -45,6 +45,13 @@ def blocks_of(part: Part) -> list[Block]:
         )
         for run in flat_boxes(part.element_extent, start, stop)
     ]
+
+
+# Layers and experts are cut alike.
+@lru_cache(maxsize=4096)
+def _block(offset: Shape, extent: Shape, before: Shape, padded_shape: Shape) -> Block:
+    strides = strides_of(padded_shape)
+    return Block(Box(offset, extent), _dot(before, strides), strides)
 
 
 def flat_boxes(shape: Shape, start: int, stop: int) -> Iterator[Box]:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from operator import gt
+from operator import add, gt
 
 from shardcheck.contract.boxes import TensorInfo
 from shardcheck.contract.errors import Refusal
@@ -90,7 +90,8 @@ def _check_tensor(name: str, fragments: list[Fragment]) -> StoredTensor:
     first = fragments[0]
     info = TensorInfo(first.global_shape, first.dtype)
     for fragment in fragments:
-        _check_agrees(f"fragment {fragment.fragment_id!r}", fragment, info)
+        if (fragment.global_shape, fragment.dtype) != info:
+            _check_agrees(f"fragment {fragment.fragment_id!r}", fragment, info)
         if (fragment.tie_group_id, fragment.shared_storage_id) != (
             first.tie_group_id,
             first.shared_storage_id,
@@ -104,7 +105,9 @@ def _check_tensor(name: str, fragments: list[Fragment]) -> StoredTensor:
             raise Refusal(f"{what} has {shapes} as its box and padding say", "shape_mismatch")
     groups = _replica_groups(fragments)
     blocks = [(group[0], block) for group in groups for block in blocks_of(group[0])]
-    check_coverage(name, info.shape, (block.box for _, block in blocks))
+    # One box of the tensor's own size, and within its bounds, is all of it.
+    if len(blocks) != 1 or blocks[0][1].box.extent != info.shape:
+        check_coverage(name, info.shape, (block.box for _, block in blocks))
     return StoredTensor(name, info, first.tie_group_id, groups, blocks)
 
 
@@ -118,7 +121,7 @@ def _check_agrees(what: str, part: Part, tensor: TensorInfo) -> None:
 
 
 def _check_bounds(what: str, part: Part) -> None:
-    if any(map(gt, part.box.stop, part.global_shape)):
+    if any(map(gt, map(add, part.element_offset, part.element_extent), part.global_shape)):
         raise Refusal(f"{what} at {part.box} leaves the shape {list(part.global_shape)}", "out_of_bounds")
     if part.flat_range and part.flat_range[1] > part.box.size:
         raise Refusal(f"{what} has a flat range past its box's {part.box.size} elements", "out_of_bounds")
@@ -126,6 +129,8 @@ def _check_bounds(what: str, part: Part) -> None:
 
 def _replica_groups(fragments: list[Fragment]) -> list[list[Fragment]]:
     groups = [[fragment] for fragment in fragments if fragment.replica.group_id is None]
+    if len(groups) == len(fragments):
+        return groups
     replicated = defaultdict(list)
     for fragment in fragments:
         if fragment.replica.group_id is not None:

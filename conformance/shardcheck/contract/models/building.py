@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 from shardcheck.contract import limits
@@ -23,6 +24,9 @@ from shardcheck.contract.models.model import Model, Tensor
 from shardcheck.contract.models.views import View
 
 _PROJECTIONS = ("gate_proj", "up_proj", "down_proj")
+
+# Thousands of experts share one.
+_tensor = lru_cache(maxsize=256)(Tensor)
 
 
 class ModelBuilder:
@@ -59,8 +63,8 @@ class ModelBuilder:
         """Unless `held`, transformers has it in memory only as part of another: see `hold`."""
         if len(self._tensors) >= limits.MAX_MODEL_TENSORS:
             raise Refusal(f"the config calls for over {limits.MAX_MODEL_TENSORS} tensors", "limit_exceeded")
-        tensor = self._tensors[name] = Tensor(shape, dtype or self.dtype, optional=self._optional, **traits)
-        view = views.Whole(shape, tensor.dtype, name)
+        tensor = self._tensors[name] = _tensor(shape, dtype or self.dtype, optional=self._optional, **traits)
+        view = views.Whole(tensor.shape, tensor.dtype, name)
         if held:
             self.hold(name, view)
         return view

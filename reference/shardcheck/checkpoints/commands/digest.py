@@ -83,4 +83,4 @@ def load_digest(path: Location) -> dict[str, Any]:
 
 def stored_at(output: Output) -> tuple[str, int]:
     """Going by this order reads files from front to back."""
-    return min(((move.payload.file.path.name, move.payload.start) for move in output.moves), default=("", 0))
+    return min(((move.payload.file.name, move.payload.start) for move in output.moves), default=("", 0))

@@ -29,10 +29,10 @@ def survey(parts: Parts, origin: str | Path, main: Mapping[str, Output] | None =
     document["not_covered"] = [*(f"{name}, which is ignored" for name in parts.ignored), *parts.unread]
     seen = set()
     for part in parts.found:
-        names = []
+        names, prefix = [], _text(part.prefix)
         for table, entries in _tables(part, None if part.name else main).items():
             for key, entry in entries.items():
-                names.append(name := _text(part.prefix) + key if key else _text(part.name))
+                names.append(name := prefix + key if key else _text(part.name))
                 if name in seen:
                     raise InputError(f"{origin}: {part.files[0]} and another part both hold {name!r}")
                 seen.add(name)

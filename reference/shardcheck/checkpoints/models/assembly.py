@@ -4,7 +4,9 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from functools import lru_cache
+from operator import mul, sub
+from typing import NamedTuple, TypeAlias
 
 from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
 from shardcheck.checkpoints.tensors.outputs import Move, Output, box_target, move_of
@@ -36,99 +38,129 @@ class Assembled:
     padding: dict[str, int] = field(default_factory=dict)
 
 
-class _Piece(NamedTuple):
-    stored: str
-    # The shape that `trace.at` counts in.
-    shape: Shape
-    trace: Trace
+class _Source:
+    """A stored tensor, in the shape that its view's traces count in."""
+
+    __slots__ = ("_blocks", "_checkpoint", "_shape", "dtype", "name")
+
+    def __init__(self, checkpoint: Checkpoint, name: str, shape: Shape) -> None:
+        tensor = checkpoint.tensors[name]
+        self._checkpoint, self._shape, self.name, self.dtype = checkpoint, shape, name, tensor.info.dtype
+        # A piece is most often one whole block, which needs no search.
+        self._blocks = {each[1].box: each for each in tensor.blocks}
+
+    def boxes(self, bounds: Box) -> Iterator[tuple[Box, Move]]:
+        """Each stored box that lies within the bounds, with a move that reads it."""
+        checkpoint = self._checkpoint
+        tensor = checkpoint.tensors[self.name]
+        if self._shape == tensor.info.shape:
+            exact = self._blocks.get(bounds)
+            for box, (fragment, block) in [(bounds, exact)] if exact else tensor.index.meeting(bounds):
+                window = Window(block.start, box.extent, block.strides) if exact else block.window(box)
+                yield box, move_of(Copy(fragment, window, window), checkpoint.payloads[fragment.fragment_id])
+            return
+        whole, *others = checkpoint.whole(self.name).moves
+        if others or whole.source.strides != strides_of(tensor.info.shape):
+            raise _cannot_follow(checkpoint, self.name)
+        strides = strides_of(self._shape)
+        start = whole.source.start + sum(map(mul, bounds.offset, strides))
+        yield bounds, whole._replace(source=Window(start, bounds.extent, strides))
+
+
+_Piece: TypeAlias = tuple[_Source, Trace]
 
 
 def assemble(checkpoint: Checkpoint, views: Mapping[str, View]) -> Assembled:
     """`views` are of tensors that it has, in their shapes. A form's pieces are either equal or disjoint."""
     result = Assembled()
-    pieces: dict[str, dict[Ranges, list[_Piece]]] = defaultdict(dict)
+    pieces: dict[str, list[_Piece]] = defaultdict(list)
     for stored, view in views.items():
         inner, left = view.of if isinstance(view, Reshape) else view, math.prod(view.shape)
+        source = _Source(checkpoint, stored, inner.shape)
         for one in trace(inner):
             if not isinstance(one.origin, Whole):
                 raise _cannot_follow(checkpoint, stored)
             if size := math.prod(map(len, one.taken)):
-                pieces[one.origin.name].setdefault(one.taken, []).append(_Piece(stored, inner.shape, one))
+                pieces[one.origin.name].append((source, one))
                 left -= size
         if left:
             result.padding[stored] = left
-    for name, places in pieces.items():
-        firsts = [first for first, *_ in places.values()]
-        shape = firsts[0].trace.origin.shape
-        info = TensorInfo(shape, _dtype(checkpoint, name, firsts))
-        if (size := sum(math.prod(map(len, taken)) for taken in places)) > math.prod(shape):
-            raise _cannot_follow(checkpoint, firsts[0].stored)
-        if size < math.prod(shape):
-            result.partial.append(name)
-            continue
-        moves = [move for each in firsts for move in _moves(checkpoint, each, each.trace.taken, shape)]
-        result.tensors[name] = Output(box_target(name, info), moves)
-        result.copies += [
-            Copies(name, (first.stored, other.stored), (_alone(checkpoint, first), _alone(checkpoint, other)))
-            for first, *others in places.values()
-            for other in others
-        ]
+    # Each tensor's pieces make room for its moves.
+    for name in list(pieces):
+        _add_tensor(checkpoint, result, name, pieces.pop(name))
     return result
 
 
-def _dtype(checkpoint: Checkpoint, name: str, pieces: Sequence[_Piece]) -> str:
-    dtypes = {checkpoint.tensors[piece.stored].info.dtype: piece.stored for piece in pieces}
-    if len(dtypes) > 1:
-        listed = " and ".join(f"{dtype} in {stored}" for dtype, stored in dtypes.items())
-        raise Refusal(f"{checkpoint.source.path}: the pieces of {name} are {listed}", "dtype_mismatch")
-    return next(iter(dtypes))
-
-
-def _alone(checkpoint: Checkpoint, piece: _Piece) -> Output:
-    """The piece as a tensor of its own."""
-    shape = tuple(map(len, piece.trace.taken))
-    target = box_target(piece.stored, TensorInfo(shape, checkpoint.tensors[piece.stored].info.dtype))
-    return Output(target, list(_moves(checkpoint, piece, tuple(map(range, shape)), shape)))
-
-
-def _moves(checkpoint: Checkpoint, piece: _Piece, places: Ranges, shape: Shape) -> Iterator[Move]:
-    """Those that put the piece at `places` in a tensor of `shape`."""
-    at, axes, strides = piece.trace.at, piece.trace.axes, strides_of(shape)
-    origin = sum([each.start * stride for each, stride in zip(places, strides, strict=True)])
-    steps = tuple([each.step * stride for each, stride in zip(places, strides, strict=True)])
-    for box, move in _stored_boxes(checkpoint, piece):
-        source, target, extent, source_steps = move.source.start, origin, [1] * len(shape), [1] * len(shape)
-        for wanted, axis, offset, length, stride in zip(at, axes, *box, move.source.strides, strict=True):
-            # Which of the wanted positions lie in this box.
-            first = -((wanted.start - offset) // wanted.step)
-            count = -((wanted.start - offset - length) // wanted.step) - first
-            if not count:
-                break
-            source += (wanted[first] - offset) * stride
-            if axis is not None:
-                extent[axis], source_steps[axis] = count, wanted.step * stride
-                target += first * steps[axis]
+def _add_tensor(checkpoint: Checkpoint, result: Assembled, name: str, pieces: Sequence[_Piece]) -> None:
+    source, one = pieces[0]
+    shape, size = one.origin.shape, 0
+    firsts: dict[Ranges, _Piece] = {}
+    repeats, moves = [], []
+    for piece in pieces:
+        other, one = piece
+        if (first := firsts.setdefault(one.taken, piece)) is not piece:
+            repeats.append((first, piece))
+        elif other.dtype != source.dtype:
+            listed = f"{source.dtype} in {source.name} and {other.dtype} in {other.name}"
+            raise Refusal(f"{checkpoint.source.path}: the pieces of {name} are {listed}", "dtype_mismatch")
         else:
-            lengths = tuple(extent)
-            windows = Window(source, lengths, tuple(source_steps)), Window(target, lengths, steps)
+            size += math.prod(map(len, one.taken))
+            moves += _moves(piece, one.taken, shape)
+    if size > math.prod(shape):
+        raise _cannot_follow(checkpoint, source.name)
+    if size < math.prod(shape):
+        result.partial.append(name)
+        return
+    result.tensors[name] = Output(box_target(name, TensorInfo(shape, source.dtype)), moves)
+    for a, b in repeats:
+        result.copies.append(Copies(name, (a[0].name, b[0].name), (_alone(a), _alone(b))))
+
+
+def _alone(piece: _Piece) -> Output:
+    """The piece as a tensor of its own."""
+    source, one = piece
+    shape = tuple(map(len, one.taken))
+    target = box_target(source.name, TensorInfo(shape, source.dtype))
+    return Output(target, list(_moves(piece, tuple(map(range, shape)), shape)))
+
+
+def _moves(piece: _Piece, places: Ranges, shape: Shape) -> Iterator[Move]:
+    """Those that put the piece at `places` in a tensor of `shape`."""
+    source, one = piece
+    bounds, steps = _bounds(one.at)
+    for box, move in source.boxes(bounds):
+        skipped = tuple(map(sub, box.offset, bounds.offset))
+        if windows := _windows(move.source, skipped, steps, one.axes, places, shape):
             yield Move(move.payload, *windows, move.casts)
 
 
-def _stored_boxes(checkpoint: Checkpoint, piece: _Piece) -> Iterator[tuple[Box, Move]]:
-    """Each stored box that lies within the piece's bounds, with a move that reads it."""
-    tensor, at = checkpoint.tensors[piece.stored], piece.trace.at
-    bounds = Box(tuple([each.start for each in at]), tuple([each[-1] + 1 - each.start for each in at]))
-    if piece.shape == tensor.info.shape:
-        for box, (fragment, block) in tensor.index.meeting(bounds):
-            window = block.window(box)
-            yield box, move_of(Copy(fragment, window, window), checkpoint.payloads[fragment.fragment_id])
-        return
-    whole, *others = checkpoint.whole(piece.stored).moves
-    if others or whole.source.strides != strides_of(tensor.info.shape):
-        raise _cannot_follow(checkpoint, piece.stored)
-    strides = strides_of(piece.shape)
-    start = whole.source.start + sum(a * b for a, b in zip(bounds.offset, strides, strict=True))
-    yield bounds, whole._replace(source=Window(start, bounds.extent, strides))
+# Experts and layers are alike, so these two are worked out once, and their moves share windows.
+@lru_cache(maxsize=4096)
+def _bounds(at: Ranges) -> tuple[Box, Shape]:
+    """The least box that holds these places, and their steps."""
+    box = Box(tuple(each.start for each in at), tuple(each[-1] + 1 - each.start for each in at))
+    return box, tuple(each.step for each in at)
+
+
+@lru_cache(maxsize=4096)
+def _windows(
+    box: Window, skipped: Shape, steps: Shape, axes: tuple[int | None, ...], places: Ranges, shape: Shape
+) -> tuple[Window, Window] | None:
+    """Where a piece's elements in one stored box are read and written. It lies `skipped` into the bounds."""
+    strides = strides_of(shape)
+    target = sum(each.start * stride for each, stride in zip(places, strides, strict=True))
+    target_steps = tuple(each.step * stride for each, stride in zip(places, strides, strict=True))
+    source, extent, source_steps = box.start, [1] * len(shape), [1] * len(shape)
+    for offset, step, axis, length, stride in zip(skipped, steps, axes, box.extent, box.strides, strict=True):
+        # Which of the wanted positions lie in this box.
+        first = -(-offset // step)
+        if not (count := -(-(offset + length) // step) - first):
+            return None
+        source += (first * step - offset) * stride
+        if axis is not None:
+            extent[axis], source_steps[axis] = count, step * stride
+            target += first * target_steps[axis]
+    return Window(source, tuple(extent), tuple(source_steps)), Window(target, tuple(extent), target_steps)
 
 
 def _cannot_follow(checkpoint: Checkpoint, stored: str) -> Refusal:

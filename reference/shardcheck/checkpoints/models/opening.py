@@ -31,6 +31,8 @@ _DERIVED = re.compile(r"(.*\.)?rotary_emb\.(original_)?inv_freq|rope_freqs\.weig
 class StoredModel:
     checkpoint: Checkpoint
     form: str
+    # As the config has it.
+    described: Model
     # With the schemes of the weights that are quantised here.
     model: Model
     # Under the model's names. A quantised weight is its codes, scales and so on.
@@ -76,29 +78,39 @@ def open_alone(checkpoint: Checkpoint, config: str | Path | None) -> tuple[Store
     return open_by(checkpoint, chosen, own), chosen
 
 
-def open_by(checkpoint: Checkpoint, config: ConfigFile, own: ConfigFile | None) -> StoredModel:
+def open_by(
+    checkpoint: Checkpoint, config: ConfigFile, own: ConfigFile | None, known: Model | None = None
+) -> StoredModel:
     """`config` describes the model, but the checkpoint's `own` knows best how it is quantised."""
     quantisation = own and own.values.get(QUANTIZATION_KEY)
     values = {**config.values, QUANTIZATION_KEY: quantisation} if quantisation else config.values
-    return open_model(checkpoint, values, config.file.path, bool(quantisation))
+    return open_model(checkpoint, values, config.file.path, bool(quantisation), known)
 
 
 def open_model(
-    checkpoint: Checkpoint, config: Config, origin: object, is_quantised: bool = False
+    checkpoint: Checkpoint,
+    config: Config,
+    origin: object,
+    is_quantised: bool = False,
+    known: Model | None = None,
 ) -> StoredModel:
-    """Reads no weights. `origin` is where the config is from. Raises `Refusal`."""
+    """Reads no weights. `origin` is where the config is from. Raises `Refusal`.
+
+    `known` spares describing a large model a second time, if it has this config.
+    """
     quantisation = config.get(QUANTIZATION_KEY)
     # Another checkpoint's quantisation says nothing of plain weights.
     if not is_quantised and all(each.info.dtype in PLAIN_DTYPES for each in checkpoint.tensors.values()):
         quantisation = None
     with collector_paused():
         with naming(origin):
-            model = _described({key: value for key, value in config.items() if key != QUANTIZATION_KEY})
+            plain = {key: value for key, value in config.items() if key != QUANTIZATION_KEY}
+            model = known if known and known.config == plain else _described(plain)
         with naming(f"{checkpoint.source.path}, read by {origin}"):
             reading = recognise(checkpoint, model, quantisation)
             views = {name: view for name, view in reading.views.items() if name in checkpoint.tensors}
             _check_fit(checkpoint, reading.model, views)
-        return _account(checkpoint, reading, views)
+        return _account(checkpoint, model, reading, views)
 
 
 def _described(config: Config) -> Model:
@@ -130,7 +142,9 @@ def _check_fit(checkpoint: Checkpoint, model: Model, views: Mapping[str, View]) 
             raise Refusal(f"{name} is {dtype}, and {cause}", "dtype_mismatch")
 
 
-def _account(checkpoint: Checkpoint, reading: Reading, views: Mapping[str, View]) -> StoredModel:
+def _account(
+    checkpoint: Checkpoint, described: Model, reading: Reading, views: Mapping[str, View]
+) -> StoredModel:
     model, assembled = reading.model, assemble(checkpoint, views)
     wanted: dict[str, str | None] = {}
     spare: set[str] = set()
@@ -157,6 +171,7 @@ def _account(checkpoint: Checkpoint, reading: Reading, views: Mapping[str, View]
     return StoredModel(
         checkpoint,
         reading.form,
+        described,
         model,
         {name: assembled.tensors[name] for name in wanted if name in assembled.tensors},
         assembled.copies,

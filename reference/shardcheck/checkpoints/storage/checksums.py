@@ -14,6 +14,8 @@ from shardcheck.contract.errors import Refusal
 class Hash:
     """sha256 and CRC32 behind one face. Both release the GIL."""
 
+    __slots__ = ("_sha256", "crc32")
+
     def __init__(self, algorithm: Literal["sha256", "crc32"]) -> None:
         self._sha256 = hashlib.sha256() if algorithm == "sha256" else None
         self.crc32 = 0

@@ -44,7 +44,7 @@ class SourceFile:
 
     def __init__(self, path: Location) -> None:
         self.path, self._stamp = path, path.stamp()
-        self.size = self._stamp.size
+        self.name, self.size = path.name, self._stamp.size
         self.expectations: list[Expectation] = []
         # Told of the bytes that the real work reads, so that checksums need no pass of their own.
         self.listener: Callable[[int, memoryview], None] | None = None

@@ -3,22 +3,21 @@
 import math
 import re
 from collections import Counter
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import NamedTuple
 
 from shardcheck.checkpoints.storage.files import Blob, SourceFile
 from shardcheck.contract.boxes import Shape
-from shardcheck.contract.dtypes import itemsize
+from shardcheck.contract.dtypes import BITS, itemsize
 from shardcheck.contract.errors import Refusal
-from shardcheck.contract.files import naming, sizes
+from shardcheck.contract.files import sizes
 from shardcheck.contract.fragments import DeclaredPadding, Fragment, Replica
 from shardcheck.contract.tensorfile import check_dtype
 from shardcheck.reference.geometry import strides_of
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_NOT_RECORDED: dict[str, Any] = dict.fromkeys(("fragment_digest", "tie_group_id", "shared_storage_id"))
-_NOT_RECORDED |= {"shard_digest_ref": "", "evidence_refs": ()}
+_UNIQUE = Replica(None, 0, 1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,12 +74,24 @@ class Inventory:
     extras: Extras = field(default_factory=Extras)
 
 
+class _Placement(NamedTuple):
+    shape: Shape
+    offset: Shape
+    extent: Shape
+    padding: DeclaredPadding
+    partition_axes: Shape
+
+
 class Builder:
     """Makes fragments for formats that have none. Equal boxes of a tensor are replicas, and must agree."""
 
     def __init__(self) -> None:
-        # Each with its fragment, which still lacks an id and a replica, and its place in its tensor.
-        self._held: list[tuple[Payload, partial[Fragment], tuple[object, ...]]] = []
+        self._fragments: list[Fragment] = []
+        self._payloads: dict[str, Payload] = {}
+        self._repeated_ids: Counter[str] = Counter()
+        # By its place in its tensor, the number of the first fragment there, and of any others.
+        self._firsts: dict[tuple[object, ...], int] = {}
+        self._copies: dict[int, list[int]] = {}
         self.extras = Extras()
 
     def add(
@@ -106,54 +117,85 @@ class Builder:
         """
         shape = payload.shape if shape is None else sizes(shape)
         extent = (shape if flat_range else payload.shape) if extent is None else sizes(extent)
-        offset = (0,) * len(shape) if offset is None else sizes(offset)
-        before = (0,) * len(payload.shape) if before is None else sizes(before)
+        offset = None if offset is None else sizes(offset)
+        before = None if before is None else sizes(before)
         content = (flat_range[1] - flat_range[0],) if flat_range else extent
-        where = f"{payload.file.path}: {name!r}"
-        if not isinstance(name, str) or not name or _SURROGATE.search(name):
-            raise Refusal(f"{where} is not a tensor's name", "invalid_document")
-        check_dtype(payload.dtype, where)
-        after = tuple(size - a - b for size, a, b in zip(payload.shape, before, content, strict=False))
-        ranks_agree = len(payload.shape) == len(before) == len(content)
-        if not ranks_agree or not len(shape) == len(offset) == len(extent) or min(after, default=0) < 0:
+        path, file = payload.file.path, payload.file.name
+        if not isinstance(name, str) or not name or (not name.isascii() and _SURROGATE.search(name)):
+            raise Refusal(f"{path}: {name!r} is not a tensor's name", "invalid_document")
+        if payload.dtype not in BITS:
+            check_dtype(payload.dtype, f"{path}: {name!r}")
+        if not (placed := _placement(payload.shape, content, before, shape, offset, extent)):
             stored = f"is stored with shape {list(payload.shape)}"
-            raise Refusal(f"{where} {stored}, which is no part of {list(shape)}", "shape_mismatch")
-        fragment = partial(
-            Fragment,
-            logical_tensor_id=name,
-            fqn=name,
-            dtype=dtype or payload.dtype,  # type: ignore[arg-type]
-            global_shape=shape,
-            local_shape=payload.shape,
-            element_offset=offset,
-            element_extent=extent,
-            flat_range=flat_range,
-            padding=DeclaredPadding(before, after, "producer_declared" if any(before + after) else "none"),
-            role=role,  # type: ignore[arg-type]
-            component_id=component,
-            payload_file=payload.file.path.name,
-            payload_key=name,
-            partition_axes=tuple(axis for axis, length in enumerate(extent) if length != shape[axis]),
-            topology_coordinates=(("rank", rank),),
-            shard_file_id=payload.file.path.name,
-            **_NOT_RECORDED,
-        )
+            raise Refusal(f"{path}: {name!r} {stored}, which is no part of {list(shape)}", "shape_mismatch")
+        fragment_id = stem = f"{name}@{file}"
+        while fragment_id in self._payloads:
+            self._repeated_ids[stem] += 1
+            fragment_id = f"{stem}#{self._repeated_ids[stem] + 1}"
+        try:
+            fragment = Fragment(
+                fragment_id=fragment_id,
+                logical_tensor_id=name,
+                fqn=name,
+                dtype=dtype or payload.dtype,  # type: ignore[arg-type]
+                global_shape=placed.shape,
+                local_shape=payload.shape,
+                element_offset=placed.offset,
+                element_extent=placed.extent,
+                flat_range=flat_range,
+                padding=placed.padding,
+                role=role,  # type: ignore[arg-type]
+                component_id=component,
+                payload_file=file,
+                payload_key=name,
+                partition_axes=placed.partition_axes,
+                topology_coordinates=_coordinates(rank),
+                shard_file_id=file,
+                replica=_UNIQUE,
+                fragment_digest=None,
+                tie_group_id=None,
+                shared_storage_id=None,
+                shard_digest_ref="",
+                evidence_refs=(),
+            )
+        except Refusal as refusal:
+            raise Refusal(f"{path}: {refusal}", refusal.code) from refusal
+        number = len(self._fragments)
+        self._fragments.append(fragment)
+        self._payloads[fragment_id] = payload
         # Empty pieces that share a place are not copies of each other.
-        unique = len(self._held) if 0 in content else None
-        self._held.append((payload, fragment, (name, offset, extent, flat_range, unique)))
+        if 0 not in content:
+            first = self._firsts.setdefault((name, placed.offset, placed.extent, flat_range), number)
+            if first != number:
+                self._copies.setdefault(first, [first]).append(number)
 
     def finish(self) -> Inventory:
-        counts = Counter(place for _, _, place in self._held)
-        members: Counter[object] = Counter()
-        ids: Counter[str] = Counter()
-        inventory = Inventory([], {}, self.extras)
-        for payload, fragment, place in self._held:
-            replica = Replica("copies" if counts[place] > 1 else None, members[place], counts[place])
-            members[place] += 1
-            stem = f"{place[0]}@{payload.file.path.name}"
-            ids[stem] += 1
-            fragment_id = stem if ids[stem] == 1 else f"{stem}#{ids[stem]}"
-            with naming(payload.file.path):
-                inventory.fragments.append(fragment(fragment_id=fragment_id, replica=replica))
-            inventory.payloads[fragment_id] = payload
-        return inventory
+        fragments = list(self._fragments)
+        for numbers in self._copies.values():
+            for member, number in enumerate(numbers):
+                fragments[number] = replace(
+                    fragments[number], replica=Replica("copies", member, len(numbers))
+                )
+        return Inventory(fragments, dict(self._payloads), self.extras)
+
+
+# A model of many experts has 50,000 fragments and few shapes, so they share these objects.
+@lru_cache(maxsize=4096)
+def _placement(
+    stored: Shape, content: Shape, before: Shape | None, shape: Shape, offset: Shape | None, extent: Shape
+) -> _Placement | None:
+    """None if the shapes do not fit each other."""
+    offset = (0,) * len(shape) if offset is None else offset
+    before = (0,) * len(stored) if before is None else before
+    after = tuple(size - a - b for size, a, b in zip(stored, before, content, strict=False))
+    ranks_agree = len(stored) == len(before) == len(content) and len(shape) == len(offset) == len(extent)
+    if not ranks_agree or min(after, default=0) < 0:
+        return None
+    padding = DeclaredPadding(before, after, "producer_declared" if any(before + after) else "none")
+    cut = tuple(axis for axis, length in enumerate(extent) if length != shape[axis])
+    return _Placement(shape, offset, extent, padding, cut)
+
+
+@lru_cache(maxsize=4096)
+def _coordinates(rank: int) -> tuple[tuple[str, int], ...]:
+    return (("rank", rank),)

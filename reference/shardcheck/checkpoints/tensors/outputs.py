@@ -1,6 +1,7 @@
 """The reference's plans, restated for files: which stored elements go where."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import product
 from operator import add, mul
 from typing import NamedTuple
@@ -53,8 +54,8 @@ def move_of(copy: Copy, payload: Payload) -> Move:
 
 def box_target(name: str, info: TensorInfo, box: Box | None = None) -> Target:
     """A box of a tensor, or all of it, without padding."""
-    offset, extent = box or Box.whole(info.shape)
-    zeros = (0,) * len(info.shape)
+    whole, padding = _unpadded(info.shape)
+    offset, extent = box or whole
     return Target(
         logical_tensor_id=name,
         payload_key=name,
@@ -62,9 +63,15 @@ def box_target(name: str, info: TensorInfo, box: Box | None = None) -> Target:
         global_shape=info.shape,
         element_offset=offset,
         element_extent=extent,
-        padding=Padding(zeros, zeros),
+        padding=padding,
         rank=0,
     )
+
+
+@lru_cache(maxsize=4096)
+def _unpadded(shape: Shape) -> tuple[Box, Padding]:
+    whole = Box.whole(shape)
+    return whole, Padding(whole.offset, whole.offset)
 
 
 def plain_boxes(output: Output) -> Iterator[Output]:

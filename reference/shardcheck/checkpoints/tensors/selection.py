@@ -33,6 +33,8 @@ class Selection:
 
     def keeps(self, name: str, aliases: Sequence[str] = (), files: Sequence[str] = ()) -> bool:
         names = [name, self.stripped(name), *aliases]
+        if not (self.only or self.ignore):
+            return True
         wanted = not self.only or self._matches("--only", self.only, names, files)
         return not self._matches("--ignore", self.ignore, names, files) and wanted
 

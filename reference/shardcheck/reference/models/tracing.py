@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
+from shardcheck.contract.boxes import Shape
 from shardcheck.contract.models import views
 from shardcheck.contract.models.views import View
 
@@ -31,8 +33,7 @@ def trace(view: View) -> Iterator[Trace]:
     """Padding is what no trace covers."""
     match view:
         case views.Whole() | views.Reshape():
-            everything = tuple(map(range, view.shape))
-            yield Trace(view, everything, everything, tuple(range(len(view.shape))))
+            yield Trace(view, *_everything(view.shape))
         case views.Cast():
             yield from trace(view.of)
         case views.Cut():
@@ -49,7 +50,7 @@ def trace(view: View) -> Iterator[Trace]:
             for index, part in enumerate(view.parts):
                 for one in trace(part):
                     at = (*one.at[:axis], range(index, index + 1), *one.at[axis:])
-                    yield one._replace(at=at, axes=(*one.axes[:axis], None, *one.axes[axis:]))
+                    yield Trace(one.origin, one.taken, at, (*one.axes[:axis], None, *one.axes[axis:]))
         case views.Interleave(axis=axis):
             for index, part in enumerate(view.parts):
                 places = range(index, view.shape[axis], len(view.parts))
@@ -65,10 +66,17 @@ def as_slices(ranges: tuple[range, ...]) -> tuple[slice, ...]:
     return tuple(slice(one.start, one.stop, one.step) for one in ranges)
 
 
+# A model of many experts has few distinct shapes.
+@lru_cache(maxsize=4096)
+def _everything(shape: Shape) -> tuple[tuple[range, ...], tuple[range, ...], tuple[int, ...]]:
+    ranges = tuple(map(range, shape))
+    return ranges, ranges, tuple(range(len(shape)))
+
+
 def _moved(one: Trace, axis: int, places: range) -> Trace:
     """Position i along the axis becomes `places[i]`."""
     at = one.at[axis]
-    return one._replace(at=_with(one.at, axis, places[at.start : at.stop : at.step]))
+    return Trace(one.origin, one.taken, _with(one.at, axis, places[at.start : at.stop : at.step]), one.axes)
 
 
 def _narrowed(one: Trace, axis: int, kept: range) -> Trace | None:

@@ -11,6 +11,7 @@ from shardcheck.checkpoints.commands.diff.operands import Operand
 from shardcheck.checkpoints.commands.diff.quantised import compare_quantised, pairs_of
 from shardcheck.checkpoints.commands.digest import is_digest_file
 from shardcheck.checkpoints.engine.workers import Workers
+from shardcheck.checkpoints.formats.catalogue import collector_spared
 from shardcheck.checkpoints.models.configs import ConfigFile, given_config, own_config
 from shardcheck.checkpoints.models.copies import disagreements
 from shardcheck.checkpoints.models.forms import gguf
@@ -55,7 +56,8 @@ def diff_models(
         Operand(path, model_parts(each, settings), {}, rest)
         for path, each, settings, rest in zip(paths, parts, config_settings(own, given), tensors, strict=True)
     )
-    result = compare(a, b, tolerance, workers, selection, hashes=hashes)
+    with collector_spared():
+        result = compare(a, b, tolerance, workers, selection, hashes=hashes)
     exact = {n for n, each in by_values.items() if not (adapter or each["beyond"] or each["max_absolute"])}
     result["same_values"] = sorted(_take_same_values(result) | exact)
     result["by_values"] = {name: entry for name, entry in by_values.items() if name not in exact}
@@ -80,7 +82,8 @@ def _open_models(
     mains: Sequence[Checkpoint], own: Sequence[ConfigFile | None], given: ConfigFile | None
 ) -> tuple[StoredModel, StoredModel]:
     if shared := given or own[0] or own[1]:
-        a, b = (open_by(main, given or mine or shared, mine) for main, mine in zip(mains, own, strict=True))
+        a = open_by(mains[0], given or own[0] or shared, own[0])
+        b = open_by(mains[1], given or own[1] or shared, own[1], a.described)
     elif file := next((main for main in mains if main.format == "gguf"), None):
         with naming(file.source.path):
             values = gguf.config_of(file)

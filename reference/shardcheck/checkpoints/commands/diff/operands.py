@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -40,10 +41,9 @@ class Operand:
             self.wholes = {
                 name: each[1] for table in TENSOR_TABLES for name, each in self.document[table].items()
             }
-            self.tensors = {
-                name: {"dtype": target.dtype, "shape": list(target.global_shape)}
-                for name, (target, _) in self.wholes.items()
-            }
+            # Tensors that are alike share an entry, so none is changed in place.
+            entry = cache(lambda dtype, shape: {"dtype": dtype, "shape": list(shape)})
+            self.tensors = {name: entry(t.dtype, t.global_shape) for name, (t, _) in self.wholes.items()}
 
     @property
     def checkpoints(self) -> list[Checkpoint]:
@@ -56,7 +56,7 @@ class Operand:
         wanted = self.in_stored_order({name for name in names if "sha256" not in self.tensors[name]})
         hashes = workers.sha256("Hashing", [self.wholes[name] for name in wanted])
         for name, sha256 in zip(wanted, hashes, strict=True):
-            self.tensors[name]["sha256"] = sha256
+            self.tensors[name] = self.tensors[name] | {"sha256": sha256}
 
 
 def open_operands(paths: Sequence[str | Path], selection: Selection) -> tuple[list[Operand], bool]:

@@ -20,6 +20,9 @@ class Pattern:
     tail: bytes
     crc: bytes
     save_id: bytes
+    # Where those two first lie in the tail.
+    crc_at: slice
+    save_id_at: slice
     # Its start counts from the record's.
     payload: Payload
 
@@ -36,19 +39,28 @@ class Pattern:
         # A CRC32 follows its member and is in the directory. Any more would be other bytes that look like it.
         if (tail.count(crc), tail.count(save_id), tail.count(_crc_of(save_id))) != (2, 1, 2):
             return None
-        return cls(head, tail, crc, save_id, replace(payload, start=payload.start - record.start))
+        crc_at, save_id_at = (
+            slice(tail.index(each), tail.index(each) + len(each)) for each in (crc, save_id)
+        )
+        return cls(
+            head, tail, crc, save_id, crc_at, save_id_at, replace(payload, start=payload.start - record.start)
+        )
 
     def read(self, record: Blob, what: str) -> Payload | None:
         """Of a record of the same length. None unless every other byte of its frame is the pattern's."""
         head, tail = _frame(record, len(self.head), len(self.tail))
-        crc, save_id = (tail[self.tail.index(old) :][: len(old)] for old in (self.crc, self.save_id))
+        crc, save_id = tail[self.crc_at], tail[self.save_id_at]
         expected = self.tail.replace(self.crc, crc).replace(self.save_id, save_id)
         expected = expected.replace(_crc_of(self.save_id), _crc_of(save_id))
         if (head, tail) != (self.head, expected) or not any(crc):
             return None
         length = record.length - len(head) - len(tail)
         record.file.expect(record.start + len(head), length, crc32_text(int.from_bytes(crc, "little")), what)
-        return replace(self.payload, file=record.file, start=record.start + self.payload.start)
+        like = self.payload
+        start = record.start + like.start
+        return Payload(
+            record.file, start, like.dtype, like.shape, like.strides, like.conjugate, like.negative
+        )
 
 
 def _frame(record: Blob, before: int, after: int) -> tuple[bytes, bytes]:

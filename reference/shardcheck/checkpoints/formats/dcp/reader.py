@@ -4,6 +4,7 @@ import re
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from shardcheck.checkpoints.formats.dcp.flattened import Grid, true_shapes
@@ -45,7 +46,7 @@ def read(source: SourceFolder) -> Inventory:
         metadata = unpickle(file.read(0, file.size), file.path)
         with understanding(file.path, "DCP's metadata"):
             for record in _add_metadata(source, builder, metadata.fields):
-                used[record.file.path.name] += record.length
+                used[record.file.name] += record.length
     for name in source.matching(_DATA):
         # Saving over a larger job leaves such files, and so does taking entries out of the metadata.
         if (unused := source.file(name).size - used[name]) > 0:
@@ -60,7 +61,8 @@ def _add_metadata(source: SourceFolder, builder: Builder, metadata: dict[str, An
     """Returns the records that it uses."""
     records: dict[tuple[str, Shape | None], Blob] = {}
     for index, info in metadata["storage_data"].items():
-        name, offset = index.fields["fqn"], index.fields.get("offset")
+        key = index.fields
+        name, offset = key["fqn"], key.get("offset")
         records[name, None if offset is None else sizes(offset)] = _locate(source, name, info.fields)
     flattened = true_shapes(metadata)
     patterns: _Patterns = {}
@@ -133,7 +135,10 @@ def _add_tensor(
     grid = None if true_shape is None else Grid.stored_as(name, true_shape, shape)
     if grid:
         builder.extras.flattened[name] = grid.stacked_axes
-    chunks = [(sizes(chunk.fields["offsets"]), sizes(chunk.fields["sizes"])) for chunk in entry["chunks"]]
+    described = (chunk.fields for chunk in entry["chunks"])
+    chunks = [(sizes(chunk["offsets"]), sizes(chunk["sizes"])) for chunk in described]
+    # One string for all its records.
+    what = f"the record of {name!r}"
     if not chunks and 0 not in shape:
         raise Refusal(f"{source.root / _METADATA}: no chunk holds any of {name!r}", "coverage_gap")
     for offset, extent in chunks or [((0,) * len(shape), shape)]:
@@ -144,16 +149,20 @@ def _add_tensor(
             payload = Payload(file, 0, dtype, extent, (0,) * len(extent))
             offset = tuple(min(a, max(size - b, 0)) for a, b, size in zip(offset, extent, shape, strict=True))
         else:
-            payload = _payload(name, _record_of(source, records, name, offset), extent, dtype, patterns)
-        rank = int(found[1]) if (found := re.fullmatch(_DATA, payload.file.path.name)) else 0
+            payload = _payload(what, _record_of(source, records, name, offset), extent, dtype, patterns)
+        rank = _rank_of(payload.file.name)
         if grid:
             grid.add(builder, name, payload, offset, rank)
         else:
             builder.add(name, payload, shape=shape, offset=offset, rank=rank)
 
 
-def _payload(name: str, record: Blob, extent: Shape, dtype: str, patterns: _Patterns) -> Payload:
-    what = f"the record of {name!r}"
+@lru_cache(maxsize=4096)
+def _rank_of(file: str) -> int:
+    return int(found[1]) if (found := re.fullmatch(_DATA, file)) else 0
+
+
+def _payload(what: str, record: Blob, extent: Shape, dtype: str, patterns: _Patterns) -> Payload:
     key = record.length, extent, dtype
     if (pattern := patterns.get(key)) and (alike := pattern.read(record, what)):
         return alike

@@ -114,6 +114,9 @@ def _saved_offsets(source: SourceFolder, file: str, header: FileHeader) -> dict[
 
 def _add_tensor(source: SourceFolder, builder: Builder, name: str, pieces: list[_Stored]) -> None:
     shards = [_DCP_SHARD.fullmatch(piece.file) for piece in pieces]
+    if shards == [None] and not any(pieces[0].offset):
+        builder.add(name, pieces[0].payload, component=_component(pieces[0].file))
+        return
     if len(pieces) > 1 and not all(shards):
         files = f"{pieces[0].file!r} and {pieces[1].file!r}"
         raise Refusal(f"{source.root}: {files} both hold {name!r}", "coverage_overlap")
@@ -128,5 +131,9 @@ def _add_tensor(source: SourceFolder, builder: Builder, name: str, pieces: list[
             shape=shape,
             offset=piece.offset if piece.payload.nbytes else tuple(map(min, piece.offset, shape)),
             rank=max(int(shard[1]) - 1, 0) if shard else 0,
-            component=hub_names.ADAPTER_COMPONENT if piece.file == hub_names.ADAPTER_WEIGHTS else "model",
+            component=_component(piece.file),
         )
+
+
+def _component(file: str) -> str:
+    return hub_names.ADAPTER_COMPONENT if file == hub_names.ADAPTER_WEIGHTS else "model"

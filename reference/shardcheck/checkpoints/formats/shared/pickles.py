@@ -84,6 +84,8 @@ class Record(metaclass=StandIn):
     @property
     def fields(self) -> dict[str, Any]:
         """Its attributes, for a class that pickles the default way, with or without slots."""
+        if type(self.state) is dict:
+            return self.state
         parts = self.state if isinstance(self.state, tuple) else (self.state,)
         return {key: value for part in parts for key, value in (part or {}).items()}
 
