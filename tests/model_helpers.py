@@ -23,6 +23,15 @@ def staged_model(folder, model, source="hf", target="hf", **keys):
     return case, stage_in(folder, case).input
 
 
+def diff_as_model(*paths):
+    # The command imports much that other users of this module do not need.
+    from shardcheck.checkpoints.commands.diff.as_model import diff_models
+    from shardcheck.checkpoints.engine.workers import Workers
+    from shardcheck.checkpoints.tensors.selection import Selection
+
+    return diff_models(paths, Workers(), Selection())
+
+
 def outcome_of(function, case, **declared):
     implementation = SimpleNamespace(convert_model=function, reads="*", writes="*", **declared)
     return Runner(InProcess(implementation, debug=True), {}).run(replace(case, twin=None))

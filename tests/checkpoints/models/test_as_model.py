@@ -1,4 +1,5 @@
 import json
+import shutil
 from argparse import Namespace
 
 import pytest
@@ -36,6 +37,8 @@ FORMS = [
     ("qwen3-moe", "vllm"),
     ("deepseek-v3", "vllm:tp=2,ep=2"),
     ("gpt-oss", "vllm:tp=2"),
+    ("glm4-moe", "vllm:tp=2,ep=4"),
+    ("qwen2-tied", "zero-universal"),
 ]
 
 
@@ -259,3 +262,36 @@ def test_but_not_for_a_rename(saved, run):
 )
 def test_a_captured_form_gets_the_nearest_sizes_that_fit(real, tiny):
     assert fitting_form(real, builtin_model("mixtral-four-layers").describe()) == tiny
+
+
+def test_vllm_replicas(original, saved, diff, run):
+    def replicas():
+        return saved("deepseek-v3", "vllm:tp=2,ep=4")
+
+    hf, file = original("deepseek-v3", "hf"), "model-rank-0-part-0.safetensors"
+    edit_weights((changed := replicas()) / "dp-1", lambda tensors: tensors[NORM].neg_(), file)
+    assert f"dp-1/rank-0/{NORM} should both hold" in diff(changed, hf)["model"]["a"]["faults"][0]
+    save_file({"w": torch.ones(2)}, (stray := replicas()) / "dp-1/v_head.safetensors")
+    assert diff(stray, hf)["missing"] == ["v_head/w"]
+    edit_config((other := replicas()) / "dp-1", rope_theta=7)
+    run("diff", other, hf, "--as-model").assert_refused("dp-1/config.json")
+    ((short := replicas()) / "dp-1" / file).unlink()
+    run("diff", short, hf, "--as-model").assert_refused(f"dp-1/{file}", "missing")
+    shutil.rmtree(short / "dp-1")
+    assert run("diff", short, hf, "--as-model").status
+
+
+def test_a_universal_checkpoint(original, saved, diff, run):
+    model, form = "llama-frozen-tied", "zero-universal:optimizer=adam"
+    universal, zero = saved(model, form), original(model, "zero3:world=2,optimizer=adam")
+    assert diff(universal, zero)["equal"]
+    plain = diff(universal, zero, as_model=False)
+    assert not plain["different"]
+    assert not [name for name in plain["missing"] + plain["extra"] if "exp_avg" in name]
+    (master,) = universal.glob(f"*/zero/{NORM}/fp32.pt")
+    shutil.copytree(master.parent, master.parent.with_name("v_head"))
+    assert diff(universal, zero)["model"]["a"]["unknown"] == ["v_head"]
+    torch.save({"param": torch.ones(3)}, master)
+    run("diff", universal, zero, "--as-model").assert_refused(NORM)
+    master.unlink()
+    run("diff", universal, zero, "--as-model").assert_refused(f"{NORM}/fp32.pt", "missing")

@@ -11,7 +11,7 @@ from shardcheck.contract.forms import optimizer as adam
 from shardcheck.impls.deepspeed_universal import engine_for, to_universal
 from shardcheck.impls.forking import on_ranks
 from tests.libraries.deepspeed.saving_trained import loss
-from tests.model_helpers import model_case, outcome_of
+from tests.model_helpers import diff_as_model, model_case, outcome_of
 from tests.training_helpers import contents, filled_module, staged_source
 
 ADAM = "optimizer=adam"
@@ -93,3 +93,10 @@ def test_ds_to_universal_makes_our_universal_checkpoint_of_an_engines(model, tmp
     cuts = {"group_paddings", "param_alignment_paddings", "partition_count"}
     assert_same_files(ours, universal, left_out={"ds_config", *cuts})
     assert_is_right(universal, model, f"zero-universal:{ADAM}")
+
+
+@pytest.mark.parametrize("stage", ["zero2", "zero3"])
+def test_diff_reads_what_ds_to_universal_makes(stage, tmp_path):
+    ours, real = saved_by_deepspeed(tmp_path, "llama-frozen-tied", f"{stage}:world=2,{ADAM}")
+    result = diff_as_model(to_universal(real, tmp_path / "universal"), ours)
+    assert (result["equal"], result["model"]["a"]["form"]) == (True, "zero-universal"), result

@@ -10,7 +10,7 @@ from shardcheck.contract.conversion import conversion_of
 from shardcheck.corpus.views import Evaluator
 from shardcheck.reference.adapters.weight_updates import load_updates
 from tests.helpers import run_suite
-from tests.model_helpers import model_case, outcome_of, staged_model
+from tests.model_helpers import diff_as_model, model_case, outcome_of, staged_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 LORA = "hf:adapter=lora"
@@ -44,6 +44,28 @@ def test_the_adapter_that_it_saves_is_judged_right(name):
 
     outcome = outcome_of(saves, model_case(name, LORA, LORA))
     assert outcome.verdict == "pass", outcome.message
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("llama", {"target_modules": ["q_proj"], "use_dora": True, "modules_to_save": ["lm_head"]}),
+        ("llama", {"target_modules": ["embed_tokens", "down_proj"]}),
+        (
+            "qwen3-moe",
+            {"target_modules": [], "target_parameters": ["experts.gate_up_proj", "experts.down_proj"]},
+        ),
+    ],
+)
+def test_diff_finds_in_its_state_dict_the_adapter_that_it_saves(name, settings, tmp_path):
+    folder = staged_model(tmp_path, name)[1] / "checkpoint"
+    model = get_peft_model(base_in(folder), LoraConfig(r=3, init_lora_weights=False, **settings), "mine")
+    torch.save(model.state_dict(), wrapped := tmp_path / "wrapped.pt")
+    assert not diff_as_model(wrapped, folder)["equal"]
+    model.save_pretrained(folder, save_embedding_layers=False)
+    (folder / "README.md").unlink()
+    result = diff_as_model(wrapped, folder)
+    assert result["equal"], result
 
 
 @pytest.mark.parametrize("name", ["qwen3-moe", "gpt-oss-square"])

@@ -16,7 +16,7 @@ from shardcheck.contract.models.catalogue import builtin_model, describe
 from shardcheck.impls.vllm import Vllm
 from shardcheck.impls.vllm.playing import model_loader, playing
 from tests.helpers import CHECKOUT, python, run_suite
-from tests.model_helpers import model_case, outcome_of, staged_model
+from tests.model_helpers import diff_as_model, model_case, outcome_of, staged_model
 
 SAVED = [
     ("llama-tied", "vllm:tp=2,pp=2"),
@@ -59,6 +59,8 @@ def test_we_read_the_sharded_state_that_it_saves(tmp_path, model, form):
             (folder := folder_of(tmp_path / "saved", settings, place)).mkdir(parents=True, exist_ok=True)
             model_loader.ShardedStateLoader.save_model(rank.model, str(folder), max_size=20_000)
     assert contents(container.read(tmp_path / "saved", target).tensors) == contents(case.tensors)
+    result = diff_as_model(tmp_path / "saved", given / "checkpoint")
+    assert result["equal"], result
 
 
 @pytest.mark.parametrize(("model", "form"), SAVED)

@@ -90,6 +90,7 @@ def _model_recipe(checkpoint: "Checkpoint", config: str | None, name: str) -> di
     lost = {
         f"its sizes, {stored.form}; the tiny model has {form}": form != stored.form,
         "its quantisation": stored.model.schemes,
+        "its adapter": stored.adapter,
         f"{len(stored.unknown)} of its tensors, which are not the model's": stored.unknown,
     }
     for what in filter(lost.get, lost):

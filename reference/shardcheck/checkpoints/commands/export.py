@@ -8,7 +8,7 @@ from shardcheck.checkpoints.commands.reshard import Reshard
 from shardcheck.checkpoints.engine.folder_plan import Ties
 from shardcheck.checkpoints.engine.workers import Workers
 from shardcheck.checkpoints.formats.huggingface.writer import lay_out_wholes
-from shardcheck.checkpoints.models.configs import ConfigFile, own_config
+from shardcheck.checkpoints.models.configs import ConfigFile, adapter_folder, own_config
 from shardcheck.checkpoints.models.copies import disagreements
 from shardcheck.checkpoints.models.forms.transformers import mtp_copies
 from shardcheck.checkpoints.models.opening import StoredModel, open_alone
@@ -19,9 +19,11 @@ from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
 from shardcheck.checkpoints.tensors.inventory import Extras
 from shardcheck.checkpoints.tensors.outputs import Output
 from shardcheck.checkpoints.tensors.selection import Selection
+from shardcheck.contract.adapters import PEFT_CONFIG_FILE
 from shardcheck.contract.configs import CONFIG_FILE
 from shardcheck.contract.dtypes import itemsize
 from shardcheck.contract.errors import InputError, Refusal
+from shardcheck.contract.models.adapter import PREFIX
 from shardcheck.contract.models.quantisation import QUANTIZATION_KEY
 from shardcheck.contract.models.views import first_name
 
@@ -45,6 +47,9 @@ def plan_export(checkpoint: Checkpoint, config: str | Path | None, selection: Se
     files = {**(_beside(own.file.path) if own else {}), **_beside(chosen.file.path)}
     files = {name: blob for name, blob in files.items() if not selection.ignores(name)}
     files[CONFIG_FILE] = _config_for(stored, chosen)
+    adapter = {n.removeprefix(PREFIX): each for n, each in stored.adapter.items() if selection.keeps(n)}
+    if adapter:
+        files[PEFT_CONFIG_FILE] = _adapter_config(checkpoint)
     copies = stored.chosen_copies(selection)
     selection.check_used()
 
@@ -54,17 +59,19 @@ def plan_export(checkpoint: Checkpoint, config: str | Path | None, selection: Se
         return {}
 
     # Widest dtype first keeps every tensor aligned.
-    ordered = dict(sorted(tensors.items(), key=lambda item: -itemsize(item[1].info.dtype)))
-    folder, extras = lay_out_wholes(ordered, Extras(side_files=files)), checkpoint.extras
+    ordered = dict(sorted((tensors | adapter).items(), key=lambda item: -itemsize(item[1].info.dtype)))
+    of_adapter = [name for name in ordered if name in adapter]
+    folder, extras = lay_out_wholes(ordered, Extras(side_files=files), of_adapter), checkpoint.extras
     folder.left_behind += [
         *(f"the tensor {name!r}" for name in (*stored.tensors, *stored.unknown) if name not in tensors),
+        *(f"the tensor {name!r}" for name in stored.adapter if name.removeprefix(PREFIX) not in adapter),
         *stored.left_aside,
         *[f"entries that are not tensors ({len(extras.entries)})"] * bool(extras.entries),
         *(f"the file {name!r}" for name in extras.side_files if name not in files),
         *extras.left_behind,
     ]
     return Reshard(
-        checkpoint, "hf", folder, {"tensors": len(tensors), "source_form": stored.form}, check_copies
+        checkpoint, "hf", folder, {"tensors": len(ordered), "source_form": stored.form}, check_copies
     )
 
 
@@ -80,6 +87,16 @@ def _check_whole(stored: StoredModel, selection: Selection) -> None:
     if unknown := [name for name in stored.unknown if name not in stored.spare and selection.keeps(name)]:
         hint = "if the model is right without, leave that out with --ignore"
         raise Refusal(f"{origin}: the config has no place for {_some(unknown)}; {hint}", "invalid_document")
+
+
+def _adapter_config(checkpoint: Checkpoint) -> Blob:
+    source = checkpoint.source
+    if (folder := adapter_folder(source)) is None:
+        hint = f"put PEFT's in the folder, or write the base alone with --ignore '{PREFIX}*'"
+        raise Refusal(f"{source.path}: holds an adapter, and no {PEFT_CONFIG_FILE}; {hint}", "missing_file")
+    return SourceFile(
+        (source.root / folder.removesuffix("/") if folder else source.root) / PEFT_CONFIG_FILE
+    ).whole
 
 
 def _some(names: list[str]) -> str:

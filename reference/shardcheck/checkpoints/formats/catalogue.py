@@ -20,7 +20,7 @@ from shardcheck.checkpoints.formats.shared import hub_names
 from shardcheck.checkpoints.formats.shared.hub_folders import series_of
 from shardcheck.checkpoints.formats.side_files import SECOND_MODEL, collect_side_files
 from shardcheck.checkpoints.formats.zero import reader as zero
-from shardcheck.checkpoints.formats.zero import training_state
+from shardcheck.checkpoints.formats.zero import training_state, universal
 from shardcheck.checkpoints.storage.folders import SourceFolder, locate
 from shardcheck.checkpoints.storage.staging import STAGING_NAME
 from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
@@ -48,6 +48,13 @@ class Format(NamedTuple):
 FORMATS = (
     Format("shardcheck", "a folder with manifest.json", native.detect, native.read, native_writer.lay_out),
     Format("dcp", "a DCP folder with .metadata", dcp.detect, dcp.read, dcp_writer.lay_out),
+    Format(
+        "deepspeed-universal",
+        "a DeepSpeed universal folder (latest_universal, or zero/)",
+        universal.detect,
+        universal.read,
+        read_state=universal.read_state,
+    ),
     Format(
         "deepspeed",
         "a DeepSpeed ZeRO folder (latest, or *_optim_states.pt)",

@@ -20,8 +20,9 @@ _TOOL_FOLDERS = (".git", ".cache")
 
 def collect_side_files(source: SourceFolder, extras: Extras, aside: list[str]) -> None:
     """Sort out whatever the reader did not open. `aside` are the names that it was not shown."""
+    opened = {key.partition("/")[0] for key in source.files}
     for name in sorted({*source.names, *aside}):
-        if name in source.files or name in _TOOL_FOLDERS:
+        if name in opened or name in _TOOL_FOLDERS:
             continue
         if (kind := (source.root / name).kind()) == "folder":
             extras.left_behind.append(f"the folder {name!r}")

@@ -1,12 +1,19 @@
 """Finding the config.json of a checkpoint."""
 
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from shardcheck.checkpoints.formats.vllm import REPLICA
+from shardcheck.checkpoints.parts.roles import SECOND_COPY
 from shardcheck.checkpoints.storage.files import SourceFile
 from shardcheck.checkpoints.storage.folders import SourceFolder, locate
-from shardcheck.contract.configs import CONFIG_FILE, Config
+from shardcheck.checkpoints.storage.locations import Location
+from shardcheck.contract.adapters import PEFT_CONFIG_FILE
+from shardcheck.contract.configs import CONFIG_FILE, Config, meaning
 from shardcheck.contract.errors import Refusal
+from shardcheck.contract.models.adapter import PREFIX
 
 # Where verl keeps the config and the tokenizer.
 SIDE_FOLDER = "huggingface"
@@ -24,9 +31,29 @@ def given_config(path: str | Path) -> ConfigFile:
 
 
 def own_config(source: SourceFolder) -> ConfigFile | None:
+    """Each of vLLM's replicas loads by the one in its own folder, so those must agree with it."""
     folders = (source.root, source.path, source.path / SIDE_FOLDER) if source.is_folder else ()
+    replicas = [source.root / name for name in source.matching(REPLICA.pattern) if source.is_folder]
+    first, *others = [*islice(_configs_in(folders), 1), *_configs_in(replicas)] or [None]
+    for other in others:
+        if first and other and meaning(other.values) != meaning(first.values):
+            raise Refusal(f"{other.file.path}: is not the same as {first.file.path}", "invalid_document")
+    return first
+
+
+def adapter_folder(source: SourceFolder) -> str | None:
+    """Where its adapter's config lies: "" for the top, or else "adapter/" or the only such subfolder."""
+    names = [name for name in source.names if source.is_folder and source.root == source.path]
+    if PEFT_CONFIG_FILE in names:
+        return ""
+    folders = (name for name in names if "." not in name and not SECOND_COPY.fullmatch(name))
+    found = [f"{name}/" for name in folders if (source.root / name / PEFT_CONFIG_FILE).kind() == "file"]
+    return PREFIX if PREFIX in found else found[0] if len(found) == 1 else None
+
+
+def _configs_in(folders: Iterable[Location]) -> Iterator[ConfigFile]:
     places = (folder / CONFIG_FILE for folder in folders if folder.kind() == "folder")
-    return next((_read(SourceFile(place)) for place in places if place.kind() == "file"), None)
+    return (_read(SourceFile(place)) for place in places if place.kind() == "file")
 
 
 def _read(file: SourceFile) -> ConfigFile:

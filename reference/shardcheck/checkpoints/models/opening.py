@@ -38,9 +38,11 @@ class StoredModel:
     # Under the model's names. A quantised weight is its codes, scales and so on.
     tensors: dict[str, Output]
     copies: list[Copies]
+    # The tensors of an adapter that is not merged, as `adapter/KEY`.
+    adapter: dict[str, Output]
     # What is stored and is neither the model's nor training state.
     unknown: dict[str, Output]
-    # The names among those two that the model's values do not depend on.
+    # The names among `tensors` and `unknown` that the model's values do not depend on.
     spare: set[str]
     # The model's tensors that are not stored, or not all of. Each with its optional group, if that is absent.
     lacking: dict[str, str | None]
@@ -156,13 +158,15 @@ def _account(
     lacking = {
         n: None if group in begun else group for n, group in wanted.items() if n not in assembled.tensors
     }
-    others = checkpoint.tensors.keys() - views.keys() - {*reading.idle}
+    # Of two under one key, the other stays unknown.
+    adapter = {name: stored for stored, name in reading.adapter.items()}
+    others = checkpoint.tensors.keys() - views.keys() - {*reading.idle, *adapter.values()}
     state = set(filter(TRAINING_STATE.fullmatch, others))
     unknown = {}
     for stored in sorted(others - state):
         name = stored.removeprefix(reading.prefix)
         # `lm_head.weight` may lie beside `module.lm_head.weight`.
-        while name in wanted or name in model.ties or name in unknown:
+        while name in wanted or name in model.ties or name in unknown or name in adapter:
             name += "'"
         unknown[name] = checkpoint.whole(stored)
     absent = (item for item in reading.views.items() if reading.needs_all and item[0] not in views)
@@ -175,6 +179,7 @@ def _account(
         model,
         {name: assembled.tensors[name] for name in wanted if name in assembled.tensors},
         assembled.copies,
+        {name: checkpoint.whole(stored) for name, stored in adapter.items()},
         unknown,
         spare | set(filter(_DERIVED.fullmatch, unknown)),
         lacking,

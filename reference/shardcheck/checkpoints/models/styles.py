@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-_RANKS = re.compile(r"mp_rank_|rank-\d+/|pp-\d+-tp-")
+_RANKS = re.compile(r"mp_rank_|dp-\d+/|rank-\d+/|pp-\d+-tp-")
 _MARKS = re.compile(r"^blk\.|self_attention\.linear_|qkv_proj|experts\.gate_up_proj$")
 _BEFORE_LAYERS = re.compile(r"(.*?)layers\.\d+\.(self_attn|mlp|block_sparse_moe)\.")
 

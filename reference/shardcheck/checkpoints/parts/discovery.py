@@ -139,7 +139,12 @@ class _Walk:
         used.add(str(source.root))
         files = [name for name, path in rest.items() if str(path) in used]
         for name in files:
-            del rest[name]
+            path = rest.pop(name)
+            # Each of vLLM's replicas has a config, and may have anything else.
+            if found.name == "vllm" and path.kind() == "folder":
+                rest |= {
+                    f"{name}/{each}": path / each for each in path.names() if str(path / each) not in used
+                }
         rest |= {name: blob.file.path for name, blob in main.extras.side_files.items()}
         files = [prefix + name for name in files if name not in main.extras.side_files]
         self.parts.found.append(Part(prefix.removesuffix("/"), holds, files, prefix, [main]))

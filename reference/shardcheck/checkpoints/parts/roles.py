@@ -25,7 +25,9 @@ TRAINING_STATE = _names(
 # A folder named `common` or `sampler` may well hold a model.
 STATE_FOLDER = _names(r"(optim|optimizer|rng)(_states?)?(_\d+)?")
 # The same model again, in another precision, format or naming.
-SECOND_COPY = _names(r"consolidated.*|original|sharded|global_step\d+|iter_\d+|pytorch_model_fsdp.*")
+SECOND_COPY = _names(
+    r"consolidated.*|original|sharded|global_step\d+(_universal)?|iter_\d+|pytorch_model_fsdp.*"
+)
 # The names under which libraries look for a folder's own weights, and the component that each holds.
 OWN_WEIGHTS = {
     "model": "model",
@@ -36,7 +38,7 @@ OWN_WEIGHTS = {
 # For people, or about how the files are cut. No weight means anything else when one of these changes.
 REMARKS = _names(
     r"(readme|licen[cs]e|notice)(\.\w+)?|.*\.(md|log|png|jpe?g|gif|svg|pdf)|\.git\w+|events\.out\.tfevents.*"
-    r"|fsdp_config\.json|latest|zero_to_fp32\.py|__\d+\.metadata"
+    r"|fsdp_config\.json|latest(_universal)?|zero_to_fp32\.py|__\d+\.metadata"
 )
 # Compared key by key.
 CONFIG = _names(r".*config.*\.json|(params|model_index|trainer_state|metadata)\.json")

@@ -1,6 +1,8 @@
 """The place that a user names, and the files that have been opened there."""
 
 import re
+from functools import reduce
+from operator import truediv
 from pathlib import Path
 
 from shardcheck.checkpoints.storage.files import SourceFile
@@ -45,6 +47,15 @@ class SourceFolder:
                     check_file_name(name)
             self.files[name] = SourceFile(self.root / name)
         return self.files[name]
+
+    def file_below(self, *names: str) -> SourceFile:
+        """A file in a subfolder. Likewise, each name must be bare."""
+        if (key := "/".join(names)) not in self.files:
+            with naming(self.path):
+                for name in names:
+                    check_file_name(name)
+            self.files[key] = SourceFile(reduce(truediv, names, self.root))
+        return self.files[key]
 
     def subfolder(self, name: str) -> None:
         """Go on in a subfolder, for formats whose top folder only points to one."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from shardcheck.checkpoints.commands.diff.comparison import compare
 from shardcheck.checkpoints.commands.diff.distances import Tolerance
+from shardcheck.checkpoints.commands.diff.held_adapters import align_adapters
 from shardcheck.checkpoints.commands.diff.model_parts import config_settings, model_parts
 from shardcheck.checkpoints.commands.diff.operands import Operand
 from shardcheck.checkpoints.commands.diff.quantised import compare_quantised, pairs_of
@@ -44,6 +45,7 @@ def diff_models(
     given, own = given_config(config) if config else None, [own_config(main.source) for main in mains]
     sides = _open_models(mains, own, given) if as_model else None
     if sides:
+        align_adapters(sides, parts)
         tensors = [_comparable(*sides), _comparable(*sides[::-1])]
     else:
         tensors = [{name: main.whole(name) for name in main.tensors} for main in mains]
@@ -99,7 +101,7 @@ def _open_models(
 def _comparable(mine: StoredModel, other: StoredModel) -> dict[str, Output]:
     """A spare tensor is compared only if both sides have it."""
     theirs = other.tensors.keys() | other.unknown
-    held = (mine.tensors | mine.unknown).items()
+    held = (mine.tensors | mine.adapter | mine.unknown).items()
     return {name: output for name, output in held if name in theirs or name not in mine.spare}
 
 

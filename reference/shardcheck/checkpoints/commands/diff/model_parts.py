@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from shardcheck.checkpoints.commands.diff.held_adapters import VERL_FILE
 from shardcheck.checkpoints.models.configs import SIDE_FOLDER, ConfigFile
 from shardcheck.checkpoints.parts.discovery import Part, Parts
 from shardcheck.checkpoints.parts.settings import Settings, settings_of
 from shardcheck.checkpoints.tensors.inventory import Extras
+from shardcheck.contract.adapters import PEFT_CONFIG_FILE
 from shardcheck.contract.configs import CONFIG_FILE
 from shardcheck.contract.models.quantisation import QUANTIZATION_KEY
 
@@ -41,7 +43,7 @@ def config_settings(own: Sequence[ConfigFile | None], given: ConfigFile | None) 
 
 
 def model_parts(parts: Parts, config: Settings | None) -> Parts:
-    """Further weights and the config count. Other files only get a note, and training state is not read."""
+    """Further weights and configs count. Other files only get a note, and training state is not read."""
     kept = Parts([], parts.ignored, parts.unread)
     for part in parts.found:
         is_side_copy = part.holds == "weights" and part.name == SIDE_FOLDER
@@ -50,7 +52,7 @@ def model_parts(parts: Parts, config: Settings | None) -> Parts:
         elif part.holds in ("state", "copy") or is_side_copy:
             what = "training state" if part.holds == "state" else "a second copy of the weights"
             kept.unread.append(f"{part.name}, which is {what}")
-        elif part.settings is None:
+        elif part.settings is None or part.name.rpartition("/")[2] in (PEFT_CONFIG_FILE, VERL_FILE):
             kept.found.append(part)
         elif part.name.removeprefix(f"{SIDE_FOLDER}/") != CONFIG_FILE:
             kept.found.append(

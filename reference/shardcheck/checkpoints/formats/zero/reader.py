@@ -13,6 +13,7 @@ from shardcheck.contract.dtypes import FLOATS
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.files import sizes, understanding
 
+WHOLE_WEIGHTS = r".*\.safetensors|pytorch_model.*\.bin"
 # Each rank's flat buffers, of weights or of one moment.
 Flats: TypeAlias = Sequence[Sequence[Payload]]
 
@@ -31,7 +32,7 @@ class Holding(NamedTuple):
 def detect(source: SourceFolder) -> bool:
     """Trainers put whole weights beside `latest`. Those are what their folder stands for."""
     points_to_a_tag = source.is_folder and "latest" in source.names
-    has_weights = source.matching(r".*\.safetensors|pytorch_model.*\.bin")
+    has_weights = source.matching(WHOLE_WEIGHTS)
     return bool(source.matching(zero_files.ANY_FILE)) or (points_to_a_tag and not has_weights)
 
 
@@ -42,8 +43,8 @@ def read(source: SourceFolder) -> Inventory:
         model = models[0].saved
         flats = [master_weights(held, stage) for held in optimizers]
         trainable = unflattened(stage, model, optimizers, flats)
-        pieces = [*_buffers(model), *_frozen(models, stage), *trainable]
-        pieces += _aliases(model, pieces)
+        pieces = [*buffers(model), *frozen(models, stage), *trainable]
+        pieces += aliases(model, pieces)
         for piece in pieces:
             add(builder, piece)
         lost = sorted(model["module"].keys() - {piece.name for piece in pieces})
@@ -75,7 +76,7 @@ def add(builder: Builder, piece: Holding) -> None:
     )
 
 
-def _aliases(model: dict[str, Any], pieces: Sequence[Holding]) -> list[Holding]:
+def aliases(model: dict[str, Any], pieces: Sequence[Holding]) -> list[Holding]:
     """Stage 2 also lists as tied what merely starts at one address. What is stored by itself is not tied."""
     by_name: dict[str, list[Holding]] = {}
     for piece in pieces:
@@ -88,7 +89,7 @@ def _aliases(model: dict[str, Any], pieces: Sequence[Holding]) -> list[Holding]:
     ]
 
 
-def _buffers(model: dict[str, Any]) -> Iterator[Holding]:
+def buffers(model: dict[str, Any]) -> Iterator[Holding]:
     """Rank 0's. DeepSpeed does not keep the ranks' buffers in step."""
     for name in model["buffer_names"]:
         if name in model["module"]:
@@ -97,7 +98,7 @@ def _buffers(model: dict[str, Any]) -> Iterator[Holding]:
             )
 
 
-def _frozen(models: Sequence[RankFile], stage: int) -> Iterator[Holding]:
+def frozen(models: Sequence[RankFile], stage: int) -> Iterator[Holding]:
     for name, shape in (models[0].saved.get("frozen_param_shapes") or {}).items():
         for held in models:
             with understanding(held.file.path, zero_files.WHAT):

@@ -6,6 +6,7 @@ from typing import Any
 from shardcheck.checkpoints.formats.shared.rank_files import RankFile
 from shardcheck.checkpoints.formats.shared.state_dicts import add_rank_states
 from shardcheck.checkpoints.formats.zero import reader, zero_files
+from shardcheck.checkpoints.storage.files import SourceFile
 from shardcheck.checkpoints.storage.folders import SourceFolder
 from shardcheck.checkpoints.tensors.inventory import Builder, Inventory, Payload
 from shardcheck.contract.files import understanding
@@ -37,13 +38,16 @@ def read_state(source: SourceFolder) -> Inventory:
             (held.rank, held.file, _state_of(held.saved) | inner)
             for held, inner in zip(optimizers, inners, strict=True)
         ]
-        trainers = [
-            (held.rank, held.file, {"trainer": _trainer_state(held.saved, models[0].saved)})
-            for held in models
-        ]
+        trainers = trainer_states(models)
     add_rank_states(builder, rests)
     add_rank_states(builder, trainers)
     return builder.finish()
+
+
+def trainer_states(models: Sequence[RankFile]) -> list[tuple[int, SourceFile, object]]:
+    return [
+        (held.rank, held.file, {"trainer": _trainer_state(held.saved, models[0].saved)}) for held in models
+    ]
 
 
 def _inner(held: RankFile) -> dict[str, Any]:

@@ -38,7 +38,7 @@ def load(source: SourceFolder) -> ZeroFiles:
     if not source.is_folder:
         raise Refusal(f"{source.path}: is one file of a ZeRO checkpoint; give its folder", "missing_file")
     if not source.matching(ANY_FILE):
-        _follow_latest(source)
+        follow_pointer(source, "latest")
     _check_known(source, f"{_OPTIMIZER}|{_RANK_MODEL}|{_ONE_MODEL}", _STRANGER)
     optimizers = _load_ranks(source, _OPTIMIZER, "zero_pp_rank_0_mp_rank_00_optim_states.pt")
     facts = [_optimizer_facts(held) for held in optimizers]
@@ -50,8 +50,19 @@ def load(source: SourceFolder) -> ZeroFiles:
     return ZeroFiles(stage, states, models)
 
 
-def _follow_latest(source: SourceFolder) -> None:
-    latest = source.file("latest")
+def load_models_alone(source: SourceFolder) -> tuple[int, list[RankFile]]:
+    """The stage, 2 or 3, and the model files, where there are no optimizer's files to say more."""
+    _check_known(source, f"{_RANK_MODEL}|{_ONE_MODEL}", _STRANGER)
+    ranks = source.matching(_RANK_MODEL)
+    first = source.file(ranks[0] if ranks else _ONE_MODEL)
+    with understanding(first.path, WHAT):
+        world_size = int(load_file(first).get("dp_world_size", len(ranks)))
+    stage = 3 if ranks else 2
+    return stage, _load_models(source, stage, world_size)
+
+
+def follow_pointer(source: SourceFolder, name: str) -> None:
+    latest = source.file(name)
     tag = latest.read(0, min(latest.size, _MAX_TAG_BYTES)).decode("utf-8-sig", errors="replace").strip()
     if not tag:
         raise Refusal(f"{latest.path}: is empty; it should name the checkpoint's folder", "corrupt_file")
@@ -72,7 +83,7 @@ def _load_models(source: SourceFolder, stage: int, world_size: int) -> list[Rank
         models = _load_ranks(source, _RANK_MODEL, "zero_pp_rank_0_mp_rank_00_model_states.pt")
         rank_files.check_complete({held.rank: held.file for held in models}, world_size)
     else:
-        models = [RankFile(0, source.file(_ONE_MODEL), _load(source.file(_ONE_MODEL)))]
+        models = [RankFile(0, source.file(_ONE_MODEL), load_file(source.file(_ONE_MODEL)))]
     rank_files.check_alike([(held.file, _model_facts(held, world_size)) for held in models])
     return models
 
@@ -80,13 +91,13 @@ def _load_models(source: SourceFolder, stage: int, world_size: int) -> list[Rank
 def _load_ranks(source: SourceFolder, pattern: str, first: str) -> list[RankFile]:
     """`first` is the name to give if there is no file at all."""
     files = rank_files.by_rank([source.file(name) for name in source.matching(pattern) or [first]])
-    ranks = [RankFile(rank, file, _load(file)) for rank, file in files.items()]
+    ranks = [RankFile(rank, file, load_file(file)) for rank, file in files.items()]
     for held in ranks:
         rank_files.check_saved_name(held.rank, held.file)
     return ranks
 
 
-def _load(file: SourceFile) -> Any:
+def load_file(file: SourceFile) -> Any:
     return Archive(file.whole).load(_SUBSTITUTES)
 
 

@@ -33,6 +33,8 @@ class Reading:
     stated: Mapping[str, Any] = field(default_factory=dict)
     # Its system loads it only if every view is stored, copies too.
     needs_all: bool = False
+    # From the stored names of an adapter that is not merged to `adapter/KEY`.
+    adapter: Mapping[str, str] = field(default_factory=dict)
 
 
 def spelled(form: str, **settings: object) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from shardcheck.checkpoints.models.forms import peft
 from shardcheck.checkpoints.models.forms.reading import Reading, commonest_prefix, spelled
 from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
 from shardcheck.contract.forms.hf import HF
@@ -21,12 +22,15 @@ def read(checkpoint: Checkpoint, model: Model) -> Reading:
         **(holding.also or {}),
         **with_companions(model, dict(mtp_copies(model))),
     }
-    plain = {name: _WRAPPER.sub("", name) for name in checkpoint.tensors}
+    adapter = peft.in_adapter_file(checkpoint)
+    wrapped = {name: _WRAPPER.sub("", name) for name in checkpoint.tensors if name not in adapter}
+    plain = {stored: peft.unwrapped(name) for stored, name in wrapped.items()}
     prefix = commonest_prefix(plain.values(), known)
-    views = {prefix + name: view for name, view in known.items()}
+    views = {prefix + name: view for name, view in known.items() if prefix + name not in adapter}
     views |= {stored: views[name] for stored, name in plain.items() if name in views}
     is_stacked = any(isinstance(views.get(name), Stack) for name in plain)
-    return Reading(_form(checkpoint, is_stacked), model, views, prefix)
+    adapter = adapter or peft.adapter_names(wrapped, prefix)
+    return Reading(_form(checkpoint, is_stacked), model, views, prefix, adapter=adapter)
 
 
 def _form(checkpoint: Checkpoint, is_stacked: bool) -> str:
@@ -42,6 +46,8 @@ def _form(checkpoint: Checkpoint, is_stacked: bool) -> str:
             # Stage 3 has a model file for each rank.
             stage = 3 if any(re.match(r"zero_pp_rank_.*model_states", name) for name in files) else 2
             return spelled(f"zero{stage}", world=sum(name.endswith("optim_states.pt") for name in files))
+        case "deepspeed-universal":
+            return "zero-universal"
     return "hf-stacked" if is_stacked else "hf"
 
 

@@ -6,11 +6,12 @@ from collections.abc import Mapping
 import numpy as np
 
 from shardcheck.checkpoints.engine.streaming import read_range
-from shardcheck.checkpoints.formats.vllm import RANK_FILE
+from shardcheck.checkpoints.formats.vllm import RANK_FILE, REPLICA
 from shardcheck.checkpoints.models.forms.reading import Reading
 from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.forms.form import Form
+from shardcheck.contract.forms.vllm import Place, places
 from shardcheck.contract.models.model import Model
 from shardcheck.contract.models.views import View
 
@@ -18,6 +19,7 @@ from shardcheck.contract.models.views import View
 _ALIASES = {
     ".experts._shared_experts._layer.": ".shared_experts.",
     ".experts.gate.": ".gate.",
+    ".experts.routed_experts.e_score_": ".gate.e_score_",
     ".mla_attn.": ".",
 }
 _CACHE_SCALE = re.compile(r".*attn\._?(q|k|v|prob)_(scale|zero_point)")
@@ -25,21 +27,23 @@ _UNUSED = {"scale": np.float32(1), "zero_point": np.float32(0)}
 
 
 def has_ranks(checkpoint: Checkpoint) -> bool:
-    return checkpoint.format in ("hf", "vllm") and any(map(RANK_FILE.fullmatch, checkpoint.source.files))
+    is_one_rank = checkpoint.format == "hf" and any(map(RANK_FILE.fullmatch, checkpoint.source.files))
+    return is_one_rank or checkpoint.format == "vllm"
 
 
 def read(checkpoint: Checkpoint, model: Model) -> Reading:
     ranks = {
-        name: int(found["tp"])
+        name: Place(int(replica["dp"]) if (replica := REPLICA.match(name)) else 0, 0, int(found["tp"]))
         for name, tensor in checkpoint.tensors.items()
         if (found := RANK_FILE.fullmatch(tensor.groups[0][0].payload_file))
     }
-    tp = max(ranks.values(), default=0) + 1
+    tp = max((place.tp for place in ranks.values()), default=0) + 1
+    replicas = max((place.dp for place in ranks.values()), default=0) + 1
     # A fused module keeps the `weight_shape` of whichever part came last.
     idle = [name for name in ranks if name.endswith(".weight_shape") or _is_unused(checkpoint, name)]
     readings, refusals = [], []
     # The files do not say whether the experts are cut or dealt out.
-    for ep in sorted({1, tp}):
+    for ep in sorted({1, tp, tp * replicas}):
         try:
             form = Form("vllm", {key: size for key, size in (("tp", tp), ("ep", ep)) if size > 1})
             readings.append(Reading(str(form), model, _views(form, model, ranks), idle=idle))
@@ -54,13 +58,16 @@ def read(checkpoint: Checkpoint, model: Model) -> Reading:
     )
 
 
-def _views(form: Form, model: Model, ranks: Mapping[str, int]) -> dict[str, View]:
+def _views(form: Form, model: Model, ranks: Mapping[str, Place]) -> dict[str, View]:
     """Layers keep their numbers on every stage, so one stage's names stand for all."""
-    held, views = form.hold(model).ranks, {}
+    own = dict(zip(places(form.settings), form.hold(model).ranks, strict=True))
+    # Replicas that share no experts out are copies of the first.
+    held = {place: own.get(place) or own[place._replace(dp=0)] for place in {*ranks.values()}}
+    views = {}
     for stored, rank in ranks.items():
         name = stored.rpartition("/")[2]
-        for alias, own in _ALIASES.items():
-            name = name.replace(alias, own)
+        for alias, plain in _ALIASES.items():
+            name = name.replace(alias, plain)
         if model.ties and name == "lm_head.weight":
             name = "model.embed_tokens.weight"
         if name in held[rank]:
