@@ -52,7 +52,9 @@ def test_a_form_is_equal_to_its_model_and_exports_it(model, form, original, save
     assert done.status == 0, done.err
     schemas.validate(done.json, "reshard-summary", "the output")
     exported, wanted = (load_file(folder / "model.safetensors") for folder in (tmp_path / "out", hf))
-    torch.testing.assert_close(exported, wanted, rtol=0, atol=0, check_dtype=not form.startswith("zero"))
+    # ZeRO keeps every weight in float32, and vLLM keeps GLM's router so.
+    is_widened = form.startswith("zero") or model == "glm4-moe"
+    torch.testing.assert_close(exported, wanted, rtol=0, atol=0, check_dtype=not is_widened)
     config = json.loads((tmp_path / "out/config.json").read_text())
     assert getattr(torch, config["dtype"]) == exported["lm_head.weight" if "vl" in model else EMBEDDING].dtype
     assert {path.name for path in (tmp_path / "out").iterdir()} == {path.name for path in hf.iterdir()}

@@ -95,7 +95,8 @@ def _add_tensor(checkpoint: Checkpoint, result: Assembled, name: str, pieces: Se
     source, one = pieces[0]
     shape, size = one.origin.shape, 0
     firsts: dict[Ranges, _Piece] = {}
-    repeats, moves = [], []
+    moves: list[Move] = []
+    repeats = []
     for piece in pieces:
         other, one = piece
         if (first := firsts.setdefault(one.taken, piece)) is not piece:

@@ -34,11 +34,11 @@ def own_config(source: SourceFolder) -> ConfigFile | None:
     """Each of vLLM's replicas loads by the one in its own folder, so those must agree with it."""
     folders = (source.root, source.path, source.path / SIDE_FOLDER) if source.is_folder else ()
     replicas = [source.root / name for name in source.matching(REPLICA.pattern) if source.is_folder]
-    first, *others = [*islice(_configs_in(folders), 1), *_configs_in(replicas)] or [None]
-    for other in others:
-        if first and other and meaning(other.values) != meaning(first.values):
-            raise Refusal(f"{other.file.path}: is not the same as {first.file.path}", "invalid_document")
-    return first
+    found = [*islice(_configs_in(folders), 1), *_configs_in(replicas)]
+    for other in found[1:]:
+        if meaning(other.values) != meaning(found[0].values):
+            raise Refusal(f"{other.file.path}: is not the same as {found[0].file.path}", "invalid_document")
+    return next(iter(found), None)
 
 
 def adapter_folder(source: SourceFolder) -> str | None:
