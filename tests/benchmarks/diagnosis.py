@@ -1,4 +1,4 @@
-"""How often the diagnosis names a seeded bug's cause: python -m tests.benchmarks.diagnosis [GLOB] [--most N]"""
+"""How often the diagnosis names a seeded bug's cause: python -m tests.benchmarks.diagnosis [GLOB]"""
 
 import argparse
 from collections import Counter
