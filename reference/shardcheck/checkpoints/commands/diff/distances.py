@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardcheck.checkpoints.commands.diff.causes.constants import Fits, fits_of
+from shardcheck.checkpoints.commands.diff.fits import Fits, fits_of
 from shardcheck.checkpoints.commands.diff.numbers import (
     FIT_FLOAT32,
     as_float32,
