@@ -46,16 +46,18 @@ def run(
     return bound
 
 
-def _replaces_last_axis(step: Step, rank: int) -> bool:
+def check_packed_axis(step: Step, first: Array, rank: int) -> None:
     if step.op == "permute":
-        return list(step.permutation or range(rank)[::-1])[-1:] != list(range(rank))[-1:]
-    return (step.op, step.axis) in (("stack", rank), ("unstack", rank - 1))
+        replaces_last = list(step.permutation or range(rank)[::-1])[-1:] != list(range(rank))[-1:]
+    else:
+        replaces_last = (step.op, step.axis) in (("stack", rank), ("unstack", rank - 1))
+    if replaces_last and dtype_of(first) == FLOAT4_PAIR:
+        raise Refusal(f"the last axis of {FLOAT4_PAIR} must stay the last", "dtype_mismatch")
 
 
 def _apply(step: Step, degrees: Degrees, position: int, rank: int, arrays: list[Array]) -> list[Array]:
     first, axis = arrays[0], step.axis or 0
-    if dtype_of(first) == FLOAT4_PAIR and _replaces_last_axis(step, rank):
-        raise Refusal(f"the last axis of {FLOAT4_PAIR} must stay the last", "dtype_mismatch")
+    check_packed_axis(step, first, rank)
     if step.op in shaping.STEPS:
         return shaping.STEPS[step.op](step, arrays, axis)
     match step.op:

@@ -14,13 +14,13 @@ from shardcheck.contract.statements.plans import (
     PlanEntry,
     Query,
     Slice,
-    TableRow,
     plans_as_facts,
 )
 from shardcheck.contract.statements.tables import split_key
 from shardcheck.kit.request import Request
 from shardcheck.mutants.seeding import bug
 from shardcheck.reference.transforms import Entry, Planner
+from shardcheck.reference.transforms.answering import checked_row
 
 
 class PlanMaker:
@@ -28,7 +28,7 @@ class PlanMaker:
 
     def plan(self, request: Request) -> dict[str, Any]:
         document = self.document = parse(request.document, PlanDocument)
-        sources = {key: _sharded(row) for key, row in document.source_tensors.items()}
+        sources = {key: checked_row(key, row) for key, row in document.source_tensors.items()}
         planner = Planner(document.statements, sources, self.targets(), document.reverse)
         return plans_as_facts(
             {
@@ -41,17 +41,13 @@ class PlanMaker:
         )
 
     def targets(self) -> dict[str, Sharded]:
-        return {key: _sharded(row) for key, row in self.document.target_tensors.items()}
+        return {key: checked_row(key, row) for key, row in self.document.target_tensors.items()}
 
     def entries(self, planner: Planner, query: Query) -> Iterable[Entry]:
         return [self.entry(entry, query) for entry in planner.plan(query.key, query.box)]
 
     def entry(self, entry: Entry, query: Query) -> Entry:
         return entry
-
-
-def _sharded(row: TableRow) -> Sharded:
-    return Sharded(row.shape, row.dtype, [Box(shard.offset, shard.extent) for shard in row.shards])
 
 
 @bug("replicas")

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from shardcheck.authoring.transforms import shaping, table_of
 from shardcheck.authoring.transforms.degrees import Degrees
+from shardcheck.authoring.transforms.running import check_packed_axis
 from shardcheck.contract.dtypes import Array
 from shardcheck.contract.fragments import ReshardDocument
 from shardcheck.contract.statements import Step, expand
@@ -38,6 +39,7 @@ class Shaper(Converter):
         return step
 
     def apply(self, step: Step, operands: list[Array], degrees: Degrees, position: int) -> list[Array]:
+        check_packed_axis(step, operands[0], operands[0].ndim)
         if step.op in shaping.STEPS:
             return self.shape(step, operands, step.axis or 0)
         return super().apply(step, operands, degrees, position)

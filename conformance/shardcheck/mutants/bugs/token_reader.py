@@ -11,6 +11,7 @@ from shardcheck.kit.request import Request
 from shardcheck.mutants.bugs.mistaken import Mistaken
 from shardcheck.reference import tokens
 from shardcheck.reference.tokens.chain import verified_shards
+from shardcheck.reference.tokens.dataset import requested_split
 from shardcheck.reference.tokens.shards import IndexRow
 
 
@@ -25,7 +26,7 @@ class TokenReader(Mistaken):
 
     def blocks(self, request: Request) -> dict[str, Array]:
         with self.mistaken():
-            verified = verified_shards(request.root, request.split)
+            verified = verified_shards(request.root, requested_split(request))
         blocks = []
         for each in verified:
             shard = LoadedShard(each.window, each.slots, tensorfile.decode(each.file.path.read_bytes()))

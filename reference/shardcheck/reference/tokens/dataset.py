@@ -58,13 +58,16 @@ class _BlocksRequest:
     split: str
 
 
+def requested_split(request: RawRequest) -> str:
+    with naming(request.root / REQUEST_FILE):
+        return parse(request.document, _BlocksRequest).split
+
+
 def answer_blocks(request: RawRequest) -> dict[str, torch.Tensor]:
     """Every tensor of every block, named like `0/targets/labels`."""
-    with naming(request.root / REQUEST_FILE):
-        split = parse(request.document, _BlocksRequest).split
     return {
         f"{number}/{group}/{name}": tensor
-        for number, block in enumerate(TokenBlocks(request.root, split))
+        for number, block in enumerate(TokenBlocks(request.root, requested_split(request)))
         for group, tensors in block.items()
         for name, tensor in tensors.items()
     }

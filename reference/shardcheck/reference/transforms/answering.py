@@ -17,7 +17,7 @@ def answer_plan(request: RawRequest) -> dict[str, Any]:
     document = parse(request.document, PlanDocument)
     check_unique("query id", (query.id for query in document.queries))
     sources, targets = (
-        {key: _checked(key, row) for key, row in table.items()}
+        {key: checked_row(key, row) for key, row in table.items()}
         for table in (document.source_tensors, document.target_tensors)
     )
     planner = Planner(document.statements, sources, targets, document.reverse, document.companions)
@@ -35,7 +35,7 @@ def answer_plan(request: RawRequest) -> dict[str, Any]:
     return plans_as_facts(plans)
 
 
-def _checked(key: str, row: TableRow) -> Sharded:
+def checked_row(key: str, row: TableRow) -> Sharded:
     boxes = [Box(shard.offset, shard.extent) for shard in row.shards]
     for box in boxes:
         if not len(box.offset) == len(box.extent) == len(row.shape):
