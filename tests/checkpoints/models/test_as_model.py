@@ -191,6 +191,28 @@ def test_wrappers_and_prefixes_are_seen_through(saved, diff, tmp_path):
     assert diff(tmp_path / "c.pt", hf)["extra"] == [NORM]
 
 
+@pytest.mark.parametrize("prefix", ["module.", "model.", "_orig_mod."])
+@pytest.mark.parametrize("file", ["model.safetensors", "pytorch_model.bin"])
+def test_a_prefix_is_a_fault_in_a_folder_for_transformers(saved, diff, run, tmp_path, prefix, file):
+    hf, export = saved("llama"), saved("llama")
+    tensors = {prefix + name: tensor for name, tensor in load_file(hf / "model.safetensors").items()}
+    (export / "model.safetensors").unlink()
+    (torch.save if file.endswith("bin") else save_file)(tensors, export / file)
+    result = diff(hf, export)
+    (fault,) = result["model"]["b"]["faults"]
+    assert not result["equal"] and f"({len(tensors)}, such as {prefix}lm_head.weight)" in fault
+    assert diff(hf, export / file)["equal"]
+    assert diff(hf, export, "--strip-prefix", prefix)["equal"]
+    assert run("reshard", export, tmp_path / "mended", "--to", "hf", "--as-model").status == 0
+    assert diff(hf, tmp_path / "mended")["equal"]
+
+
+def test_a_wrapper_inside_some_names_is_a_fault_there_too(saved, diff):
+    wrapped = NORM.replace("norm.", "norm._checkpoint_wrapped_module.")
+    export = edit_weights(saved("llama"), lambda tensors: tensors.update({wrapped: tensors.pop(NORM)}))
+    assert f"(1, such as {wrapped})" in diff(saved("llama"), export)["model"]["b"]["faults"][0]
+
+
 def test_a_tensor_that_both_sides_lack(saved, diff, run, tmp_path):
     hf = edit_weights(saved("llama"), lambda tensors: tensors.pop(NORM))
     result = diff(hf, hf)

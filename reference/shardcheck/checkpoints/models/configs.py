@@ -5,6 +5,8 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from shardcheck.checkpoints.formats.shared.hub_folders import series_of
+from shardcheck.checkpoints.formats.shared.hub_names import MODEL_WEIGHTS
 from shardcheck.checkpoints.formats.vllm import REPLICA
 from shardcheck.checkpoints.parts.roles import SECOND_COPY
 from shardcheck.checkpoints.storage.files import SourceFile
@@ -17,6 +19,7 @@ from shardcheck.contract.models.adapter import PREFIX
 
 # Where verl keeps the config and the tokenizer.
 SIDE_FOLDER = "huggingface"
+_PRETRAINED_WEIGHTS = (MODEL_WEIGHTS, "pytorch_model.bin")
 
 
 class ConfigFile(NamedTuple):
@@ -39,6 +42,12 @@ def own_config(source: SourceFolder) -> ConfigFile | None:
         if meaning(other.values) != meaning(found[0].values):
             raise Refusal(f"{other.file.path}: is not the same as {found[0].file.path}", "invalid_document")
     return next(iter(found), None)
+
+
+def is_for_transformers(source: SourceFolder) -> bool:
+    """Whether `from_pretrained` would take it, and so look for the model's own names in it."""
+    has_weights = any(series_of(name) in _PRETRAINED_WEIGHTS for name in source.files)
+    return source.is_folder and has_weights and CONFIG_FILE in source.names
 
 
 def adapter_folder(source: SourceFolder) -> str | None:

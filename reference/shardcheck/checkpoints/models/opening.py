@@ -9,7 +9,7 @@ from typing import Any
 
 from shardcheck.checkpoints.formats.catalogue import collector_paused
 from shardcheck.checkpoints.models.assembly import Copies, assemble
-from shardcheck.checkpoints.models.configs import ConfigFile, given_config, own_config
+from shardcheck.checkpoints.models.configs import ConfigFile, given_config, is_for_transformers, own_config
 from shardcheck.checkpoints.models.forms.reading import TRAINING_STATE, Reading
 from shardcheck.checkpoints.models.recognition import PLAIN_DTYPES, recognise
 from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
@@ -50,6 +50,8 @@ class StoredModel:
     clashes: dict[str, str]
     # The copies that a rank should have and does not, each with the model's tensor.
     lost_copies: dict[str, str]
+    # As in `Reading`.
+    wrapped: Mapping[str, str]
     # Phrases.
     left_aside: list[str]
 
@@ -60,6 +62,14 @@ class StoredModel:
 
     def chosen_clashes(self, selection: Selection) -> list[str]:
         return [text for key, text in self.clashes.items() if not selection.ignores(f"{CONFIG_FILE}/{key}")]
+
+    def misnamed(self, selection: Selection) -> list[str]:
+        """A loader would not find these weights, and may leave them at random values."""
+        names = sorted(name for name, own in self.wrapped.items() if selection.stripped(name) != own)
+        if not names or not is_for_transformers(self.checkpoint.source):
+            return []
+        count = f"{len(names)}, such as {names[0]}"
+        return [f"names have a prefix or wrapper that transformers does not save ({count})"]
 
     def untie(self, head: str, embedding: str) -> None:
         """Give it the head as a tensor of its own."""
@@ -185,6 +195,7 @@ def _account(
         lacking,
         dict(_clashes(reading.stated, meaning(model.config))),
         {name: first_name(view) for name, view in absent if first_name(view) in assembled.tensors},
+        reading.wrapped,
         [f"{what} ({count})" for what, count in counts.items() if count],
     )
 

@@ -188,7 +188,7 @@ def _report(a: StoredModel, b: StoredModel, selection: Selection, workers: Worke
         return {
             "form": side.form,
             "unknown": [name for name in side.unknown if name not in side.spare and selection.keeps(name)],
-            "faults": [*side.chosen_clashes(selection), *lost, *unequal],
+            "faults": [*side.chosen_clashes(selection), *side.misnamed(selection), *lost, *unequal],
             "left_aside": [*side.left_aside, *restating],
             "absent_groups": sorted({group for group in side.lacking.values() if group}),
         }

@@ -27,6 +27,8 @@ class Reading:
     views: Mapping[str, View]
     # What the names of the model's tensors start with here.
     prefix: str = ""
+    # From each stored name that has a prefix or a wrapper to the model's own name.
+    wrapped: Mapping[str, str] = field(default_factory=dict)
     # Stored tensors that are the system's own bookkeeping.
     idle: Collection[str] = ()
     # What the checkpoint itself says of the model, under a config's keys.

@@ -30,7 +30,8 @@ def read(checkpoint: Checkpoint, model: Model) -> Reading:
     views |= {stored: views[name] for stored, name in plain.items() if name in views}
     is_stacked = any(isinstance(views.get(name), Stack) for name in plain)
     adapter = adapter or peft.adapter_names(wrapped, prefix)
-    return Reading(_form(checkpoint, is_stacked), model, views, prefix, adapter=adapter)
+    own = {n: bare.removeprefix(prefix) for n, bare in plain.items() if n in views and n not in known}
+    return Reading(_form(checkpoint, is_stacked), model, views, prefix, own, adapter=adapter)
 
 
 def _form(checkpoint: Checkpoint, is_stacked: bool) -> str:
