@@ -33,4 +33,5 @@ def test_the_tutorial_ends_in_a_green_run(tmp_path):
                 runs[-1].stdout + runs[-1].stderr
             )
     assert [run.returncode for run in runs] == [1, 1, 0]
+    assert not any("\\n" in run.stdout for run in runs)
     assert (tmp_path / "report.html").exists()

@@ -198,3 +198,18 @@ def test_each_of_several_causes_is_named():
 def test_a_helper_for_boxes_says_what_to_do_instead():
     with pytest.raises(TypeError, match="return the dict or the path"):
         outcome_of(lambda request: request.answer(request.state_dict(0)), model_case("llama"))
+
+
+@pytest.mark.parametrize("model", ["llama-tied", "mixtral"])
+def test_a_prefix_on_every_name_is_one_finding(model):
+    case = model_case(model, "dcp:world=1")
+    prefixed = editing(lambda held: {f"model.{name}": tensor for name, tensor in held.items()})
+    finding, count, cause = outcome_of(prefixed, case).message.splitlines()
+    assert finding == "every tensor has the extra prefix model."
+    assert count.split()[0] == count.split()[2] and cause == "likely cause: a name is mapped wrongly"
+
+
+def test_a_tensor_under_a_wrong_name_counts_once():
+    case = model_case("llama")
+    renamed = editing(lambda held: {name.replace("lm_head", "head"): tensor for name, tensor in held.items()})
+    assert "\n1 of 21 tensors is wrong" in outcome_of(renamed, case).message

@@ -140,7 +140,9 @@ class Suite:
         for note in self.runner.client.notes if isinstance(self.runner.client, Command) else ():
             terminalreporter.line(inert(f"warning: {note}"), yellow=True)
         if self.results and self.options.write_known_failures and not self.complaint:
-            terminalreporter.line(inert(f"\nthe failures are listed in {self.options.write_known_failures}"))
+            terminalreporter.line(
+                "\n" + inert(f"the failures are listed in {self.options.write_known_failures}")
+            )
         if self.complaint:
             terminalreporter.line(inert(f"ERROR: {self.complaint}"), red=True, bold=True)
 

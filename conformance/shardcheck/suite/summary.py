@@ -16,7 +16,7 @@ _REASONS_SHOWN = 10
 def summary_lines(results: Sequence[Result]) -> Iterator[str]:
     yield from _table(results)
     if known := sum("known_failure" in result and result["verdict"] in FAILURES for result in results):
-        yield f"\n{known} of the failures are listed as known"
+        yield f"\n{known} of the failures {'is' if known == 1 else 'are'} listed as known"
     yield from (inert(line, keep="\n") for line in model_lines(results))
     reasons = Counter(
         result["message"].partition("\n")[0] for result in results if result["verdict"] in SKIPS

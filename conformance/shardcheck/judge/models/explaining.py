@@ -55,11 +55,14 @@ def explain(
         for finding, some in _findings(setting, faults, actual):
             accounts.setdefault(finding[:2], Account(finding, [])).faults.extend(some)
     names = {*actual, *(fault.name for fault in faults)}
-    lines = [_line(account, names, setting.target_views) for account in accounts.values()]
+    # A tensor under a wrong name is two faults, one missing and one extra, and counts once.
+    wrong = {fault.name for account in accounts.values() for fault in account.faults}
+    total = len(names - {fault.name for fault in faults} | wrong)
+    lines = [_line(account, names, total, setting.target_views) for account in accounts.values()]
     if len(lines) > _FINDINGS_SHOWN:
         lines[_FINDINGS_SHOWN:] = [f"and {len(lines) - _FINDINGS_SHOWN} more findings"]
     first = next(iter(accounts.values())).faults[0]
-    count = f"{len(faults)} of {len(names)} tensors {'is' if len(faults) == 1 else 'are'} wrong"
+    count = f"{len(wrong)} of {total} tensors {'is' if len(wrong) == 1 else 'are'} wrong"
     lines.append(f"{count}; the first is {headline(first.name, first.expected, first.actual)}")
     causes = _causes([finding.cause for finding, _ in accounts.values()])
     lines += [f"likely cause: {CAUSES[cause]}" for cause in causes]
@@ -87,6 +90,10 @@ def _findings(setting: Setting, faults: Sequence[Fault], given: Collection[str])
     if len(behind) == len(faults):
         yield from (Account(finding, [fault]) for finding, fault in behind)
         return
+    if prefix := _extra_prefix(setting, given):
+        finding = Finding("misnamed", f"has the extra prefix {prefix}")
+        yield Account(finding, [fault for fault in faults if fault.actual is not None])
+        return
     # An optional tensor is no fault where it is absent, but it may be there under a wrong name.
     absent = [Fault(name, None, t, None) for name, t in setting.case.tensors.items() if name not in given]
     missing = {_content(f.expected): f for f in (*absent, *faults) if f.actual is None}
@@ -106,6 +113,16 @@ def _findings(setting: Setting, faults: Sequence[Fault], given: Collection[str])
             yield Account(found[0], some)
         else:
             yield from (Account(_finding(setting, fault), [fault]) for fault in some)
+
+
+def _extra_prefix(setting: Setting, given: Collection[str]) -> str | None:
+    """One without which every name would be the target's, where none is as it stands."""
+    holding = setting.conversion.target.holding
+    known, first = {*(holding.whole or ()), *(holding.also or ())}, next(iter(given), "")
+    if len(given) < 2 or not known.isdisjoint(given):
+        return None
+    prefixes = (first[: at + 1] for at, letter in enumerate(first) if letter == ".")
+    return next((each for each in prefixes if all(n.removeprefix(each) in known for n in given)), None)
 
 
 def _content(array: Array | None) -> object:
@@ -141,12 +158,12 @@ def _finding(setting: Setting, fault: Fault) -> Finding:
     return next(filter(None, (rule(study) for rule in RULES)), _UNEXPLAINED)
 
 
-def _line(account: Account, names: set[str], views: Mapping[str, View]) -> str:
+def _line(account: Account, names: set[str], total: int, views: Mapping[str, View]) -> str:
     finding, wrong = account.finding, [fault.name for fault in account.faults]
     patterns, kinds = {*map(pattern, wrong)}, dict.fromkeys(map(short, wrong))
     if len(wrong) == 1:
         subject = wrong[0]
-    elif len(wrong) == len(names):
+    elif len(wrong) == total:
         subject = "every tensor"
     else:
         alike = {
