@@ -10,7 +10,7 @@ from shardcheck.authoring import values
 from shardcheck.contract import schemas
 from shardcheck.contract.arrays import to_torch
 from shardcheck.contract.digests import digest_json
-from shardcheck.contract.dtypes import NUMPY
+from shardcheck.contract.dtypes import FLOAT4_PAIR, NUMPY
 from tests.checkpoints import samples
 from tests.checkpoints.samples import described, model
 
@@ -74,6 +74,10 @@ def test_every_dtype_keeps_its_bits(run, tmp_path):
     samples.save_dcp(tmp_path / "dcp", tensors)
     assert run("digest", tmp_path / "dcp", "--json").json["tensors"] == described(tensors)
     run("reshard", tmp_path / "dcp", tmp_path / "again", "--to", "dcp")
+    assert run("digest", tmp_path / "again", "--json").json["tensors"] == described(tensors)
+    if torch.__version__ < "2.10":
+        # Its DCP saves this dtype, and has no kernel to copy it back.
+        del tensors[FLOAT4_PAIR]
     loaded = samples.load_dcp(tmp_path / "again", {name: torch.empty_like(t) for name, t in tensors.items()})
     assert described(loaded) == described(tensors)
 
