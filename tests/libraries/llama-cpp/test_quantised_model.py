@@ -3,17 +3,16 @@
 import json
 import shutil
 import subprocess
-from pathlib import Path
 
 import gguf
 import pytest
 import torch
-from huggingface_hub import snapshot_download
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from shardcheck.impls.llama_cpp.finding import find_llama_cpp
 from tests.checkpoints.models.ggufs import write_gguf
 from tests.helpers import cli
+from tests.hub_models import smollm2
 
 PROMPT = "The three primary colours, in the order of the rainbow, are"
 
@@ -27,8 +26,7 @@ def llama_cpp(program, *arguments):
 
 @pytest.fixture(scope="module")
 def original():
-    patterns = ["*.json", "model.safetensors", "merges.txt"]
-    return Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=patterns))
+    return smollm2()
 
 
 @pytest.fixture(scope="module")

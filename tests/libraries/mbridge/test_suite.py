@@ -43,5 +43,6 @@ def test_a_finding_still_shows_its_fault(script):
 
 def test_import_loads_deepseek_as_it_is_published():
     forms = "--impl-reads=hf:files=3", "--impl-writes=megatron:tp=1,pp=1,vpp=1,ep=2,etp=1"
-    run = run_suite("--impl=mbridge-import", "--impl-model=deepseek-v3", "--impl-timeout=120", *forms)
+    options = "--impl-model=deepseek-v3", "--impl-grade=values", "--impl-min-pass=2", "--impl-timeout=120"
+    run = run_suite("--impl=mbridge-import", *forms, *options)
     assert run.status == 0, run.output

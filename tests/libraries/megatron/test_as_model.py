@@ -2,21 +2,19 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 import torch
-from huggingface_hub import snapshot_download
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tests.helpers import CHECKOUT, cli, python
+from tests.hub_models import smollm2
 from tests.libraries.megatron.real_models import TOKENS
 
 
 @pytest.fixture(scope="module")
 def original():
-    patterns = ["*.json", "model.safetensors", "merges.txt"]
-    return Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=patterns))
+    return smollm2()
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,5 @@
 """`capture --as-model` keeps a checkpoint's architecture and form."""
 
-import json
 import tomllib
 
 import pytest
@@ -20,6 +19,6 @@ def test_the_case_has_them_and_the_reference_passes_it(model, form, tmp_path):
     assert done.returncode == 0, done.stderr
     (recipe,) = (tomllib.loads(path.read_text()) for path in tmp_path.glob("cases/captured/*.toml"))
     assert (recipe["source"], recipe["target"]) == (form, "hf")
-    assert json.loads(recipe["config"])["model_type"] == model.removesuffix("-tied").replace("-", "_")
+    assert recipe["config"]["model_type"] == model.removesuffix("-tied").replace("-", "_")
     done = run_suite("--impl=reference", f"--impl-cases={tmp_path / 'cases'}", "--impl-select=captured/*")
     assert done.status == 0, done.output

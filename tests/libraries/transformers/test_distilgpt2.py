@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from huggingface_hub import snapshot_download
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
 from tests.checkpoints import samples
 from tests.helpers import cli, run_suite
+from tests.hub_models import hub_model
 
 LAYOUT = {
     "mesh": {"tp": 3},
@@ -27,9 +27,7 @@ def succeed(*arguments):
 
 @pytest.fixture(scope="module")
 def original():
-    return Path(
-        snapshot_download("distilbert/distilgpt2", allow_patterns=["config.json", "model.safetensors"])
-    )
+    return hub_model("distilbert/distilgpt2")
 
 
 @pytest.fixture(scope="module")
@@ -46,10 +44,11 @@ def saved(original, tmp_path_factory):
 
 def test_dcp_has_the_digest_of_the_original_file(original, saved):
     digests = [
-        succeed("digest", path, "--json") for path in (saved, original, original / "model.safetensors")
+        json.loads(succeed("digest", path, "--json"))
+        for path in (saved, original, original / "model.safetensors")
     ]
-    assert len(set(digests)) == 1
-    assert json.loads(digests[0])["tensors"] == samples.described(load_file(original / "model.safetensors"))
+    assert len({each["digest"] for each in digests}) == 1
+    assert digests[0]["tensors"] == samples.described(load_file(original / "model.safetensors"))
 
 
 def test_resharded_and_back_it_gives_identical_logits(original, saved):
