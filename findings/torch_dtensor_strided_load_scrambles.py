@@ -29,7 +29,7 @@ def run(rank, folder, results):
 if __name__ == "__main__":
     results = torch.zeros(2, 8).share_memory_()
     with tempfile.TemporaryDirectory() as folder:
-        torch.multiprocessing.spawn(run, (folder, results), nprocs=2)
+        torch.multiprocessing.start_processes(run, (folder, results), 2, start_method="fork")
     expected, actual = torch.arange(8.0).tolist(), results[0].tolist()
     print("torch   ", torch.__version__)
     print("expected", expected)

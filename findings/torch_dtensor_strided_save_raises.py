@@ -34,7 +34,7 @@ def run(rank, folder):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        torch.multiprocessing.spawn(run, (folder,), nprocs=2)
+        torch.multiprocessing.start_processes(run, (folder,), 2, start_method="fork")
         expected, actual = str(torch.arange(8.0).tolist()), Path(folder, "outcome-0").read_text()
     print("torch   ", torch.__version__)
     print("expected", expected)
