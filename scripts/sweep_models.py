@@ -7,8 +7,8 @@ import argparse
 import json
 
 from shardcheck.authoring.sweeps.sweeping import sweep, worth_sweeping
-from shardcheck.contract.forms.form import Form
-from shardcheck.contract.models.catalogue import builtin_models, models_named
+from shardcheck.forms.form import Form
+from shardcheck.models.catalogue import builtin_models, models_named
 
 
 def inline(value: object) -> str:

@@ -25,9 +25,9 @@ def staged_model(folder, model, source="hf", target="hf", **keys):
 
 def diff_as_model(*paths):
     # The command imports much that other users of this module do not need.
-    from shardcheck.checkpoints.commands.diff.as_model import diff_models
     from shardcheck.checkpoints.engine.workers import Workers
     from shardcheck.checkpoints.tensors.selection import Selection
+    from shardcheck.commands.diff.as_model import diff_models
 
     return diff_models(paths, Workers(), Selection())
 

@@ -6,9 +6,9 @@ import pytest
 
 from shardcheck.contract import schemas
 from shardcheck.contract.data import CASES
-from shardcheck.contract.digests import digest_bytes
 from shardcheck.corpus.discovery import load_corpus
 from shardcheck.corpus.features import vocabulary
+from shardcheck.tensors.digests import digest_bytes
 from tests.helpers import cli
 
 

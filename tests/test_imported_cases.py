@@ -3,11 +3,11 @@ import shutil
 
 import pytest
 
-from shardcheck.contract.digests import describe
 from shardcheck.contract.errors import InputError
-from shardcheck.contract.tensorfile import encode
 from shardcheck.corpus.discovery import load_corpus
 from shardcheck.impls.reference import Reference
+from shardcheck.tensors.digests import describe
+from shardcheck.tensors.tensorfile import encode
 from tests.helpers import cases_of, outcomes
 
 RECIPE = {

@@ -6,12 +6,12 @@ import torch
 from torch.distributed.checkpoint import FileSystemReader
 from torch.distributed.tensor import DTensor
 
-from shardcheck.containers.pickled import StandIn
-from shardcheck.contract.arrays import to_numpy, to_torch
-from shardcheck.contract.conversion import conversion_of
-from shardcheck.contract.digests import describe
-from shardcheck.corpus.views import Evaluator
+from shardcheck.fixtures.pickled import StandIn
+from shardcheck.forms.conversion import conversion_of
 from shardcheck.impls.training import blank_module
+from shardcheck.tensors.arrays import to_numpy, to_torch
+from shardcheck.tensors.digests import describe
+from shardcheck.tensors.evaluation import Evaluator
 from tests.model_helpers import staged_model
 
 

@@ -13,12 +13,12 @@ if TYPE_CHECKING:
     from shardcheck.contract.errors import Refusal as Refusal
     from shardcheck.contract.errors import Unsupported as Unsupported
     from shardcheck.contract.errors import refusing as refusing
-    from shardcheck.contract.fragments import Fragment as Fragment
-    from shardcheck.contract.fragments import Target as Target
     from shardcheck.contract.operations import Answer as Answer
     from shardcheck.kit.models import ModelRequest as ModelRequest
     from shardcheck.kit.outputs import read_output as read_output
     from shardcheck.kit.request import Request as Request
+    from shardcheck.layouts.fragments import Fragment as Fragment
+    from shardcheck.layouts.fragments import Target as Target
 
 # Imported on first use: pytest loads this package in every run, with or without --impl.
 _HOMES = {

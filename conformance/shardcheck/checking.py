@@ -11,19 +11,19 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from shardcheck.authoring.models.own import specs_for
 from shardcheck.authoring.recipes import make_cases, parse_recipe
 from shardcheck.authoring.sweeps.choosing import model_cases
 from shardcheck.contract.errors import InputError, Refusal
 from shardcheck.contract.files import reader_of
-from shardcheck.contract.forms.form import Form
-from shardcheck.contract.tensorfile import read_header
 from shardcheck.contract.text import clean, load_toml, parse_toml, printable
 from shardcheck.corpus.case import Case
+from shardcheck.forms.form import Form
+from shardcheck.models.from_transformers import specs_for
 from shardcheck.runner import loading
 from shardcheck.runner.clients import Client, InProcess, Limits
 from shardcheck.runner.forms import EVERY_FORM
 from shardcheck.runner.running import Runner
+from shardcheck.tensors.tensorfile import read_header
 
 File = str | os.PathLike[str]
 
@@ -96,7 +96,9 @@ def _load(offer: Callable[[object], object], spec: str) -> object:
 
 def _model_cases(model: Mapping[str, Any] | File | None, reads: Form, writes: Form) -> list[Case]:
     models = [] if model is None else [model if isinstance(model, Mapping) else os.fspath(model)]
-    return [case for case in model_cases((), reads, writes, specs_for(models, [writes]))[1] if not case.codes]
+    return [
+        case for case in model_cases((), reads, writes, specs_for(models, [writes.name]))[1] if not case.codes
+    ]
 
 
 def _recipe_cases(

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from scripts.scoreboard.catalogue import CONFIRMED, FAULTS, ROWS, Fault
 
-from shardcheck.contract.forms.form import Form
-from shardcheck.contract.models.catalogue import ARCHITECTURES, models_named
 from shardcheck.corpus.discovery import Corpus
+from shardcheck.forms.form import Form
 from shardcheck.judge.outcome import FAILURES, SKIPS
+from shardcheck.models.catalogue import ARCHITECTURES, models_named
 from shardcheck.report.markdown import escape, table
 from shardcheck.report.runs import NOT_CHECKED, Result, Run, Tally
 

@@ -9,8 +9,8 @@ import pytest
 from shardcheck.authoring.freezing import freeze, reindex
 from shardcheck.authoring.recipes import load_recipe
 from shardcheck.authoring.verifying import verify
-from shardcheck.contract.digests import digest_bytes
 from shardcheck.contract.errors import InputError
+from shardcheck.tensors.digests import digest_bytes
 from tests.helpers import cli
 
 RECIPE = """\

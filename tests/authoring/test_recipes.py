@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 from shardcheck.authoring import values
 from shardcheck.authoring.defects import defect
 from shardcheck.authoring.recipes import load_recipe, make_cases
-from shardcheck.contract.dtypes import NUMPY
 from shardcheck.contract.errors import InputError
 from shardcheck.corpus.case import case_files
 from shardcheck.impls.reference import Reference
+from shardcheck.tensors.dtypes import NUMPY
 from tests.helpers import CHECKOUT, cases_of, outcomes
 
 ROWS = {"tensors": {"w": [4, 2]}, "source": {"mesh": {"tp": 2}, "shard": [{"match": "*", "dims": {"tp": 0}}]}}

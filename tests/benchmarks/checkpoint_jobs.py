@@ -78,8 +78,8 @@ def make_megatron(folder, config, form):
     import torch
     from torch.distributed.checkpoint import FileSystemWriter
 
-    from shardcheck.contract.forms.form import Form
-    from shardcheck.contract.models.catalogue import describe
+    from shardcheck.forms.form import Form
+    from shardcheck.models.catalogue import describe
     from tests.checkpoints.samples import Shard, save_ranks
 
     holding = Form.parse(form).hold(describe(json.loads(Path(config).read_text())))
@@ -149,7 +149,7 @@ def diff(status, *arguments):
 
 
 def shardcheck(*arguments, status=0):
-    import shardcheck.checkpoints.commands.reshard  # noqa: F401
+    import shardcheck.commands.reshard  # noqa: F401
     from shardcheck.cli import build_app
 
     app = build_app()
@@ -167,7 +167,7 @@ COUNTS = {}
 
 def diff_and_its_plan(*arguments):
     """A whole diff. `planned` is the seconds until it starts to compare values."""
-    from shardcheck.checkpoints.commands.diff import comparison
+    from shardcheck.commands.diff import comparison
 
     run, compare_values, times = diff(0, *arguments), comparison.measure, []
 

@@ -14,10 +14,10 @@ from pathlib import Path
 
 import checkpoint_jobs as jobs
 
-from shardcheck.contract.boxes import Box, TensorInfo
-from shardcheck.contract.placement import Piece
-from shardcheck.contract.records import fragments_of, rank_file, record
-from shardcheck.contract.tensorfile import make_header
+from shardcheck.layouts.placement import Piece
+from shardcheck.layouts.records import fragments_of, rank_file, record
+from shardcheck.tensors.boxes import Box, TensorInfo
+from shardcheck.tensors.tensorfile import make_header
 
 TILE, FILES = 4, 100
 DIGEST = "sha256:" + "0" * 64

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import checkpoint_jobs as jobs
 
-from shardcheck.contract.models.catalogue import builtin_model
+from shardcheck.models.catalogue import builtin_model
 
 # A layer has 60 MiB.
 LARGE = {"hidden_size": 1536, "intermediate_size": 5376, "num_attention_heads": 12, "head_dim": 128}

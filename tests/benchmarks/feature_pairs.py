@@ -7,9 +7,9 @@ Code that copies elements sees only their width, so the dtypes count as one feat
 
 from itertools import combinations
 
-from shardcheck.contract.dtypes import NUMPY, itemsize
 from shardcheck.corpus.discovery import load_corpus
 from shardcheck.corpus.features.layouts import VOCABULARY
+from shardcheck.tensors.dtypes import NUMPY, itemsize
 
 
 def coarse(features):

@@ -11,11 +11,11 @@ from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
-from shardcheck.contract.conversion import conversion_of
 from shardcheck.contract.operations import OPERATIONS
 from shardcheck.corpus.discovery import load_corpus
 from shardcheck.corpus.features.opt_in import EVERYTHING
 from shardcheck.corpus.staging import staged
+from shardcheck.forms.conversion import conversion_of
 from shardcheck.impls.reference import Reference
 from shardcheck.runner.calling import call
 from shardcheck.runner.clients import InProcess

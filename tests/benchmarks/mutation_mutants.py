@@ -13,11 +13,11 @@ from cosmic_ray.ast import ast_nodes, get_ast
 from cosmic_ray.mutating import mutate_code
 
 import shardcheck.reference
-from shardcheck.contract import fragments
+from shardcheck.layouts import fragments
 
 REFERENCE = Path(shardcheck.reference.__file__).parent
 # It validates the reference's records.
-FRAGMENTS = "contract/fragments.py"
+FRAGMENTS = "layouts/fragments.py"
 FILES = {path.relative_to(REFERENCE).as_posix(): path for path in sorted(REFERENCE.rglob("*.py"))}
 FILES[FRAGMENTS] = Path(fragments.__file__)
 AREAS = ("resharding", "transforms", "adapters", "tokens", "models")
@@ -92,7 +92,7 @@ def reference_with(name, code):
 
     reloaded = ("shardcheck.reference", "shardcheck.impls.reference")
     if name == FRAGMENTS:
-        reloaded += (fragments.__name__, "shardcheck.contract.records")
+        reloaded += (fragments.__name__, "shardcheck.layouts.records")
     for module in [module for module in sys.modules if module.startswith(reloaded)]:
         del sys.modules[module]
     del shardcheck.reference

@@ -12,8 +12,8 @@ import torch
 import transformers
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
-from shardcheck.authoring.models.own import library, own_model
 from shardcheck.contract.errors import InputError, Refusal
+from shardcheck.models.from_transformers import library, own_model
 from tests.libraries.transformers.own_helpers import check_with_transformers
 
 

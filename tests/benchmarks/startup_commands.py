@@ -16,8 +16,8 @@ from pathlib import Path
 
 import numpy as np
 
-from shardcheck.contract import tensorfile
-from shardcheck.contract.dtypes import NUMPY
+from shardcheck.tensors import tensorfile
+from shardcheck.tensors.dtypes import NUMPY
 
 BASE = "import torch"
 # Each one's arguments to Python, and its exit status.

@@ -11,8 +11,8 @@ from safetensors.torch import save_file
 from torch.distributed.checkpoint.metadata import ChunkStorageMetadata, MetadataIndex, TensorProperties
 from torch.distributed.checkpoint.planner import TensorWriteData, WriteItem, WriteItemType
 
-from shardcheck.contract.arrays import to_numpy
-from shardcheck.contract.digests import describe
+from shardcheck.tensors.arrays import to_numpy
+from shardcheck.tensors.digests import describe
 from tests.helpers import python
 
 

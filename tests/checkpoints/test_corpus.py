@@ -6,16 +6,16 @@ from shardcheck.checkpoints.engine import streaming
 from shardcheck.checkpoints.engine.jobs import Job
 from shardcheck.checkpoints.engine.verification import verified
 from shardcheck.checkpoints.engine.workers import Workers
-from shardcheck.checkpoints.formats.catalogue import open_checkpoint
 from shardcheck.checkpoints.storage import staging
 from shardcheck.checkpoints.storage.checksums import Hash
 from shardcheck.checkpoints.tensors.outputs import output_of
-from shardcheck.contract.digests import digest_array
 from shardcheck.contract.errors import Refusal
-from shardcheck.contract.fragments import ReshardDocument, parse
 from shardcheck.corpus.discovery import load_corpus
 from shardcheck.corpus.staging import staged
+from shardcheck.layouts.fragments import ReshardDocument, parse
+from shardcheck.opening.formats import open_checkpoint
 from shardcheck.reference.planning import plan_targets
+from shardcheck.tensors.digests import digest_array
 
 
 @pytest.fixture(scope="module")

@@ -2,10 +2,10 @@
 
 import torch
 
-from shardcheck.checkpoints.commands.digest import digest
-from shardcheck.checkpoints.formats.catalogue import open_checkpoint
-from shardcheck.checkpoints.formats.dcp.patterns import Pattern
+from shardcheck.commands.digest import digest
 from shardcheck.contract.errors import Refusal
+from shardcheck.opening.formats import open_checkpoint
+from shardcheck.systems.dcp.patterns import Pattern
 from tests.checkpoints import samples
 
 

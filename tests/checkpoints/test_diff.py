@@ -3,7 +3,7 @@ import json
 import pytest
 import torch
 
-from shardcheck.checkpoints.commands.diff import distances
+from shardcheck.commands.diff import distances
 from shardcheck.contract import schemas
 from tests.checkpoints import samples
 from tests.checkpoints.samples import model

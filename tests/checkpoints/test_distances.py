@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from shardcheck.checkpoints.commands.diff import distances
-from shardcheck.checkpoints.commands.diff.comparison import diff
 from shardcheck.checkpoints.engine import streaming
+from shardcheck.commands.diff import distances
+from shardcheck.commands.diff.comparison import diff
 from tests.checkpoints import samples
 
 ODD = [0.0, -0.0, 1e-40, 6e-8, -3e38, 3e38, float("inf"), float("nan")]

@@ -6,12 +6,12 @@ import re
 import pytest
 import torch
 
-from shardcheck.checkpoints.commands.diff import sampling, value_pairs
-from shardcheck.checkpoints.commands.diff.causes import constants, slices
-from shardcheck.checkpoints.commands.diff.comparison import diff
 from shardcheck.checkpoints.engine import streaming
 from shardcheck.cli.checkpoint_text import diff_lines
 from shardcheck.cli.name_patterns import folded, folded_pairs
+from shardcheck.commands.diff import sampling, value_pairs
+from shardcheck.commands.diff.causes import constants, slices
+from shardcheck.commands.diff.comparison import diff
 from shardcheck.contract import schemas
 from tests.checkpoints import samples
 

@@ -4,9 +4,9 @@ import shutil
 import pytest
 import torch
 
-from shardcheck.checkpoints.formats.catalogue import open_checkpoint
-from shardcheck.checkpoints.formats.megatron import args_of
-from shardcheck.checkpoints.formats.shared.iterations import TRACKER
+from shardcheck.checkpoints.files.iterations import TRACKER
+from shardcheck.opening.formats import open_checkpoint
+from shardcheck.systems.megatron.reader import args_of
 from tests.checkpoints import samples
 from tests.checkpoints.samples import described
 

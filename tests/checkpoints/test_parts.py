@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from safetensors.torch import save_file
 
 from shardcheck import Request
-from shardcheck.checkpoints.commands.diff.comparison import diff
-from shardcheck.checkpoints.parts import discovery
+from shardcheck.commands.diff.comparison import diff
 from shardcheck.corpus.staging import staged
+from shardcheck.opening.parts import discovery
 from tests.checkpoints import samples
 from tests.checkpoints.samples import save_files
 from tests.helpers import cases_of

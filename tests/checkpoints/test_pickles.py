@@ -14,8 +14,8 @@ import pytest
 import torch
 from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 
-from shardcheck.checkpoints.formats.catalogue import open_checkpoint
-from shardcheck.checkpoints.formats.shared.values import value_texts
+from shardcheck.checkpoints.files.values import value_texts
+from shardcheck.opening.formats import open_checkpoint
 from tests.checkpoints import samples
 from tests.checkpoints.samples import described
 

@@ -8,9 +8,9 @@ import torch.distributed.checkpoint as dcp
 
 from shardcheck.authoring import values
 from shardcheck.contract import schemas
-from shardcheck.contract.arrays import to_torch
-from shardcheck.contract.digests import digest_json
-from shardcheck.contract.dtypes import FLOAT4_PAIR, NUMPY
+from shardcheck.tensors.arrays import to_torch
+from shardcheck.tensors.digests import digest_json
+from shardcheck.tensors.dtypes import FLOAT4_PAIR, NUMPY
 from tests.checkpoints import samples
 from tests.checkpoints.samples import described, model
 

@@ -13,17 +13,17 @@ from safetensors.torch import load_file
 from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 
 from shardcheck import reference
-from shardcheck.checkpoints.commands import reshard as resharding
-from shardcheck.checkpoints.commands.digest import digest
 from shardcheck.checkpoints.engine import streaming
-from shardcheck.checkpoints.formats.catalogue import open_checkpoint
-from shardcheck.checkpoints.formats.huggingface import writer as huggingface
 from shardcheck.checkpoints.storage.local import LocalReader
 from shardcheck.checkpoints.tensors.outputs import box_target
+from shardcheck.commands import reshard as resharding
+from shardcheck.commands.digest import digest
 from shardcheck.contract import schemas
-from shardcheck.contract.layout import parse_layout
 from shardcheck.contract.operations import RawRequest
-from shardcheck.contract.records import record
+from shardcheck.layouts.layout import parse_layout
+from shardcheck.layouts.records import record
+from shardcheck.opening.formats import open_checkpoint
+from shardcheck.systems.hf import writer as huggingface
 from tests.checkpoints import samples
 from tests.checkpoints.samples import LAYOUT, LAYOUTS, described, fragments, model
 

@@ -13,8 +13,8 @@ from shardcheck.authoring.draft import Draft
 from shardcheck.contract import limits, schemas
 from shardcheck.contract.data import SCHEMAS
 from shardcheck.contract.errors import InputError, Refusal
-from shardcheck.contract.fragments import ReshardDocument, parse
 from shardcheck.contract.text import load_toml, parse_json, printable, read_document
+from shardcheck.layouts.fragments import ReshardDocument, parse
 from tests.helpers import cases_of
 
 REQUEST = cases_of({"tensors": {"w": [2, 3]}})[0].request

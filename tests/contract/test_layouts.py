@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from shardcheck import InputError, check
 from shardcheck.contract import patterns
-from shardcheck.contract.boxes import TensorInfo
-from shardcheck.contract.layout import load_layout, parse_layout
-from shardcheck.contract.placement import place
 from shardcheck.impls.reference import Reference
+from shardcheck.layouts.layout import load_layout, parse_layout
+from shardcheck.layouts.placement import place
+from shardcheck.tensors.boxes import TensorInfo
 from tests.helpers import CHECKOUT, cases_of, outcomes
 
 MEGATRON, VLLM = map(

@@ -8,13 +8,13 @@ import torch
 
 from shardcheck.authoring.sweeps.choosing import model_cases
 from shardcheck.contract.errors import Refusal
-from shardcheck.contract.forms.form import Form
-from shardcheck.contract.forms.megatron.forms import run_for
-from shardcheck.contract.forms.megatron.saved import as_ranks_show, run_of, whole_as_saved
-from shardcheck.contract.forms.megatron.tensors import EMBEDDING, HEAD, Tensors
-from shardcheck.contract.models.catalogue import builtin_model, describe
-from shardcheck.contract.models.views import names_in
+from shardcheck.forms.form import Form
+from shardcheck.models.catalogue import builtin_model, describe
 from shardcheck.reference.models.converting import convert_model
+from shardcheck.systems.megatron.layout import run_for
+from shardcheck.systems.megatron.saved import as_ranks_show, run_of, whole_as_saved
+from shardcheck.systems.megatron.tensors import EMBEDDING, HEAD, Tensors
+from shardcheck.tensors.views import names_in
 from tests.model_helpers import model_case, outcome_of, staged_model
 
 

@@ -4,14 +4,14 @@ import safetensors.torch
 import torch
 
 from shardcheck.authoring import values
-from shardcheck.contract import tensorfile
-from shardcheck.contract.arrays import to_numpy, to_torch
-from shardcheck.contract.boxes import TensorInfo
-from shardcheck.contract.digests import describe
-from shardcheck.contract.dtypes import FLOAT4_PAIR, NUMPY
 from shardcheck.contract.errors import Refusal
-from shardcheck.contract.layout import parse_layout
-from shardcheck.contract.placement import place
+from shardcheck.layouts.layout import parse_layout
+from shardcheck.layouts.placement import place
+from shardcheck.tensors import tensorfile
+from shardcheck.tensors.arrays import to_numpy, to_torch
+from shardcheck.tensors.boxes import TensorInfo
+from shardcheck.tensors.digests import describe
+from shardcheck.tensors.dtypes import FLOAT4_PAIR, NUMPY
 
 
 @pytest.mark.parametrize("dtype", NUMPY)

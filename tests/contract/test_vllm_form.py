@@ -7,8 +7,8 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from shardcheck.contract.errors import InputError, Refusal
-from shardcheck.contract.forms.form import Form
-from shardcheck.contract.models.catalogue import builtin_model
+from shardcheck.forms.form import Form
+from shardcheck.models.catalogue import builtin_model
 from shardcheck.mutants.bugs import model_vllm_scales
 from shardcheck.mutants.catalogue import catalogue
 from shardcheck.reference.models.converting import convert_model

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from shardcheck import Answer
-from shardcheck.contract import gguffile
 from shardcheck.contract.data import CASES
 from shardcheck.corpus.discovery import find_cases
 from shardcheck.impls.reference import Reference
+from shardcheck.tensors import gguffile
 from tests.helpers import outcomes
 
 ALPHA = "adapter.lora.alpha"

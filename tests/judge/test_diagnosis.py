@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from shardcheck import Request
 from shardcheck.authoring import values
-from shardcheck.contract.boxes import Box
-from shardcheck.contract.dtypes import NUMPY, dtype_of
 from shardcheck.corpus.discovery import load_corpus
 from shardcheck.judge.grading import compare
+from shardcheck.tensors.boxes import Box
+from shardcheck.tensors.dtypes import NUMPY, dtype_of
 from tests.helpers import cases_of
 
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 import pytest
 
 from shardcheck import Unsupported
-from shardcheck.contract import tensorfile
+from shardcheck.tensors import tensorfile
 
 EVERYTHING = {"files", "file_list", "boxes", "replicas", "targets"}
 ROWS = {

@@ -8,8 +8,8 @@ from safetensors.torch import load_file
 from torch.distributed.checkpoint import FileSystemReader
 
 from shardcheck import Unsupported, read_output
-from shardcheck.contract.arrays import to_torch
 from shardcheck.kit import dtensors
+from shardcheck.tensors.arrays import to_torch
 from tests.helpers import cases_of, python
 
 HSDP = """

@@ -11,10 +11,10 @@ from shardcheck.authoring.models.making import made_whole
 from shardcheck.authoring.models.values import model_values
 from shardcheck.authoring.sweeps.choosing import model_cases
 from shardcheck.contract import schemas
-from shardcheck.contract.forms.form import Form
-from shardcheck.contract.models.catalogue import builtin_models, describe, models_named
-from shardcheck.contract.models.quantisation import scheme_of
 from shardcheck.corpus.discovery import load_corpus
+from shardcheck.forms.form import Form
+from shardcheck.models.catalogue import builtin_models, describe, models_named
+from shardcheck.models.quantisation import scheme_of
 from tests.model_helpers import model_case
 
 

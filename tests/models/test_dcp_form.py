@@ -6,7 +6,7 @@ import torch.distributed.checkpoint as dcp
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import distribute_tensor
 
-from shardcheck.contract.forms import optimizer as adam
+from shardcheck.forms import optimizer as adam
 from shardcheck.impls.forking import on_ranks
 from shardcheck.impls.torch_dcp_state import mesh_for, state_of
 from shardcheck.impls.training import adam_for, blank_module

@@ -9,7 +9,7 @@ from safetensors.torch import save_file
 
 from shardcheck import read_output
 from shardcheck.authoring.models.making import made_whole
-from shardcheck.contract.forms import FORMS
+from shardcheck.forms.catalogue import form_kind, form_names
 from shardcheck.reference.models.converting import convert_model
 from tests.model_helpers import model_case, outcome_of
 
@@ -36,9 +36,9 @@ def with_config(**changes):
     return convert
 
 
-@pytest.mark.parametrize("form", [name for name in FORMS if name != "any"])
+@pytest.mark.parametrize("form", [name for name in form_names() if name != "any"])
 def test_a_copy_of_each_forms_own_files_is_right(form):
-    settings = ",".join(f"{key}={value}" for key, value in FORMS[form].sweep[0].items())
+    settings = ",".join(f"{key}={value}" for key, value in form_kind(form).sweep[0].items())
     outcome = outcome_of(copy, model_case("qwen3-moe", f"{form}:{settings}", f"{form}:{settings}"))
     assert outcome.verdict == "pass", outcome.message
 

@@ -7,9 +7,9 @@ import torch
 import torch.distributed as dist
 
 import shardcheck
-from shardcheck.authoring.models.own import specs_for
-from shardcheck.contract.forms.form import Form
-from shardcheck.contract.models.catalogue import models_named
+from shardcheck.forms.form import Form
+from shardcheck.models.catalogue import models_named
+from shardcheck.models.from_transformers import specs_for
 from shardcheck.runner.fuzzing import Campaign
 from shardcheck.strategies.models import model_recipes
 from tests.model_helpers import model_case, outcome_of

@@ -4,9 +4,9 @@ import zipfile
 import numpy as np
 import pytest
 
-from shardcheck.containers.saving import tensor_saved, torch_saved
-from shardcheck.contract.arrays import to_torch
-from shardcheck.contract.dtypes import NUMPY
+from shardcheck.fixtures.saving import tensor_saved, torch_saved
+from shardcheck.tensors.arrays import to_torch
+from shardcheck.tensors.dtypes import NUMPY
 
 
 def members(data):

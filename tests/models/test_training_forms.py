@@ -5,9 +5,10 @@ import shutil
 import pytest
 import torch
 
-from shardcheck.containers import pickled, zero_states
 from shardcheck.contract.errors import InputError
+from shardcheck.fixtures import pickled
 from shardcheck.reference.models.converting import convert_model
+from shardcheck.systems.zero import fixture_states as zero_states
 from tests.model_helpers import model_case, outcome_of
 
 ADAM = "optimizer=adam"

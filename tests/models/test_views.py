@@ -6,12 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardcheck import Refusal
-from shardcheck.contract.arrays import to_numpy, to_torch
-from shardcheck.contract.companions import Companion, Tied
-from shardcheck.contract.models import views
-from shardcheck.contract.models.following import follow
-from shardcheck.corpus.views import Evaluator
+from shardcheck.models.companions import follow
 from shardcheck.reference.models.assembly import Assembly
+from shardcheck.tensors import views
+from shardcheck.tensors.arrays import to_numpy, to_torch
+from shardcheck.tensors.companions import Companion, Tied
+from shardcheck.tensors.evaluation import Evaluator
 
 ARRAYS = {name: np.arange(n, n + 24, dtype=np.float32).reshape(4, 6) for name, n in (("a", 1), ("b", 101))}
 A, B = (views.Whole((4, 6), "float32", name) for name in ARRAYS)

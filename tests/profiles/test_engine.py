@@ -5,8 +5,8 @@ import re
 import numpy as np
 import pytest
 
-from shardcheck.contract.digests import describe
 from shardcheck.corpus.sources import stored_tensors
+from shardcheck.tensors.digests import describe
 from tests.profiles.training import valid_cases
 
 

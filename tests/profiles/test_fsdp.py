@@ -11,13 +11,13 @@ from torch.distributed.tensor import DTensor, Partial
 
 from shardcheck.authoring.freezing import freeze
 from shardcheck.authoring.recipes import parse_recipe
-from shardcheck.contract.arrays import to_numpy
-from shardcheck.contract.digests import describe
 from shardcheck.contract.errors import Refusal
 from shardcheck.corpus.discovery import find_cases
 from shardcheck.corpus.sources import stored_fragments
 from shardcheck.corpus.staging import staged
 from shardcheck.kit.request import Request
+from shardcheck.tensors.arrays import to_numpy
+from shardcheck.tensors.digests import describe
 from tests.helpers import cli
 from tests.profiles.training import described, digests, save_on_ranks, valid_cases
 

@@ -11,14 +11,14 @@ import torch
 import torch.distributed as dist
 import torch.multiprocessing
 
-from shardcheck.checkpoints.commands.digest import digest
-from shardcheck.checkpoints.formats.catalogue import open_checkpoint
-from shardcheck.contract.arrays import to_torch
-from shardcheck.contract.digests import describe
-from shardcheck.contract.dtypes import FLOATS
+from shardcheck.commands.digest import digest
 from shardcheck.corpus.case import load_case
 from shardcheck.corpus.discovery import find_cases
 from shardcheck.corpus.sources import stored_tensors
+from shardcheck.opening.formats import open_checkpoint
+from shardcheck.tensors.arrays import to_torch
+from shardcheck.tensors.digests import describe
+from shardcheck.tensors.dtypes import FLOATS
 from tests.helpers import CHECKOUT, python
 
 

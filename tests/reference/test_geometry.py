@@ -2,11 +2,11 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardcheck.contract.boxes import Box
 from shardcheck.contract.errors import Refusal
 from shardcheck.reference.box_index import BoxIndex
 from shardcheck.reference.coverage import check_coverage
 from shardcheck.reference.geometry import flat_boxes, intersection
+from shardcheck.tensors.boxes import Box
 
 SHAPES = st.lists(st.integers(1, 3), max_size=3).map(tuple)
 

@@ -6,12 +6,12 @@ import re
 from dataclasses import replace
 from functools import cache
 
-from shardcheck.contract.digests import digest_bytes
 from shardcheck.contract.errors import Unsupported
 from shardcheck.corpus.case import CASE_FILE, case_files
 from shardcheck.corpus.index import corpus_digest
 from shardcheck.impls.reference import Reference
 from shardcheck.suite.items import as_result
+from shardcheck.tensors.digests import digest_bytes
 from tests.helpers import cases_of, outcomes
 from tests.model_helpers import model_case
 

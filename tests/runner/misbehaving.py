@@ -8,7 +8,7 @@ import sys
 import time
 from pathlib import Path
 
-from shardcheck.contract import tensorfile
+from shardcheck.tensors import tensorfile
 
 
 def right(request):

@@ -3,8 +3,8 @@
 import pytest
 
 from shardcheck.authoring.models.making import made_whole
-from shardcheck.contract.conversion import of_rank
 from shardcheck.corpus.staging import staged
+from shardcheck.forms.conversion import of_rank
 from shardcheck.judge.grading import judge
 from shardcheck.runner.calling import call
 from shardcheck.runner.ranks.gathering import gather_model

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from shardcheck.authoring.transforms import evaluate, output_infos
-from shardcheck.contract.boxes import Box
 from shardcheck.contract.errors import Refusal
-from shardcheck.contract.layout import Layout
-from shardcheck.contract.statements import Sharded
 from shardcheck.impls.reference import Reference
+from shardcheck.layouts.layout import Layout
 from shardcheck.reference.transforms import Planner, output_tensors
+from shardcheck.statements import Sharded
+from shardcheck.tensors.boxes import Box
 from tests.helpers import cases_of, outcomes
 from tests.statements.programs import random_recipe
 

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from shardcheck.contract import schemas
 from shardcheck.contract.errors import InputError, Refusal
-from shardcheck.contract.statements import Sharded, Step, expand, expansion, read_statements
-from shardcheck.contract.statements.keys import nearest
 from shardcheck.reference.transforms import Planner
+from shardcheck.statements import Sharded, Step, expand, expansion, read_statements
+from shardcheck.statements.keys import nearest
 
 KEYS = ["a", "b", "l.2.w", "l.10.w", "l.2.e.0", "l.2.e.1", "l.10.e.0", "l.10.e.1"]
 

@@ -6,12 +6,12 @@ import re
 import msgspec
 import pytest
 
-from shardcheck.contract.boxes import TensorInfo
 from shardcheck.contract.errors import Refusal
-from shardcheck.contract.layout import parse_layout
 from shardcheck.contract.operations import RawRequest
-from shardcheck.contract.statements import Step, expand
+from shardcheck.layouts.layout import parse_layout
 from shardcheck.reference.transforms import Box, Entry, Planner, Sharded, answer_plan, output_tensors
+from shardcheck.statements import Step, expand
+from shardcheck.tensors.boxes import TensorInfo
 from tests.helpers import CHECKOUT
 
 

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from shardcheck.authoring.transforms.evaluation import outputs
-from shardcheck.contract.boxes import Box
-from shardcheck.contract.companion_rules import CompanionRule
 from shardcheck.contract.errors import Refusal
-from shardcheck.contract.layout import Layout
-from shardcheck.contract.statements import Sharded
+from shardcheck.layouts.companion_rules import CompanionRule
+from shardcheck.layouts.layout import Layout
 from shardcheck.reference.transforms.planner import Conversion
+from shardcheck.statements import Sharded
+from shardcheck.tensors.boxes import Box
 
 
 def numbers(*shape, start=0):

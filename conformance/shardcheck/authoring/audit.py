@@ -12,11 +12,12 @@ from shardcheck.authoring import oracle
 from shardcheck.authoring.draft import Draft
 from shardcheck.authoring.oracle import Record
 from shardcheck.authoring.tensors import MAX_ELEMENTS
-from shardcheck.contract import schemas, tensorfile
-from shardcheck.contract.digests import digest_array, digest_bytes
-from shardcheck.contract.dtypes import NUMPY, Array, dtype_of
+from shardcheck.contract import schemas
 from shardcheck.contract.errors import InputError, Refusal
-from shardcheck.contract.grouping import grouped
+from shardcheck.layouts.grouping import grouped
+from shardcheck.tensors import tensorfile
+from shardcheck.tensors.digests import digest_array, digest_bytes
+from shardcheck.tensors.dtypes import NUMPY, Array, dtype_of
 
 Check = Callable[[Draft], Iterator[str]]
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from shardcheck.contract.dtypes import Array
+from shardcheck.tensors.dtypes import Array
 
 
 @dataclass

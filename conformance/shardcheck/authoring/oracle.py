@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from shardcheck.authoring.transforms import evaluate_request
-from shardcheck.contract.digests import digest_json
-from shardcheck.contract.dtypes import Array
 from shardcheck.contract.schemas import load
+from shardcheck.tensors.digests import digest_json
+from shardcheck.tensors.dtypes import Array
 
 Record = Mapping[str, Any]
 

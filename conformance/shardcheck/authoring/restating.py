@@ -7,13 +7,13 @@ from typing import Any
 from shardcheck.authoring import oracle, transforms
 from shardcheck.authoring.models.making import made_whole
 from shardcheck.authoring.storing import want
-from shardcheck.contract.dtypes import FLOATS, Array, dtype_of
 from shardcheck.contract.errors import Refusal, Unsupported
-from shardcheck.contract.layout import Layout
 from shardcheck.contract.operations import REQUEST_FILE
 from shardcheck.corpus.case import Case, format_json
 from shardcheck.corpus.features.statements import statement_features
 from shardcheck.corpus.sources import stored_tensors
+from shardcheck.layouts.layout import Layout
+from shardcheck.tensors.dtypes import FLOATS, Array, dtype_of
 
 # The fields that say what is wanted, rather than what is stored.
 _WANTED = ("statements", "reverse", "steps", "targets", "target_layout", "target_held", "output_dtype")

@@ -8,18 +8,18 @@ from typing import Any, TypeVar
 
 from shardcheck.authoring import oracle, values
 from shardcheck.authoring.tensors import MAX_ELEMENTS, Model, infos
-from shardcheck.contract import tensorfile
-from shardcheck.contract.boxes import TensorInfo
-from shardcheck.contract.companion_placement import place_with_companions, without_companions
-from shardcheck.contract.companion_rules import Attached
-from shardcheck.contract.digests import digest_array, digest_bytes, digest_json
-from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import InputError
-from shardcheck.contract.fragments import Part
-from shardcheck.contract.layout import Layout
-from shardcheck.contract.placement import Piece, count_pieces
-from shardcheck.contract.records import fragments_of, record, targets_of
-from shardcheck.contract.resolving import describe, resolve
+from shardcheck.layouts.companion_placement import place_with_companions, without_companions
+from shardcheck.layouts.companion_rules import Attached
+from shardcheck.layouts.fragments import Part
+from shardcheck.layouts.layout import Layout
+from shardcheck.layouts.placement import Piece, count_pieces
+from shardcheck.layouts.records import fragments_of, record, targets_of
+from shardcheck.layouts.resolving import describe, resolve
+from shardcheck.tensors import tensorfile
+from shardcheck.tensors.boxes import TensorInfo
+from shardcheck.tensors.digests import digest_array, digest_bytes, digest_json
+from shardcheck.tensors.dtypes import Array
 
 P = TypeVar("P", bound=Part)
 MAX_PIECES, MAX_WORK, MAX_STORED = 2**18, 2**32, 2**28

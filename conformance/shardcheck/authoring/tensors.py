@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from shardcheck.authoring import values
-from shardcheck.contract.boxes import TensorInfo
-from shardcheck.contract.dtypes import FLOAT4_PAIR, FLOATS, NUMPY, Array, dtype_of
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.text import suggestion
+from shardcheck.tensors.boxes import TensorInfo
+from shardcheck.tensors.dtypes import FLOAT4_PAIR, FLOATS, NUMPY, Array, dtype_of
 
 # float32 counts exactly this far, so values stay unique.
 MAX_ELEMENTS = 2**24

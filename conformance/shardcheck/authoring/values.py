@@ -5,8 +5,8 @@ from functools import cache
 import ml_dtypes
 import numpy as np
 
-from shardcheck.contract.boxes import Shape
-from shardcheck.contract.dtypes import EXPONENT, FLOAT4_PAIR, FLOATS, NUMPY, Array
+from shardcheck.tensors.boxes import Shape
+from shardcheck.tensors.dtypes import EXPONENT, FLOAT4_PAIR, FLOATS, NUMPY, Array
 
 PADDING_BYTE = 0x5A
 

@@ -7,7 +7,7 @@ from rich.filesize import decimal
 
 from shardcheck.cli.hint_text import hint_lines
 from shardcheck.cli.name_patterns import Pattern, folded
-from shardcheck.contract.grouping import grouped
+from shardcheck.layouts.grouping import grouped
 
 _HOLDS = {
     "weights": "model weights",

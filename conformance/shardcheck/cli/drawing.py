@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from shardcheck.contract.conversion import OPERATION, Side, conversion_of
 from shardcheck.contract.errors import Refusal
-from shardcheck.contract.forms.form import Form
-from shardcheck.contract.fragments import Fragment, Part, Target, parse
-from shardcheck.contract.grouping import copies
-from shardcheck.contract.positions import box_positions
 from shardcheck.corpus.case import Case
+from shardcheck.forms.conversion import OPERATION, Side, conversion_of
+from shardcheck.forms.form import Form
+from shardcheck.layouts.fragments import Fragment, Part, Target, parse
+from shardcheck.layouts.grouping import copies
+from shardcheck.layouts.positions import box_positions
 from shardcheck.report.modules import module_of
 
 _MOST_ROWS, _MOST_COLUMNS = 16, 48

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from shardcheck.cli.checkpoint_text import diff_lines
-from shardcheck.contract.grouping import grouped
+from shardcheck.layouts.grouping import grouped
 
 _MOST_LINES = 10
 

@@ -1,1 +1,1 @@
-"""What the other packages agree on: requests, refusals, digests, syntax. Imports nothing else of ours."""
+"""What every package agrees on: refusals, limits, text, schemas, the operations and the protocol."""

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from shardcheck.contract import limits
-from shardcheck.contract.boxes import Shape
 from shardcheck.contract.errors import Refusal
 
 
@@ -90,7 +89,7 @@ def understanding(origin: object, what: str) -> Iterator[None]:
         raise Refusal(f"{origin}: is not {what}, or is damaged ({cause})", "corrupt_file") from error
 
 
-def sizes(values: Any) -> Shape:
+def sizes(values: Any) -> tuple[int, ...]:
     """A shape, offset or strides from a file. Raises `ValueError`; see `understanding`."""
     result = tuple(values)
     for value in result:

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from shardcheck.contract import schemas, tensorfile
-from shardcheck.contract.digests import describe, digest_bytes
-from shardcheck.contract.dtypes import Array
+from shardcheck.contract import schemas
 from shardcheck.contract.errors import InputError, Refusal
 from shardcheck.contract.operations import REQUEST_FILE
 from shardcheck.contract.text import clean, load_json
+from shardcheck.tensors import tensorfile
+from shardcheck.tensors.digests import describe, digest_bytes
+from shardcheck.tensors.dtypes import Array
 
 CASE_FILE = "case.json"
 EXPECTED_FILE = "expected.safetensors"

@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from shardcheck.contract import schemas
-from shardcheck.contract.digests import describe, digest_bytes, digest_json
-from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import InputError, Refusal
-from shardcheck.contract.fragments import Fragment, Manifest, parse
 from shardcheck.contract.operations import REQUEST_FILE
 from shardcheck.corpus.case import CASE_FILE, Case, decode_tensors, format_json, read_case_file
 from shardcheck.corpus.features import derive_features
+from shardcheck.layouts.fragments import Fragment, Manifest, parse
+from shardcheck.tensors.digests import describe, digest_bytes, digest_json
+from shardcheck.tensors.dtypes import Array
 
 FAMILY = "obliteratus"
 

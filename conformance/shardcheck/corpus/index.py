@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from shardcheck.contract.digests import digest_bytes, digest_json
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.text import load_json
 from shardcheck.corpus.case import CASE_FILE, Case, case_files, format_json, read_case_file
+from shardcheck.tensors.digests import digest_bytes, digest_json
 
 INDEX_FILE = "index.json"
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from shardcheck.contract.adapters import PEFT_PREFIX
-from shardcheck.contract.boxes import Shape
-from shardcheck.contract.models.model import Model
+from shardcheck.models.adapter_requests import PEFT_PREFIX
+from shardcheck.models.model import Model
+from shardcheck.tensors.boxes import Shape
 
 Record: TypeAlias = Mapping[str, Any]
 

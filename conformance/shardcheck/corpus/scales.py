@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from shardcheck.contract.boxes import Shape
-from shardcheck.contract.companions import Tied
-from shardcheck.contract.dtypes import Array
-from shardcheck.contract.models.quantisation import Scheme
+from shardcheck.models.quantisation import Scheme
+from shardcheck.tensors.boxes import Shape
+from shardcheck.tensors.companions import Tied
+from shardcheck.tensors.dtypes import Array
 
 
 def scale_of_each(scheme: Scheme, scales: Array, weight: Shape) -> Array:

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from shardcheck.contract import tensorfile
-from shardcheck.contract.dtypes import NUMPY, Array
-from shardcheck.contract.fragments import Fragment, parse
-from shardcheck.contract.positions import positions
 from shardcheck.corpus.case import Case
+from shardcheck.layouts.fragments import Fragment, parse
+from shardcheck.layouts.positions import positions
+from shardcheck.tensors import tensorfile
+from shardcheck.tensors.dtypes import NUMPY, Array
 
 
 def stored_fragments(case: Case) -> list[tuple[Fragment, Array]]:

@@ -9,8 +9,8 @@ import deepspeed
 import torch._dynamo
 from deepspeed.checkpoint import ds_to_universal
 
-from shardcheck.contract.conversion import Side, conversion_of
 from shardcheck.contract.errors import Unsupported, refusing
+from shardcheck.forms.conversion import Side, conversion_of
 from shardcheck.impls.forking import on_ranks
 from shardcheck.impls.training import adam_for, blank_module
 from shardcheck.kit.models import ModelRequest

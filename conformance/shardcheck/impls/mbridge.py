@@ -15,13 +15,13 @@ from mbridge import AutoBridge
 from mbridge.models import Qwen2Bridge
 from transformers import AutoConfig
 
-from shardcheck.contract.conversion import conversion_of
 from shardcheck.contract.errors import Unsupported, refusing
-from shardcheck.contract.forms.form import Form
-from shardcheck.contract.forms.megatron.forms import run_for
+from shardcheck.forms.conversion import conversion_of
+from shardcheck.forms.form import Form
 from shardcheck.impls.megatron_on_cpu import by_chunk, model_parallel, stand_ins
 from shardcheck.impls.together import unanimously
 from shardcheck.kit.models import ModelRequest
+from shardcheck.systems.megatron.layout import run_for
 
 _DEEPSEEK = "deepseek_v3"
 _DEQUANTISER = "mbridge.models.ext.deepseek_v3"

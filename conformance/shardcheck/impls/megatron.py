@@ -12,14 +12,14 @@ from megatron.core import dist_checkpointing
 from megatron.core.dist_checkpointing.core import CheckpointingConfig, CheckpointingException, save_config
 from torch.distributed.checkpoint.api import CheckpointException
 
-from shardcheck.contract.arrays import to_torch
-from shardcheck.contract.boxes import Shape
 from shardcheck.contract.errors import Unsupported, refusing
-from shardcheck.contract.fragments import Part
 from shardcheck.impls.together import on_first_rank
 from shardcheck.kit import dcp
 from shardcheck.kit.padding import destination, padded
 from shardcheck.kit.request import Request
+from shardcheck.layouts.fragments import Part
+from shardcheck.tensors.arrays import to_torch
+from shardcheck.tensors.boxes import Shape
 
 
 class Megatron:

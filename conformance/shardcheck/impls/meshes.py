@@ -6,14 +6,14 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from shardcheck.contract.boxes import Box, Shape
-from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import Unsupported
-from shardcheck.contract.fragments import Fragment, Target
-from shardcheck.contract.grouping import grouped
-from shardcheck.contract.meshes import MeshLayout, Placement
 from shardcheck.kit.padding import check_size
 from shardcheck.kit.request import Request
+from shardcheck.layouts.fragments import Fragment, Target
+from shardcheck.layouts.grouping import grouped
+from shardcheck.layouts.meshes import MeshLayout, Placement
+from shardcheck.tensors.boxes import Box, Shape
+from shardcheck.tensors.dtypes import Array
 
 P = TypeVar("P", Fragment, Target)
 

@@ -8,13 +8,13 @@ import numpy as np
 import orbax.checkpoint as ocp
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from shardcheck.contract.dtypes import NUMPY
 from shardcheck.contract.errors import Unsupported, refusing
-from shardcheck.contract.fragments import Fragment, Target
 from shardcheck.impls.meshes import MeshTensor, mesh_tensors
 from shardcheck.kit.padding import padded
 from shardcheck.kit.request import Request
 from shardcheck.kit.source import Source
+from shardcheck.layouts.fragments import Fragment, Target
+from shardcheck.tensors.dtypes import NUMPY
 
 _DEVICES = 32
 _NO_SHARDING = "no JAX sharding gives these boxes: it has even grids only"

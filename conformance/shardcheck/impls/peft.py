@@ -13,13 +13,13 @@ from torch import nn
 from transformers.pytorch_utils import Conv1D
 
 from shardcheck import reference
-from shardcheck.contract.adapters import LoadPeftDocument, MergeDocument, ModuleKind
 from shardcheck.contract.errors import Refusal, Unsupported, refusing
-from shardcheck.contract.fragments import Part, parse
-from shardcheck.contract.models.adapter import FOLDER
 from shardcheck.contract.operations import RawRequest
 from shardcheck.kit.models import ModelRequest
 from shardcheck.kit.request import Request
+from shardcheck.layouts.fragments import Part, parse
+from shardcheck.models.adapter import FOLDER
+from shardcheck.models.adapter_requests import LoadPeftDocument, MergeDocument, ModuleKind
 
 T = TypeVar("T")
 # What a base tensor holds until PEFT loads a saved one over it.

@@ -8,12 +8,12 @@ from torch.distributed.checkpoint.api import CheckpointException
 from torch.distributed.checkpoint.filesystem import FileSystemReader, FileSystemWriter
 from torch.distributed.checkpoint.state_dict_loader import load
 
-from shardcheck.contract.arrays import to_torch
 from shardcheck.contract.errors import Unsupported, refusing
-from shardcheck.contract.grouping import grouped
 from shardcheck.kit import dcp
 from shardcheck.kit.padding import destination, padded
 from shardcheck.kit.request import Request
+from shardcheck.layouts.grouping import grouped
+from shardcheck.tensors.arrays import to_torch
 
 
 class TorchDcp:

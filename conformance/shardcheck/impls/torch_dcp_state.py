@@ -15,8 +15,8 @@ from torch.distributed.checkpoint.state_dict_saver import save
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.fsdp import fully_shard
 
-from shardcheck.contract.conversion import Side, conversion_of
 from shardcheck.contract.errors import refusing
+from shardcheck.forms.conversion import Side, conversion_of
 from shardcheck.impls.forking import on_ranks
 from shardcheck.impls.training import adam_for, blank_module
 from shardcheck.kit.models import ModelRequest

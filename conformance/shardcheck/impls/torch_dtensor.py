@@ -18,16 +18,16 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.placement_types import Placement, _StridedShard
 
-from shardcheck.contract.arrays import to_numpy, to_torch
-from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import Unsupported, refusing
-from shardcheck.contract.fragments import Target
 from shardcheck.impls.meshes import MeshTensor, mesh_tensors
 from shardcheck.impls.together import on_first_rank, unanimously
 from shardcheck.kit import dcp
 from shardcheck.kit.flaws import leaves_tensor
 from shardcheck.kit.padding import destination, padded
 from shardcheck.kit.request import Request
+from shardcheck.layouts.fragments import Target
+from shardcheck.tensors.arrays import to_numpy, to_torch
+from shardcheck.tensors.dtypes import Array
 
 _NO_PLACEMENT = "no DTensor placement gives these boxes"
 

@@ -2,9 +2,9 @@
 
 import torch
 
-from shardcheck.contract.forms.optimizer import hyperparameters, is_trained, parameter_groups
-from shardcheck.contract.models.model import Model
-from shardcheck.contract.models.views import first_name
+from shardcheck.forms.optimizer import hyperparameters, is_trained, parameter_groups
+from shardcheck.models.model import Model
+from shardcheck.tensors.views import first_name
 
 
 def blank_module(model: Model) -> torch.nn.Module:

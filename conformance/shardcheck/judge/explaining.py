@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from shardcheck.contract.dtypes import Array, dtype_of
 from shardcheck.corpus.case import Case
 from shardcheck.judge.diagnosis import diagnose, picture
 from shardcheck.judge.diagnosis.causes import CAUSES
 from shardcheck.judge.diagnosis.evidence import Evidence, Scene, bits
 from shardcheck.judge.outcome import Outcome
+from shardcheck.tensors.dtypes import Array, dtype_of
 
 _POSITIONS_KEPT = 4096
 _OTHERS_NAMED = 3

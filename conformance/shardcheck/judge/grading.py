@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from shardcheck.contract.dtypes import Array
 from shardcheck.contract.protocol import Reply
 from shardcheck.corpus.case import Case
 from shardcheck.corpus.staging import Stage
@@ -12,6 +11,7 @@ from shardcheck.judge.diagnosis.evidence import same
 from shardcheck.judge.explaining import explain
 from shardcheck.judge.models import judge_model
 from shardcheck.judge.outcome import NoAnswer, Outcome, WrongAnswer
+from shardcheck.tensors.dtypes import Array
 
 # For operations that have several right answers.
 OWN_JUDGES = {"convert_model": judge_model}

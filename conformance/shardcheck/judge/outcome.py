@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from shardcheck.contract.dtypes import Array
+from shardcheck.tensors.dtypes import Array
 
 FAILURES = ("wrong", "accepted", "refused", "crash", "timeout")
 SKIPS = ("unsupported", "unproven")

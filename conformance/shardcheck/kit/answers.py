@@ -8,15 +8,15 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from shardcheck.contract.arrays import to_numpy
-from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import Unsupported
-from shardcheck.contract.fragments import Target
-from shardcheck.contract.grouping import grouped
-from shardcheck.contract.meshes import Held, MeshLayout, joining_dim
-from shardcheck.contract.positions import cut
 from shardcheck.kit import flaws
 from shardcheck.kit.padding import padded
+from shardcheck.layouts.fragments import Target
+from shardcheck.layouts.grouping import grouped
+from shardcheck.layouts.meshes import Held, MeshLayout, joining_dim
+from shardcheck.layouts.positions import cut
+from shardcheck.tensors.arrays import to_numpy
+from shardcheck.tensors.dtypes import Array
 
 
 def from_whole(

@@ -11,10 +11,10 @@ from torch.distributed.checkpoint.metadata import ChunkStorageMetadata, Metadata
 from torch.distributed.checkpoint.planner import TensorWriteData, WriteItem, WriteItemType
 
 from shardcheck.contract.errors import Unsupported
-from shardcheck.contract.fragments import Fragment, Part
-from shardcheck.contract.grouping import grouped
 from shardcheck.kit.padding import check_size
 from shardcheck.kit.source import Source
+from shardcheck.layouts.fragments import Fragment, Part
+from shardcheck.layouts.grouping import grouped
 
 
 class HeldBox(NamedTuple):

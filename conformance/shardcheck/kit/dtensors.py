@@ -14,8 +14,8 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Replicate, Shard
 from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
 
-from shardcheck.contract.boxes import Shape
-from shardcheck.contract.meshes import MeshLayout
+from shardcheck.layouts.meshes import MeshLayout
+from shardcheck.tensors.boxes import Shape
 
 _TAKES_RANK = "_rank" in inspect.signature(DeviceMesh).parameters
 

@@ -5,13 +5,13 @@ from functools import cached_property
 from itertools import chain
 from typing import Any, TypeVar, cast
 
-from shardcheck.contract import adapters
-from shardcheck.contract.companion_rules import CompanionRule
 from shardcheck.contract.errors import Refusal, Unsupported
-from shardcheck.contract.fragments import FileEntry, Fragment, Target, parse
-from shardcheck.contract.meshes import MeshLayout
 from shardcheck.contract.operations import RawRequest
-from shardcheck.contract.statements import Step
+from shardcheck.layouts.companion_rules import CompanionRule
+from shardcheck.layouts.fragments import FileEntry, Fragment, Target, parse
+from shardcheck.layouts.meshes import MeshLayout
+from shardcheck.models import adapter_requests as adapters
+from shardcheck.statements import Step
 
 T = TypeVar("T")
 

@@ -10,11 +10,11 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from shardcheck.contract.dtypes import Array
-from shardcheck.contract.fragments import Fragment, Part, Target
-from shardcheck.contract.grouping import grouped
-from shardcheck.contract.positions import positions
 from shardcheck.kit.padding import check_size
+from shardcheck.layouts.fragments import Fragment, Part, Target
+from shardcheck.layouts.grouping import grouped
+from shardcheck.layouts.positions import positions
+from shardcheck.tensors.dtypes import Array
 
 Sight = Literal["files", "file_list", "boxes", "replicas", "targets"]
 

@@ -4,12 +4,12 @@ import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from shardcheck.contract import tensorfile
-from shardcheck.contract.boxes import Box
-from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import Unsupported
-from shardcheck.contract.grouping import grouped
 from shardcheck.kit.source import Source
+from shardcheck.layouts.grouping import grouped
+from shardcheck.tensors import tensorfile
+from shardcheck.tensors.boxes import Box
+from shardcheck.tensors.dtypes import Array
 
 INDEX_FILE = "model.safetensors.index.json"
 

@@ -8,13 +8,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from shardcheck.contract import conversion, tensorfile
-from shardcheck.contract.arrays import to_numpy, to_torch
-from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import Unsupported
-from shardcheck.contract.forms.form import Form
 from shardcheck.contract.operations import Answer
+from shardcheck.forms import conversion
+from shardcheck.forms.form import Form
 from shardcheck.kit.request import Request
+from shardcheck.tensors import tensorfile
+from shardcheck.tensors.arrays import to_numpy, to_torch
+from shardcheck.tensors.dtypes import Array
 
 if TYPE_CHECKING:
     import torch

@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 
-from shardcheck.contract import tensorfile
-from shardcheck.contract.arrays import to_torch
 from shardcheck.contract.errors import BadOutput as BadOutput
 from shardcheck.contract.text import load_json
 from shardcheck.kit.padding import unwritten
+from shardcheck.tensors import tensorfile
+from shardcheck.tensors.arrays import to_torch
 
 # A folder's weights are the files of the first pattern that has any: training_args.bin is not among them.
 _WEIGHTS = ("*.safetensors", "pytorch_model*.bin", "*.pt", "*.pth", "*.bin")

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from shardcheck.contract.arrays import to_numpy
-from shardcheck.contract.boxes import Box, Shape
-from shardcheck.contract.dtypes import NUMPY, Array
 from shardcheck.contract.errors import Unsupported
-from shardcheck.contract.fragments import Target
+from shardcheck.layouts.fragments import Target
+from shardcheck.tensors.arrays import to_numpy
+from shardcheck.tensors.boxes import Box, Shape
+from shardcheck.tensors.dtypes import NUMPY, Array
 
 # An invalid case may claim any size, and running out of memory would be blamed on the library.
 MAX_ELEMENTS = 2**28

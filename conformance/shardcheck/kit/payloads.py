@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from shardcheck.contract import tensorfile
-from shardcheck.contract.digests import digest_array, digest_bytes
-from shardcheck.contract.dtypes import NUMPY, Array, dtype_of
 from shardcheck.contract.errors import Refusal, Unsupported
-from shardcheck.contract.fragments import FileEntry, Fragment, Manifest
 from shardcheck.kit.damage import Damage
 from shardcheck.kit.padding import check_size
+from shardcheck.layouts.fragments import FileEntry, Fragment, Manifest
+from shardcheck.tensors import tensorfile
+from shardcheck.tensors.digests import digest_array, digest_bytes
+from shardcheck.tensors.dtypes import NUMPY, Array, dtype_of
 
 _LISTED_HASH = "the library is not told the listed sizes and hashes"
 

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from shardcheck.contract.errors import Unsupported
-from shardcheck.contract.meshes import MeshLayout
 from shardcheck.kit.flaws import place_of
 from shardcheck.kit.source import Source
+from shardcheck.layouts.meshes import MeshLayout
 
 
 def write_ranks(

@@ -7,16 +7,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from shardcheck.contract import tensorfile
-from shardcheck.contract.arrays import to_torch
-from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import Refusal, Unsupported
-from shardcheck.contract.fragments import Fragment
-from shardcheck.contract.meshes import Held, MeshLayout
 from shardcheck.kit import answers, hf
 from shardcheck.kit.fields import Fields
 from shardcheck.kit.flaws import Sight
 from shardcheck.kit.source import Source, read_source
+from shardcheck.layouts.fragments import Fragment
+from shardcheck.layouts.meshes import Held, MeshLayout
+from shardcheck.tensors import tensorfile
+from shardcheck.tensors.arrays import to_torch
+from shardcheck.tensors.dtypes import Array
 
 if TYPE_CHECKING:
     import torch

@@ -13,20 +13,20 @@ from typing import TYPE_CHECKING, Any, get_args
 import numpy as np
 
 from shardcheck.contract import limits
-from shardcheck.contract.arrays import to_torch
-from shardcheck.contract.boxes import TensorInfo
-from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import InputError, Refusal, Unsupported
-from shardcheck.contract.fragments import Fragment, Part, ReshardDocument, parse
-from shardcheck.contract.grouping import grouped
-from shardcheck.contract.meshes import Held, MeshLayout, joining_dim
 from shardcheck.contract.operations import RawRequest
-from shardcheck.contract.placement import Piece, pieces_of
-from shardcheck.contract.records import fragments_of
 from shardcheck.kit import flaws
 from shardcheck.kit.damage import Damage
 from shardcheck.kit.flaws import Flaw, Sight
 from shardcheck.kit.payloads import Payloads, blank, read_payloads
+from shardcheck.layouts.fragments import Fragment, Part, ReshardDocument, parse
+from shardcheck.layouts.grouping import grouped
+from shardcheck.layouts.meshes import Held, MeshLayout, joining_dim
+from shardcheck.layouts.placement import Piece, pieces_of
+from shardcheck.layouts.records import fragments_of
+from shardcheck.tensors.arrays import to_torch
+from shardcheck.tensors.boxes import TensorInfo
+from shardcheck.tensors.dtypes import Array
 
 if TYPE_CHECKING:
     import torch

@@ -10,11 +10,11 @@ from typing import Any
 
 import torch
 
-from shardcheck.contract.boxes import chunk
 from shardcheck.contract.errors import Unsupported
-from shardcheck.contract.fragments import Fragment
-from shardcheck.contract.meshes import FlatBuffer, MeshLayout
 from shardcheck.kit.source import Source
+from shardcheck.layouts.fragments import Fragment
+from shardcheck.layouts.meshes import FlatBuffer, MeshLayout
+from shardcheck.tensors.boxes import chunk
 
 # Stage 3's `sub_group_size`. DeepSpeed's default of 1e9 splits a large model's groups as this splits ours.
 SUB_GROUP_SIZE = 4

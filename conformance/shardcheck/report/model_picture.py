@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
-from shardcheck.contract.conversion import by_rank, conversion_of
 from shardcheck.contract.errors import InputError, Refusal
-from shardcheck.contract.forms.form import Form
-from shardcheck.contract.models.views import View, names_in
+from shardcheck.forms.conversion import by_rank, conversion_of
+from shardcheck.forms.form import Form
 from shardcheck.report.modules import layer_of, module_of
 from shardcheck.report.runs import Result
+from shardcheck.tensors.views import View, names_in
 
 _MOST_MODULES, _MOST_LAYERS = 200, 64
 

@@ -12,14 +12,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from shardcheck.authoring.restating import Declaration
-from shardcheck.contract.boxes import Shape
-from shardcheck.contract.dtypes import Array, dtype_of
 from shardcheck.contract.errors import Refusal, Unsupported
-from shardcheck.contract.fragments import Fragment, Target, parse
-from shardcheck.contract.grouping import copies, grouped
-from shardcheck.contract.positions import box_positions, padded_positions
 from shardcheck.corpus.case import Case
+from shardcheck.layouts.fragments import Fragment, Target, parse
+from shardcheck.layouts.grouping import copies, grouped
+from shardcheck.layouts.positions import box_positions, padded_positions
 from shardcheck.report.runs import Result
+from shardcheck.tensors.boxes import Shape
+from shardcheck.tensors.dtypes import Array, dtype_of
 
 P = TypeVar("P", Fragment, Target)
 # A letter stands for a piece. pictures.js knows these four too.

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from shardcheck.contract.forms import EXTRAS
-from shardcheck.contract.grouping import grouped
-from shardcheck.contract.models.architectures import ARCHITECTURES
-from shardcheck.contract.models.catalogue import models_named
+from shardcheck.forms.catalogue import EXTRAS
 from shardcheck.judge.diagnosis.causes import CAUSES
+from shardcheck.layouts.grouping import grouped
+from shardcheck.models.architectures import ARCHITECTURES
+from shardcheck.models.catalogue import models_named
 from shardcheck.report.runs import Result, Run, Tally
 
 _FEW_MODELS = 3

@@ -12,8 +12,6 @@ from typing import Any
 
 import msgspec
 
-from shardcheck.contract import tensorfile
-from shardcheck.contract.arrays import to_numpy
 from shardcheck.contract.errors import InputError, Refusal, Unsupported
 from shardcheck.contract.operations import (
     ANSWERED_WITH_FACTS,
@@ -28,6 +26,8 @@ from shardcheck.kit.models import ModelRequest, model_answer
 from shardcheck.kit.request import Request
 from shardcheck.runner import spelling
 from shardcheck.runner.loading import summarize
+from shardcheck.tensors import tensorfile
+from shardcheck.tensors.arrays import to_numpy
 
 # The operations whose requests have helpers of their own.
 REQUESTS: dict[str, type[Request]] = {"convert_model": ModelRequest}

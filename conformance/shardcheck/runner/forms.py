@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from functools import cache
 
-from shardcheck.contract import conversion
-from shardcheck.contract.forms.form import Form
 from shardcheck.contract.protocol import Greeting
 from shardcheck.corpus.case import Case
+from shardcheck.forms import conversion
+from shardcheck.forms.form import Form
 
 EVERY_FORM = "*"
 

@@ -14,10 +14,10 @@ from hypothesis.errors import Unsatisfiable
 from hypothesis.strategies import SearchStrategy
 
 from shardcheck.authoring.recipes import make_cases, parse_recipe
-from shardcheck.contract.digests import digest_json
 from shardcheck.contract.errors import InputError
 from shardcheck.corpus.case import Case
 from shardcheck.judge.outcome import Outcome
+from shardcheck.tensors.digests import digest_json
 
 Generated = tuple[dict[str, Any], list[Case]]
 # Asks about the last of the cases. The first is its twin, or itself.

@@ -9,12 +9,12 @@ from hypothesis import assume, reject
 from hypothesis import strategies as st
 
 from shardcheck.authoring.sweeps.sweeping import defects_for
-from shardcheck.contract.configs import Config
-from shardcheck.contract.conversion import OPERATION
-from shardcheck.contract.forms import FORMS
-from shardcheck.contract.forms.form import Form
-from shardcheck.contract.models.catalogue import ModelSpec, builtin_models
 from shardcheck.corpus.case import Case
+from shardcheck.forms.catalogue import form_names
+from shardcheck.forms.conversion import OPERATION
+from shardcheck.forms.form import Form
+from shardcheck.models.catalogue import ModelSpec, builtin_models
+from shardcheck.models.configs import Config
 from shardcheck.strategies.choices import Choices
 from shardcheck.strategies.generating import Document, cases_of
 
@@ -34,8 +34,10 @@ def model_recipes(
 ) -> tuple[Document, list[Case]]:
     """As `recipes_with_cases`. No forms stand for every form, and no `specs` for every built-in model."""
     choose = Choices(draw, features)
-    source = _form(choose, reads or [Form(name, {}) for name in FORMS if name != "any"], as_target=False)
-    target = _form(choose, writes or [Form(name, {}) for name in FORMS], as_target=True)
+    source = _form(
+        choose, reads or [Form(name, {}) for name in form_names() if name != "any"], as_target=False
+    )
+    target = _form(choose, writes or [Form(name, {}) for name in form_names()], as_target=True)
     specs = specs or [*builtin_models().values()]
     spec = choose.pick([spec for spec in specs if spec.large == ("quant" in source.extras)] or specs)
     # Tensors that are listed would not follow another config.

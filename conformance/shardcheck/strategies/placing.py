@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from shardcheck.contract.boxes import chunk
 from shardcheck.strategies.choices import Choices
+from shardcheck.tensors.boxes import chunk
 
 Shapes = Mapping[str, Sequence[int]]
 

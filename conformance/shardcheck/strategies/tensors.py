@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from shardcheck.contract.dtypes import FLOAT4_PAIR, NUMPY
 from shardcheck.strategies.choices import Choices
+from shardcheck.tensors.dtypes import FLOAT4_PAIR, NUMPY
 
 # The longest side for each number of dimensions. Tensors stay small, and sizes still pass 32.
 _LONGEST = (0, 40, 17, 6, 4, 3)

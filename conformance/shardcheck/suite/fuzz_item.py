@@ -10,10 +10,9 @@ from hypothesis.strategies import SearchStrategy
 
 from shardcheck.authoring.freezing import freeze
 from shardcheck.authoring.recipes import make_cases, parse_recipe
-from shardcheck.contract.conversion import OPERATION
-from shardcheck.contract.digests import digest_json
 from shardcheck.contract.errors import InputError
 from shardcheck.corpus.case import Case
+from shardcheck.forms.conversion import OPERATION
 from shardcheck.runner.forms import declared_forms
 from shardcheck.runner.fuzzing import Campaign, Finding, Generated
 from shardcheck.runner.running import Runner
@@ -21,6 +20,7 @@ from shardcheck.strategies.generating import FUZZED_OPERATIONS, recipes_with_cas
 from shardcheck.strategies.models import model_recipes
 from shardcheck.suite.items import FUZZ_RESULT, Failure, SuiteItem, describe_failure, stopping_on_our_errors
 from shardcheck.suite.models import specs_of
+from shardcheck.tensors.digests import digest_json
 
 
 class FuzzItem(SuiteItem):

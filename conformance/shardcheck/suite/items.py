@@ -10,7 +10,6 @@ from typing import Any
 
 import pytest
 
-from shardcheck.contract import tensorfile
 from shardcheck.contract.errors import InputError
 from shardcheck.corpus.case import Case, case_files
 from shardcheck.judge.outcome import SKIPS, Outcome
@@ -19,6 +18,7 @@ from shardcheck.runner.running import Runner
 from shardcheck.suite.models import result_fields
 from shardcheck.suite.options import Options
 from shardcheck.suite.output import hanging, inert, write_whole
+from shardcheck.tensors import tensorfile
 
 NODE = "shardcheck"
 # The names under which results travel to the controller, in `user_properties`.

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from shardcheck.contract.forms.form import Form
-from shardcheck.contract.grouping import grouped
+from shardcheck.forms.form import Form
 from shardcheck.judge.outcome import FAILURES
+from shardcheck.layouts.grouping import grouped
 
 Result = Mapping[str, Any]
 # A case's model, forms and settings, by the names that the summary gives them.

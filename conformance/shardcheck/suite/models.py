@@ -5,16 +5,16 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
-from shardcheck.authoring.models.own import specs_for
-from shardcheck.contract.conversion import OPERATION, forms_of, spec_of
 from shardcheck.contract.errors import InputError
-from shardcheck.contract.forms import FORMS
-from shardcheck.contract.forms.form import Form
-from shardcheck.contract.models.catalogue import ModelSpec
 from shardcheck.contract.protocol import Greeting
 from shardcheck.corpus.case import Case
 from shardcheck.corpus.discovery import Corpus
 from shardcheck.corpus.features.opt_in import OPT_IN, undeclared
+from shardcheck.forms.catalogue import form_names
+from shardcheck.forms.conversion import OPERATION, forms_of, spec_of
+from shardcheck.forms.form import Form
+from shardcheck.models.catalogue import ModelSpec
+from shardcheck.models.from_transformers import specs_for
 from shardcheck.runner.clients import Client
 from shardcheck.runner.commands import template
 from shardcheck.runner.commands.client import Command
@@ -40,7 +40,7 @@ def declared(client: Client, options: Options) -> Greeting:
         if not getattr(greeting, key):
             how = f"--impl-{key}=FORM" + ("" if isinstance(client, Command) else f", or declare `{key}`")
             raise InputError(
-                f"say which form {greeting.name} {key}: give {how}. The forms are {', '.join(FORMS)}"
+                f"say which form {greeting.name} {key}: give {how}. The forms are {', '.join(form_names())}"
             )
     pairs = [*product(declared_forms(greeting.reads), declared_forms(greeting.writes))]
     if isinstance(client, Command):
@@ -82,7 +82,7 @@ def narrowed(corpus: Corpus, greeting: Greeting, options: Options) -> Corpus:
 
 def specs_of(greeting: Greeting) -> list[ModelSpec]:
     """What `--impl-model`, or else `models`, stands for."""
-    return specs_for(greeting.models or (), declared_forms(greeting.writes))
+    return specs_for(greeting.models or (), [form.name for form in declared_forms(greeting.writes)])
 
 
 def result_fields(case: Case) -> dict[str, str]:

@@ -1,4 +1,1 @@
-"""Real checkpoint formats, and streaming through them in bounded memory.
-
-The layers, lowest first: `storage`, `tensors`, `engine`, `formats`, `commands`.
-"""
+"""Reading and writing the bytes of real checkpoints in bounded memory. It knows no system."""

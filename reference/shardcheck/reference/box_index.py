@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Generic, TypeVar
 
-from shardcheck.contract.boxes import Box
 from shardcheck.reference.geometry import intersection
+from shardcheck.tensors.boxes import Box
 
 T = TypeVar("T")
 _LEAF_SIZE = 8

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from operator import ne
 
-from shardcheck.contract.boxes import Box, Shape
 from shardcheck.contract.errors import Refusal
+from shardcheck.tensors.boxes import Box, Shape
 
 
 def check_coverage(name: str, shape: Shape, boxes: Iterable[Box]) -> None:

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 import torch
 
-from shardcheck.contract.boxes import Shape
-from shardcheck.contract.dtypes import BITS
 from shardcheck.reference.geometry import Window
 from shardcheck.reference.planning import Copy, TargetPlan, whole_copies
 from shardcheck.reference.validation import StoredTensor
+from shardcheck.tensors.boxes import Shape
+from shardcheck.tensors.dtypes import BITS
 
 
 def execute(plan: TargetPlan, payloads: Mapping[str, torch.Tensor]) -> torch.Tensor:

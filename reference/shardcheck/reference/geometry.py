@@ -6,8 +6,8 @@ from functools import lru_cache
 from operator import add, mul, sub
 from typing import NamedTuple
 
-from shardcheck.contract.boxes import Box, Shape
-from shardcheck.contract.fragments import Part
+from shardcheck.layouts.fragments import Part
+from shardcheck.tensors.boxes import Box, Shape
 
 
 class Window(NamedTuple):

@@ -5,15 +5,15 @@ from pathlib import Path
 
 import torch
 
-from shardcheck.contract import tensorfile
-from shardcheck.contract.arrays import to_numpy, to_torch
-from shardcheck.contract.digests import digest_array, digest_bytes
-from shardcheck.contract.dtypes import Array, dtype_of
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.files import read_whole
-from shardcheck.contract.fragments import FileEntry, Fragment
+from shardcheck.layouts.fragments import FileEntry, Fragment
 from shardcheck.reference.execution import whole
 from shardcheck.reference.validation import StoredTensor, check_file_name, tie_groups
+from shardcheck.tensors import tensorfile
+from shardcheck.tensors.arrays import to_numpy, to_torch
+from shardcheck.tensors.digests import digest_array, digest_bytes
+from shardcheck.tensors.dtypes import Array, dtype_of
 
 
 def read_files(root: Path, files: Sequence[FileEntry]) -> dict[str, bytes]:

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from shardcheck.contract.digests import digest_json
-from shardcheck.contract.fragments import Fragment, Manifest, parse
 from shardcheck.contract.operations import RawRequest
-from shardcheck.contract.records import record
+from shardcheck.layouts.fragments import Fragment, Manifest, parse
+from shardcheck.layouts.records import record
 from shardcheck.reference.validation import check_unique
+from shardcheck.tensors.digests import digest_json
 
 
 def manifest_digest(request: RawRequest) -> str:

@@ -6,18 +6,18 @@ from functools import lru_cache
 from operator import add, sub
 from typing import NamedTuple
 
-from shardcheck.contract.boxes import Box, Shape, TensorInfo
-from shardcheck.contract.companion_rules import CompanionRule
-from shardcheck.contract.dtypes import NUMPY
 from shardcheck.contract.errors import Refusal
-from shardcheck.contract.fragments import Fragment, Target
-from shardcheck.contract.statements import Sharded
-from shardcheck.contract.statements.plans import RESHAPE
 from shardcheck.contract.text import suggestion
+from shardcheck.layouts.companion_rules import CompanionRule
+from shardcheck.layouts.fragments import Fragment, Target
 from shardcheck.reference.geometry import Block, Window, blocks_of, strides_of
 from shardcheck.reference.transforms import Entry, Planner
 from shardcheck.reference.transforms.pieces import NO_AXIS
 from shardcheck.reference.validation import StoredTensor, check_target, check_unique
+from shardcheck.statements import Sharded
+from shardcheck.statements.plans import RESHAPE
+from shardcheck.tensors.boxes import Box, Shape, TensorInfo
+from shardcheck.tensors.dtypes import NUMPY
 
 
 class Copy(NamedTuple):

@@ -5,14 +5,14 @@ import math
 import torch
 
 from shardcheck.contract import limits
-from shardcheck.contract.dtypes import itemsize
 from shardcheck.contract.errors import Refusal
-from shardcheck.contract.fragments import ReshardDocument, parse
 from shardcheck.contract.operations import RawRequest
+from shardcheck.layouts.fragments import ReshardDocument, parse
 from shardcheck.reference.execution import execute
 from shardcheck.reference.integrity import load_payloads, read_files
 from shardcheck.reference.planning import plan_targets
 from shardcheck.reference.validation import check_manifest
+from shardcheck.tensors.dtypes import itemsize
 
 
 def reshard(request: RawRequest) -> dict[str, torch.Tensor]:

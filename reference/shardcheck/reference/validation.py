@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from operator import add, gt
 
-from shardcheck.contract.boxes import TensorInfo
 from shardcheck.contract.errors import Refusal
-from shardcheck.contract.fragments import Fragment, Manifest, Part, Target
+from shardcheck.layouts.fragments import Fragment, Manifest, Part, Target
 from shardcheck.reference.box_index import BoxIndex
 from shardcheck.reference.coverage import check_coverage
 from shardcheck.reference.geometry import Block, blocks_of
+from shardcheck.tensors.boxes import TensorInfo
 
 
 @dataclass(frozen=True)

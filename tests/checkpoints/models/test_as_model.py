@@ -6,9 +6,9 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from shardcheck.checkpoints.commands.capture.forms import fitting_form
+from shardcheck.commands.capture.forms import fitting_form
 from shardcheck.contract import schemas
-from shardcheck.contract.models.catalogue import builtin_model
+from shardcheck.models.catalogue import builtin_model
 from tests.checkpoints.models.editing import edit_config, edit_weights
 
 EMBEDDING, NORM = "model.embed_tokens.weight", "model.norm.weight"

@@ -5,14 +5,14 @@ import torch
 from safetensors.torch import load_file
 
 from shardcheck.contract.errors import Refusal
-from shardcheck.contract.forms import EXTRAS, FORMS
-from shardcheck.contract.forms.form import Form
-from shardcheck.contract.models.catalogue import builtin_models
+from shardcheck.forms.catalogue import EXTRAS, form_kind, form_names
+from shardcheck.forms.form import Form
+from shardcheck.models.catalogue import builtin_models
 from tests.checkpoints.models.editing import edit_weights
 from tests.model_helpers import diff_as_model
 
 # `any` has no files of its own.
-KINDS = {name: kind for name, kind in FORMS.items() if name != "any"}
+KINDS = {name: form_kind(name) for name in form_names() if name != "any"}
 # No sweep has these.
 FURTHER = {"megatron": [{"tp": 2, "vocab_multiple": 32}], "megatron-dist": [{"tp": 2, "vocab_multiple": 32}]}
 # The first model that can have a form is taken, and these have experts.

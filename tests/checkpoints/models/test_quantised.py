@@ -4,8 +4,8 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from shardcheck.checkpoints.models import values
-from shardcheck.contract.arrays import to_torch
+from shardcheck.opening.models import values
+from shardcheck.tensors.arrays import to_torch
 from tests.checkpoints.models.editing import edit_config, edit_weights
 from tests.checkpoints.models.ggufs import write_gguf
 from tests.model_helpers import staged_model

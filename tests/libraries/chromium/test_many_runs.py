@@ -3,8 +3,8 @@
 import pytest
 from playwright.sync_api import expect
 
-from shardcheck.contract.models.catalogue import ARCHITECTURES, models_named
 from shardcheck.impls.reference import Reference
+from shardcheck.models.catalogue import ARCHITECTURES, models_named
 from tests.report.samples import model_report, report_of, with_verdicts
 
 MODELS = [models_named(architecture.name)[0].name for architecture in ARCHITECTURES]

@@ -8,15 +8,15 @@ import torch
 from deepspeed.utils.zero_to_fp32 import convert_zero_checkpoint_to_fp32_state_dict
 
 from shardcheck.authoring.values import padding
-from shardcheck.checkpoints.commands.digest import digest
-from shardcheck.checkpoints.formats.catalogue import BY_NAME, read_checkpoint
-from shardcheck.checkpoints.formats.shared.values import value_texts
-from shardcheck.checkpoints.formats.zero.training_state import read_state
+from shardcheck.checkpoints.files.values import value_texts
 from shardcheck.checkpoints.storage.folders import SourceFolder, locate
-from shardcheck.contract.arrays import to_numpy
-from shardcheck.contract.digests import describe
+from shardcheck.commands.digest import digest
 from shardcheck.corpus.staging import staged
 from shardcheck.kit.request import Request
+from shardcheck.opening.formats import BY_NAME, read_checkpoint
+from shardcheck.systems.zero.training_state import read_state
+from shardcheck.tensors.arrays import to_numpy
+from shardcheck.tensors.digests import describe
 from tests.helpers import run_suite
 from tests.profiles.training import described, digests, save_on_ranks, valid_cases
 

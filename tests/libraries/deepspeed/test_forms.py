@@ -7,7 +7,7 @@ import pytest
 import torch
 from deepspeed.utils import safe_set_full_fp32_param, safe_set_full_optimizer_state
 
-from shardcheck.contract.forms import optimizer as adam
+from shardcheck.forms import optimizer as adam
 from shardcheck.impls.deepspeed_universal import engine_for, to_universal
 from shardcheck.impls.forking import on_ranks
 from tests.libraries.deepspeed.saving_trained import loss

@@ -7,8 +7,8 @@ import torch
 from peft import LoraConfig, get_peft_model
 from transformers import LlamaConfig, LlamaForCausalLM
 
-from shardcheck.contract import gguffile
 from shardcheck.reference.adapters import LlamaBase, convert_to_gguf
+from shardcheck.tensors import gguffile
 
 TINY = {
     "vocab_size": 23,

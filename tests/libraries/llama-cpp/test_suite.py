@@ -3,8 +3,8 @@ import json
 import numpy as np
 import pytest
 
-from shardcheck.contract import gguffile
 from shardcheck.impls.llama_cpp import command, finding
+from shardcheck.tensors import gguffile
 from tests.helpers import CHECKOUT, cli, python, run_suite
 
 PLAIN = CHECKOUT / "cases/adapter-load/gguf-plain/input"

@@ -13,7 +13,7 @@ import torch.distributed as dist
 from megatron.core import dist_checkpointing, parallel_state
 from megatron.core.transformer.moe import moe_utils
 
-from shardcheck.contract.conversion import conversion_of
+from shardcheck.forms.conversion import conversion_of
 from shardcheck.impls.megatron_on_cpu import by_chunk, model_parallel, stand_ins
 from tests.libraries.megatron.real_models import RANKS, TOKENS, args_of, built, sharded
 

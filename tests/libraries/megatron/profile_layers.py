@@ -9,8 +9,8 @@ from megatron.core.transformer.attention import SelfAttention, SelfAttentionSubm
 from megatron.core.transformer.identity_op import IdentityOp
 from megatron.core.transformer.mlp import MLP, MLPSubmodules
 
-from shardcheck.contract.arrays import to_torch
 from shardcheck.corpus.sources import stored_fragments
+from shardcheck.tensors.arrays import to_torch
 from tests.profiles.training import main
 
 

@@ -9,8 +9,8 @@ from megatron.core.models.gpt import GPTModel
 from megatron.core.models.gpt.gpt_layer_specs import get_gpt_decoder_block_spec, get_gpt_mtp_block_spec
 from megatron.core.transformer import MLATransformerConfig, TransformerConfig
 
-from shardcheck.contract.forms.megatron.arguments import model_args, parallel_args
 from shardcheck.impls.megatron_on_cpu.layers import Attention
+from shardcheck.systems.megatron.arguments import model_args, parallel_args
 
 RANKS = 4
 TOKENS = torch.tensor([[3, 51, 17, 40, 8, 33, 0, 26]])

@@ -15,10 +15,10 @@ from megatron.core import dist_checkpointing, parallel_state
 from megatron.core.dist_checkpointing.strategies import filesystem_async
 from safetensors import safe_open
 
-from shardcheck.contract.forms.form import Form
-from shardcheck.contract.models.catalogue import describe
+from shardcheck.forms.form import Form
 from shardcheck.impls.forking import on_ranks
 from shardcheck.impls.megatron_on_cpu import model_parallel, stand_ins
+from shardcheck.models.catalogue import describe
 from tests.libraries.megatron.forward_ranks import logits_of
 from tests.libraries.megatron.real_models import args_of, built, sharded
 

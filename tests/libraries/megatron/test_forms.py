@@ -8,14 +8,14 @@ from megatron.core.dist_checkpointing.mapping import ShardedObject, ShardedTenso
 from torch.distributed.checkpoint import FileSystemReader
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
-from shardcheck.contract.boxes import Box
-from shardcheck.contract.conversion import conversion_of
 from shardcheck.contract.errors import Refusal
-from shardcheck.contract.forms.form import Form
-from shardcheck.contract.forms.megatron.saved import run_of
-from shardcheck.contract.forms.megatron.tensors import Tensors
-from shardcheck.contract.models.catalogue import builtin_model, describe
+from shardcheck.forms.conversion import conversion_of
+from shardcheck.forms.form import Form
 from shardcheck.impls.megatron_on_cpu import by_chunk, model_parallel, stand_ins
+from shardcheck.models.catalogue import builtin_model, describe
+from shardcheck.systems.megatron.saved import run_of
+from shardcheck.systems.megatron.tensors import Tensors
+from shardcheck.tensors.boxes import Box
 from tests.libraries.megatron.real_models import args_of, built, sharded
 from tests.model_helpers import staged_model
 

@@ -7,9 +7,9 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from shardcheck.contract.arrays import to_torch
-from shardcheck.contract.conversion import of_rank
-from shardcheck.contract.models.catalogue import builtin_model
+from shardcheck.forms.conversion import of_rank
+from shardcheck.models.catalogue import builtin_model
+from shardcheck.tensors.arrays import to_torch
 from tests.helpers import python
 from tests.libraries.megatron.real_models import RANKS, TOKENS
 from tests.model_helpers import model_case, outcome_of, staged_model

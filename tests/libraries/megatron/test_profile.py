@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from shardcheck.contract.arrays import to_torch
+from shardcheck.tensors.arrays import to_torch
 from tests.profiles.training import save_on_ranks, valid_cases
 
 # Arithmetic does not keep that one's NaNs and infinities apart.

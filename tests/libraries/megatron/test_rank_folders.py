@@ -2,8 +2,8 @@ from pathlib import Path
 
 import torch
 
-from shardcheck.checkpoints.formats.catalogue import open_checkpoint
-from shardcheck.checkpoints.formats.megatron import args_of
+from shardcheck.opening.formats import open_checkpoint
+from shardcheck.systems.megatron.reader import args_of
 from tests.checkpoints import samples
 from tests.helpers import cli
 from tests.profiles.training import digests

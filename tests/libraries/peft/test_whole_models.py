@@ -5,10 +5,10 @@ import torch
 import transformers
 from peft import LoraConfig, PeftModel, get_peft_model
 
-from shardcheck.contract.arrays import to_torch
-from shardcheck.contract.conversion import conversion_of
-from shardcheck.corpus.views import Evaluator
+from shardcheck.forms.conversion import conversion_of
 from shardcheck.reference.adapters.weight_updates import load_updates
+from shardcheck.tensors.arrays import to_torch
+from shardcheck.tensors.evaluation import Evaluator
 from tests.helpers import run_suite
 from tests.model_helpers import diff_as_model, model_case, outcome_of, staged_model
 

@@ -11,7 +11,7 @@ from compressed_tensors.quantization.lifecycle.forward import dequantize
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 from shardcheck.authoring.models.making import made_whole
-from shardcheck.contract.arrays import to_torch
+from shardcheck.tensors.arrays import to_torch
 from tests.model_helpers import model_case
 
 MODULE = "model.layers.0.mlp.down_proj"

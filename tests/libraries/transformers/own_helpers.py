@@ -4,9 +4,9 @@ import torch
 import transformers
 
 from shardcheck.authoring.models.making import made_whole
-from shardcheck.authoring.models.own.library import class_of
-from shardcheck.contract.arrays import to_torch
-from shardcheck.corpus.views import Evaluator
+from shardcheck.models.from_transformers.library import class_of
+from shardcheck.tensors.arrays import to_torch
+from shardcheck.tensors.evaluation import Evaluator
 from tests.model_helpers import model_case, outcome_of
 
 

@@ -5,9 +5,9 @@ import torch
 import transformers
 from safetensors.torch import load_file
 
-from shardcheck.contract.arrays import to_torch
-from shardcheck.contract.models.catalogue import builtin_models
-from shardcheck.corpus.views import Evaluator
+from shardcheck.models.catalogue import builtin_models
+from shardcheck.tensors.arrays import to_torch
+from shardcheck.tensors.evaluation import Evaluator
 from tests.model_helpers import model_case, outcome_of, staged_model
 
 SMALL = [name for name, spec in builtin_models().items() if not spec.large]

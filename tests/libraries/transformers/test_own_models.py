@@ -8,11 +8,11 @@ import torch
 import transformers
 
 import shardcheck
-from shardcheck.authoring.models.own import own_model, specs_for
-from shardcheck.authoring.models.own.fitting import Fitter
 from shardcheck.contract.errors import InputError, Refusal
-from shardcheck.contract.forms.form import Form
-from shardcheck.contract.models.views import Whole
+from shardcheck.forms.form import Form
+from shardcheck.models.from_transformers import own_model, specs_for
+from shardcheck.tensors.fitting import Fitter
+from shardcheck.tensors.views import Whole
 from tests.helpers import cli
 from tests.libraries.transformers.own_helpers import check_with_transformers
 

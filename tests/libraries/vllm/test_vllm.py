@@ -5,16 +5,16 @@ import json
 import pytest
 import torch
 
-from shardcheck.containers import vllm as container
-from shardcheck.contract.arrays import to_numpy
-from shardcheck.contract.conversion import by_rank, conversion_of
 from shardcheck.contract.errors import Refusal
-from shardcheck.contract.forms.form import Form
-from shardcheck.contract.forms.quant import QUANT
-from shardcheck.contract.forms.vllm import places
-from shardcheck.contract.models.catalogue import builtin_model, describe
+from shardcheck.forms.conversion import by_rank, conversion_of
+from shardcheck.forms.form import Form
+from shardcheck.forms.quant import QUANT
 from shardcheck.impls.vllm import Vllm
 from shardcheck.impls.vllm.playing import model_loader, playing
+from shardcheck.models.catalogue import builtin_model, describe
+from shardcheck.systems.vllm import fixture as container
+from shardcheck.systems.vllm.layout import places
+from shardcheck.tensors.arrays import to_numpy
 from tests.helpers import CHECKOUT, python, run_suite
 from tests.model_helpers import diff_as_model, model_case, outcome_of, staged_model
 

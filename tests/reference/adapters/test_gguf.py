@@ -8,9 +8,9 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from shardcheck import Refusal, Unsupported
-from shardcheck.contract import gguffile
 from shardcheck.contract.data import CASES
 from shardcheck.reference.adapters import LlamaBase, convert_to_gguf, load_gguf, load_peft
+from shardcheck.tensors import gguffile
 from tests.adapter_helpers import inputs_of
 
 LORA = {"general.architecture": "qwen35", "general.type": "adapter", "adapter.type": "lora"}

@@ -11,9 +11,10 @@ from shardcheck.authoring.adapters import artifact_making as making
 from shardcheck.authoring.adapters.peft_rules import file_codes
 from shardcheck.authoring.draft import Draft
 from shardcheck.authoring.oracle import Record
-from shardcheck.contract import schemas, tensorfile
-from shardcheck.contract.dtypes import Array
+from shardcheck.contract import schemas
 from shardcheck.contract.errors import InputError, Refusal
+from shardcheck.tensors import tensorfile
+from shardcheck.tensors.dtypes import Array
 
 _ENTRY_CODES = {"shape": "shape_mismatch", "dtype": "dtype_mismatch", "sha256": "digest_mismatch"}
 

@@ -12,11 +12,11 @@ from shardcheck.authoring import values
 from shardcheck.authoring.adapters import exact
 from shardcheck.authoring.draft import Draft
 from shardcheck.authoring.oracle import Record
-from shardcheck.contract import tensorfile
-from shardcheck.contract.adapters import ArtifactSizes
-from shardcheck.contract.boxes import Shape
-from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import InputError
+from shardcheck.models.adapter_requests import ArtifactSizes
+from shardcheck.tensors import tensorfile
+from shardcheck.tensors.boxes import Shape
+from shardcheck.tensors.dtypes import Array
 
 SCHEMA = "ai-toolkit.trigger-binding-artifact"
 PREFIX = "trigger_binding."

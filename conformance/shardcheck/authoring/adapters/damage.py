@@ -20,10 +20,10 @@ from shardcheck.authoring.draft import Draft, merged
 from shardcheck.authoring.kinds import Kinds
 from shardcheck.authoring.oracle import Record
 from shardcheck.authoring.tensors import expand
-from shardcheck.contract import gguffile, tensorfile
-from shardcheck.contract.dtypes import NUMPY, Array, DType
 from shardcheck.contract.errors import InputError, Refusal
 from shardcheck.contract.text import suggestion
+from shardcheck.tensors import gguffile, tensorfile
+from shardcheck.tensors.dtypes import NUMPY, Array, DType
 
 defect = Kinds(defects.defect)
 _MANIFEST = f"{making.PREFIX}manifest"

@@ -7,9 +7,9 @@ import ml_dtypes
 import numpy as np
 
 from shardcheck.authoring.tensors import MAX_ELEMENTS
-from shardcheck.contract.boxes import Shape
-from shardcheck.contract.dtypes import NUMPY, Array
 from shardcheck.contract.errors import InputError
+from shardcheck.tensors.boxes import Shape
+from shardcheck.tensors.dtypes import NUMPY, Array
 
 _QUARTERS: Array = np.array([-4, -3, -2, -1, 1, 2, 3, 4]) / 4
 

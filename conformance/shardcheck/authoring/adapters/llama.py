@@ -10,12 +10,12 @@ from shardcheck.authoring.adapters.peft_rules import LORA_DTYPES, file_codes
 from shardcheck.authoring.draft import Draft
 from shardcheck.authoring.oracle import Record
 from shardcheck.authoring.tensors import expand
-from shardcheck.contract import gguffile
-from shardcheck.contract.boxes import Shape
-from shardcheck.contract.dtypes import NUMPY, Array
 from shardcheck.contract.errors import InputError, Refusal
 from shardcheck.contract.text import suggestion
 from shardcheck.corpus.peft_sites import Base
+from shardcheck.tensors import gguffile
+from shardcheck.tensors.boxes import Shape
+from shardcheck.tensors.dtypes import NUMPY, Array
 
 FILE = "adapter.gguf"
 _METADATA = {"general.architecture": "llama", "general.type": "adapter", "adapter.type": "lora"}

@@ -9,13 +9,14 @@ import numpy as np
 from shardcheck.authoring.adapters import exact, peft_rules
 from shardcheck.authoring.oracle import Record
 from shardcheck.authoring.tensors import Model, expand
-from shardcheck.contract import schemas, tensorfile
-from shardcheck.contract.adapters import PEFT_PREFIX
-from shardcheck.contract.dtypes import Array
+from shardcheck.contract import schemas
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.text import suggestion
 from shardcheck.corpus import peft_sites
 from shardcheck.corpus.peft_sites import Base, Site
+from shardcheck.models.adapter_requests import PEFT_PREFIX
+from shardcheck.tensors import tensorfile
+from shardcheck.tensors.dtypes import Array
 
 
 @dataclass(frozen=True)

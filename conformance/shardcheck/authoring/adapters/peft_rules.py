@@ -9,11 +9,12 @@ from contextlib import suppress
 from shardcheck.authoring.draft import Draft
 from shardcheck.authoring.oracle import Record
 from shardcheck.authoring.tensors import infos
-from shardcheck.contract import schemas, tensorfile
-from shardcheck.contract.adapters import PEFT_CONFIG_FILE, PEFT_PREFIX, PEFT_WEIGHTS_FILE
-from shardcheck.contract.boxes import Shape, TensorInfo
+from shardcheck.contract import schemas
 from shardcheck.contract.errors import InputError, Refusal
 from shardcheck.corpus.peft_sites import Base, is_copied, listed, sites
+from shardcheck.models.adapter_requests import PEFT_CONFIG_FILE, PEFT_PREFIX, PEFT_WEIGHTS_FILE
+from shardcheck.tensors import tensorfile
+from shardcheck.tensors.boxes import Shape, TensorInfo
 
 FOLDER = "adapter"
 CONFIG_PATH, WEIGHTS_PATH = f"{FOLDER}/{PEFT_CONFIG_FILE}", f"{FOLDER}/{PEFT_WEIGHTS_FILE}"

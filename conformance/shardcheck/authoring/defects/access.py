@@ -9,10 +9,10 @@ from typing import Any
 from shardcheck.authoring.draft import Draft
 from shardcheck.authoring.kinds import Kinds
 from shardcheck.authoring.storing import file_entry
-from shardcheck.contract import tensorfile
-from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.text import suggestion
+from shardcheck.tensors import tensorfile
+from shardcheck.tensors.dtypes import Array
 
 defect = Kinds()
 

@@ -5,8 +5,8 @@ from typing import Literal
 from shardcheck.authoring.defects.access import defect, file_bytes, write
 from shardcheck.authoring.draft import Draft
 from shardcheck.authoring.storing import file_entry
-from shardcheck.contract import tensorfile
 from shardcheck.contract.errors import InputError
+from shardcheck.tensors import tensorfile
 
 
 @defect("integrity")

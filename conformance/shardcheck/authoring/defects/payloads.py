@@ -11,11 +11,12 @@ from shardcheck.authoring.defects.access import defect, matching, open_payloads
 from shardcheck.authoring.defects.records import unlist_file
 from shardcheck.authoring.draft import Draft
 from shardcheck.authoring.tensors import MAX_ELEMENTS
-from shardcheck.contract import limits, tensorfile
-from shardcheck.contract.boxes import Box
-from shardcheck.contract.digests import digest_array
-from shardcheck.contract.dtypes import NUMPY, Array, DType
+from shardcheck.contract import limits
 from shardcheck.contract.errors import InputError
+from shardcheck.tensors import tensorfile
+from shardcheck.tensors.boxes import Box
+from shardcheck.tensors.digests import digest_array
+from shardcheck.tensors.dtypes import NUMPY, Array, DType
 
 
 @defect("structure")

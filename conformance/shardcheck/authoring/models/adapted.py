@@ -8,11 +8,11 @@ import numpy as np
 
 from shardcheck.authoring.adapters import exact
 from shardcheck.authoring.models.values import scrambled
-from shardcheck.contract.dtypes import NUMPY, Array
-from shardcheck.contract.models.model import Model
-from shardcheck.contract.models.views import View, names_in
 from shardcheck.corpus.peft_sites import weight_sites
-from shardcheck.corpus.views import Evaluator, numbered
+from shardcheck.models.model import Model
+from shardcheck.tensors.dtypes import NUMPY, Array
+from shardcheck.tensors.evaluation import Evaluator, numbered
+from shardcheck.tensors.views import View, names_in
 
 
 def fill(model: Model, kind: str, arrays: Mapping[str, Array], seed: int) -> dict[str, Array]:

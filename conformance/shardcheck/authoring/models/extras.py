@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from shardcheck.authoring.models import adapted, optimizer, quantised
-from shardcheck.contract.dtypes import Array
-from shardcheck.contract.models.model import Model
+from shardcheck.models.model import Model
+from shardcheck.tensors.dtypes import Array
 
 
 class ExtraValues(NamedTuple):

@@ -9,16 +9,15 @@ from shardcheck.authoring.models import omissions, optimizer
 from shardcheck.authoring.models.extras import EXTRA_VALUES
 from shardcheck.authoring.models.side_files import side_files
 from shardcheck.authoring.models.values import model_values
-from shardcheck.containers import CONTAINERS
-from shardcheck.containers.saving import Saved
-from shardcheck.contract import conversion as names
-from shardcheck.contract import tensorfile
-from shardcheck.contract.conversion import Conversion, Side, by_rank, conversion_of, spec_of
-from shardcheck.contract.dtypes import NUMPY, Array
 from shardcheck.contract.errors import InputError, Refusal, Unsupported
 from shardcheck.contract.operations import REQUEST_FILE
 from shardcheck.corpus.case import Case, format_json
-from shardcheck.corpus.views import Evaluator
+from shardcheck.fixtures.saving import Saved, fixture_of
+from shardcheck.forms import conversion as names
+from shardcheck.forms.conversion import Conversion, Side, by_rank, conversion_of, spec_of
+from shardcheck.tensors import tensorfile
+from shardcheck.tensors.dtypes import NUMPY, Array
+from shardcheck.tensors.evaluation import Evaluator
 
 
 @dataclass(frozen=True)
@@ -95,7 +94,7 @@ def made_whole(case: Case, output_dtype: str | None = None) -> Case:
         "source_ranks": len(source.holding.ranks),
         "target_ranks": len(target.holding.ranks),
     }
-    write = CONTAINERS[source.form.kind.container].write
+    write = fixture_of(source).write
     folders = {names.CHECKPOINT_FOLDER: write(made.source), names.MODEL_FOLDER: made.source.side_files}
     earlier = make(request, seed=1) if request.get("reload") else None
     if earlier:

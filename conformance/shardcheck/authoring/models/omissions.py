@@ -7,13 +7,13 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from shardcheck.authoring.kinds import Kinds
-from shardcheck.contract.conversion import Conversion
-from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import InputError
-from shardcheck.contract.forms.description import Holding
-from shardcheck.contract.forms.optimizer import STEP
-from shardcheck.contract.models.views import View, Whole, cut, names_in
-from shardcheck.corpus.views import numbered
+from shardcheck.forms.conversion import Conversion
+from shardcheck.forms.description import Holding
+from shardcheck.forms.optimizer import STEP
+from shardcheck.tensors.dtypes import Array
+from shardcheck.tensors.evaluation import numbered
+from shardcheck.tensors.views import View, Whole, cut, names_in
 
 defect = Kinds()
 

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from shardcheck.authoring.models.values import scrambled
-from shardcheck.contract.conversion import Conversion
-from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import Unsupported
-from shardcheck.contract.forms.optimizer import MASTER, STEP
-from shardcheck.contract.models.model import Model
+from shardcheck.forms.conversion import Conversion
+from shardcheck.forms.optimizer import MASTER, STEP
+from shardcheck.models.model import Model
+from shardcheck.tensors.dtypes import Array
 
 _STEPS = 7
 # A master differs from its weight by less than half of the weight's last place, so it rounds to that.

@@ -10,12 +10,12 @@ from collections.abc import Mapping
 import numpy as np
 
 from shardcheck.authoring.models.values import scrambled
-from shardcheck.contract.boxes import Shape
-from shardcheck.contract.companions import Companion
-from shardcheck.contract.dtypes import NUMPY, Array
-from shardcheck.contract.models.model import Model
-from shardcheck.contract.models.quantisation import Scheme
 from shardcheck.corpus.scales import scale_of_each
+from shardcheck.models.model import Model
+from shardcheck.models.quantisation import Scheme
+from shardcheck.tensors.boxes import Shape
+from shardcheck.tensors.companions import Companion
+from shardcheck.tensors.dtypes import NUMPY, Array
 
 _AWQ_ORDER = (0, 2, 4, 6, 1, 3, 5, 7)
 _E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6], np.float32)

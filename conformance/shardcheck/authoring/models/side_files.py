@@ -3,7 +3,7 @@
 import json
 import string
 
-from shardcheck.contract.configs import CONFIG_FILE, Config, meaning
+from shardcheck.models.configs import CONFIG_FILE, Config, meaning
 
 _SPECIAL = {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>"}
 # Ġ is a space to a byte-level tokenizer.

@@ -9,9 +9,9 @@ import math
 import numpy as np
 
 from shardcheck.contract import limits
-from shardcheck.contract.dtypes import FLOATS, NUMPY, Array
 from shardcheck.contract.errors import Refusal
-from shardcheck.contract.models.model import Model, Tensor
+from shardcheck.models.model import Model, Tensor
+from shardcheck.tensors.dtypes import FLOATS, NUMPY, Array
 
 _BITS = 23
 _MASK = np.uint32(2**_BITS - 1)

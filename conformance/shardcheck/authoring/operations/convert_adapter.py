@@ -5,9 +5,9 @@ from shardcheck.authoring.adapters import damage, llama, peft_making, peft_rules
 from shardcheck.authoring.draft import Draft, merged
 from shardcheck.authoring.kinds import Kinds
 from shardcheck.authoring.oracle import Record
-from shardcheck.contract import tensorfile
 from shardcheck.contract.errors import Refusal
 from shardcheck.corpus import peft_sites
+from shardcheck.tensors import tensorfile
 
 SCHEMA = "recipe-convert_adapter"
 

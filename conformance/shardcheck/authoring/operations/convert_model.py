@@ -4,10 +4,10 @@ from typing import Any
 from shardcheck.authoring.draft import Draft
 from shardcheck.authoring.models import omissions
 from shardcheck.authoring.models.making import make
-from shardcheck.contract.conversion import OPERATION
 from shardcheck.contract.errors import InputError, Refusal
-from shardcheck.contract.forms.form import Form
 from shardcheck.contract.text import parse_json
+from shardcheck.forms.conversion import OPERATION
+from shardcheck.forms.form import Form
 
 SCHEMA = "recipe-convert_model"
 

@@ -10,11 +10,11 @@ from shardcheck.authoring.draft import Draft
 from shardcheck.authoring.oracle import Record
 from shardcheck.authoring.storing import store, want
 from shardcheck.authoring.tensors import Model, build_model, infos
-from shardcheck.contract.adapters import PEFT_PREFIX
-from shardcheck.contract.boxes import TensorInfo
 from shardcheck.contract.errors import InputError
-from shardcheck.contract.layout import parse_layout
 from shardcheck.corpus.peft_sites import Base
+from shardcheck.layouts.layout import parse_layout
+from shardcheck.models.adapter_requests import PEFT_PREFIX
+from shardcheck.tensors.boxes import TensorInfo
 
 SCHEMA = "recipe-merge_adapter"
 _COMPONENT = "adapter"

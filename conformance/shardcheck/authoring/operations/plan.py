@@ -8,13 +8,14 @@ from shardcheck.authoring.kinds import Kinds
 from shardcheck.authoring.storing import shuffled, want
 from shardcheck.authoring.tensors import build_model, infos
 from shardcheck.authoring.transforms import attach_steps, evaluate_request, recipes, table_of
-from shardcheck.contract import schemas, tensorfile
-from shardcheck.contract.boxes import Box
-from shardcheck.contract.dtypes import Array, dtype_of
+from shardcheck.contract import schemas
 from shardcheck.contract.errors import InputError
-from shardcheck.contract.layout import parse_layout
-from shardcheck.contract.statements import Sharded
-from shardcheck.contract.statements.plans import DATA_FILE
+from shardcheck.layouts.layout import parse_layout
+from shardcheck.statements import Sharded
+from shardcheck.statements.plans import DATA_FILE
+from shardcheck.tensors import tensorfile
+from shardcheck.tensors.boxes import Box
+from shardcheck.tensors.dtypes import Array, dtype_of
 
 SCHEMA = "recipe-plan"
 

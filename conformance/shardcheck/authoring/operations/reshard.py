@@ -9,7 +9,7 @@ from shardcheck.authoring.storing import store, want
 from shardcheck.authoring.tensors import Model, build_model
 from shardcheck.authoring.transforms import attach_steps, recipes, table_of
 from shardcheck.contract.errors import InputError
-from shardcheck.contract.layout import parse_layout
+from shardcheck.layouts.layout import parse_layout
 
 SCHEMA = "recipe-reshard"
 

@@ -5,11 +5,11 @@ from typing import Any
 
 from shardcheck.authoring.recipes import make_cases, parse_recipe
 from shardcheck.authoring.sweeps.sweeping import sweep, worth_sweeping
-from shardcheck.contract.conversion import OPERATION, misfit, spec_of
 from shardcheck.contract.errors import InputError
-from shardcheck.contract.forms.form import Form
-from shardcheck.contract.models.catalogue import ModelSpec, builtin_models
 from shardcheck.corpus.case import Case
+from shardcheck.forms.conversion import OPERATION, misfit, spec_of
+from shardcheck.forms.form import Form
+from shardcheck.models.catalogue import ModelSpec, builtin_models
 
 # With the invalid cases, that makes about 100.
 _VALID_CASES = 80

@@ -6,10 +6,10 @@ from itertools import islice
 from typing import Any
 
 from shardcheck.authoring.operations.convert_model import draft, request_of
-from shardcheck.contract.conversion import Conversion, conversion_of
 from shardcheck.contract.errors import InputError, Refusal
-from shardcheck.contract.forms.form import Form
-from shardcheck.contract.models.catalogue import ModelSpec
+from shardcheck.forms.conversion import Conversion, conversion_of
+from shardcheck.forms.form import Form
+from shardcheck.models.catalogue import ModelSpec
 
 # What may be left out of a source, and the bug that each exposes. The first that a source can lack is used.
 _OMISSIONS = (

@@ -16,9 +16,10 @@ from shardcheck.authoring.tokens.storing import (
     index_table,
     sha256,
 )
-from shardcheck.contract import schemas, tensorfile
-from shardcheck.contract.dtypes import Array
+from shardcheck.contract import schemas
 from shardcheck.contract.errors import InputError, Refusal
+from shardcheck.tensors import tensorfile
+from shardcheck.tensors.dtypes import Array
 
 Record = Mapping[str, Any]
 

@@ -15,11 +15,11 @@ import numpy as np
 from shardcheck.authoring.draft import Draft
 from shardcheck.authoring.kinds import Kinds
 from shardcheck.authoring.tokens.storing import COLUMNS, MANIFEST_FILE, index_table, sha256
-from shardcheck.contract import tensorfile
-from shardcheck.contract.dtypes import NUMPY, Array, DType
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.text import suggestion
 from shardcheck.corpus.case import format_json
+from shardcheck.tensors import tensorfile
+from shardcheck.tensors.dtypes import NUMPY, Array, DType
 
 defect = Kinds()
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from shardcheck.authoring.tokens.sequences import Sequence, ShardDraft
-from shardcheck.contract.dtypes import Array
+from shardcheck.tensors.dtypes import Array
 
 
 def answer(shards: Iterable[ShardDraft]) -> dict[str, Array]:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from shardcheck.authoring import values
-from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import InputError
+from shardcheck.tensors.dtypes import Array
 
 DEFAULTS = {"W": 3, "K": 3, "topk": 2, "tap_layers": [1, 5], "hidden": 2, "noise_token": 7}
 # Past 16 bits, as in real vocabularies.

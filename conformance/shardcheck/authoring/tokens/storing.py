@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from shardcheck.authoring.tokens.sequences import Sequence, ShardDraft
-from shardcheck.contract import tensorfile
-from shardcheck.contract.dtypes import Array
 from shardcheck.corpus.case import format_json
+from shardcheck.tensors import tensorfile
+from shardcheck.tensors.dtypes import Array
 
 MANIFEST_FILE = "MANIFEST.json"
 MANIFEST_SCHEMA, SHARD_SCHEMA = "d2.manifest.v1", "d2.shard.v1"

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from shardcheck.authoring.tensors import MAX_ELEMENTS
-from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import Refusal
-from shardcheck.contract.statements import Step
+from shardcheck.statements import Step
+from shardcheck.tensors.dtypes import Array
 
 
 def join(arrays: Sequence[Array], axis: int) -> Array:

@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 
-from shardcheck.contract.dtypes import NUMPY, Array
+from shardcheck.tensors.dtypes import NUMPY, Array
 
 
 def cast(values: Array, dtype: str) -> Array:

@@ -8,12 +8,12 @@ import numpy as np
 
 from shardcheck.authoring.tensors import infos
 from shardcheck.authoring.transforms.arithmetic import join
-from shardcheck.contract.companion_rules import Attached, CompanionRule, attach
-from shardcheck.contract.companions import Companion, Tied
-from shardcheck.contract.dtypes import Array, dtype_of
 from shardcheck.contract.errors import Refusal
-from shardcheck.contract.statements import Step
-from shardcheck.contract.statements.tables import split_key
+from shardcheck.layouts.companion_rules import Attached, CompanionRule, attach
+from shardcheck.statements import Step
+from shardcheck.statements.tables import split_key
+from shardcheck.tensors.companions import Companion, Tied
+from shardcheck.tensors.dtypes import Array, dtype_of
 
 # Does a step to any operands of the weights' rank and extents along its axis.
 Action = Callable[[list[Array]], list[Array]]

@@ -3,12 +3,12 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from shardcheck.contract.boxes import Box
 from shardcheck.contract.errors import Refusal
-from shardcheck.contract.layout import Layout
-from shardcheck.contract.statements import Sharded, Step
-from shardcheck.contract.statements.steps import TRANSPOSED
-from shardcheck.contract.statements.tables import STATE_SUFFIXES, cuts_in_layout
+from shardcheck.layouts.layout import Layout
+from shardcheck.statements import Sharded, Step
+from shardcheck.statements.steps import TRANSPOSED
+from shardcheck.statements.tables import STATE_SUFFIXES, cuts_in_layout
+from shardcheck.tensors.boxes import Box
 
 
 @dataclass

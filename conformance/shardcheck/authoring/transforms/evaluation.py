@@ -10,14 +10,14 @@ from shardcheck.authoring.transforms.companions import Followers
 from shardcheck.authoring.transforms.degrees import Degrees
 from shardcheck.authoring.transforms.optimizer import with_optimizer_state
 from shardcheck.authoring.transforms.running import run
-from shardcheck.contract.boxes import TensorInfo
-from shardcheck.contract.companion_rules import Attached, CompanionRule
-from shardcheck.contract.dtypes import NUMPY, Array
 from shardcheck.contract.errors import Refusal
-from shardcheck.contract.layout import Layout
-from shardcheck.contract.statements import Program, Sharded, expand
-from shardcheck.contract.statements.tables import split_key
 from shardcheck.contract.text import suggestion
+from shardcheck.layouts.companion_rules import Attached, CompanionRule
+from shardcheck.layouts.layout import Layout
+from shardcheck.statements import Program, Sharded, expand
+from shardcheck.statements.tables import split_key
+from shardcheck.tensors.boxes import TensorInfo
+from shardcheck.tensors.dtypes import NUMPY, Array
 
 
 @dataclass

@@ -7,10 +7,10 @@ import numpy as np
 from shardcheck.authoring.transforms.companions import Followers
 from shardcheck.authoring.transforms.degrees import Degrees
 from shardcheck.authoring.transforms.running import run
-from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import Refusal
-from shardcheck.contract.statements import Program
-from shardcheck.contract.statements.tables import COUNTER_SUFFIXES, STATE_SUFFIXES, SUFFIXES, split_key
+from shardcheck.statements import Program
+from shardcheck.statements.tables import COUNTER_SUFFIXES, STATE_SUFFIXES, SUFFIXES, split_key
+from shardcheck.tensors.dtypes import Array
 
 
 def with_optimizer_state(

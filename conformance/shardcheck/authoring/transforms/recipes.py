@@ -6,12 +6,12 @@ from typing import Any
 from shardcheck.authoring.tensors import build_model, expand, infos
 from shardcheck.authoring.transforms.evaluation import outputs
 from shardcheck.authoring.transforms.requests import evaluate_request
-from shardcheck.contract.boxes import TensorInfo
-from shardcheck.contract.companion_rules import Attached, attach, companion_rules
-from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import InputError, Refusal
-from shardcheck.contract.layout import Layout
-from shardcheck.contract.statements import Sharded
+from shardcheck.layouts.companion_rules import Attached, attach, companion_rules
+from shardcheck.layouts.layout import Layout
+from shardcheck.statements import Sharded
+from shardcheck.tensors.boxes import TensorInfo
+from shardcheck.tensors.dtypes import Array
 
 
 def statement_fields(body: Mapping[str, Any]) -> dict[str, Any]:

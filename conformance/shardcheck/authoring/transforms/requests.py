@@ -8,11 +8,11 @@ import msgspec
 
 from shardcheck.authoring.transforms.companions import Followers
 from shardcheck.authoring.transforms.evaluation import Evaluation, evaluate
-from shardcheck.contract.boxes import Box
-from shardcheck.contract.companion_rules import companion_rules
-from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import Refusal
-from shardcheck.contract.statements import Sharded, expand
+from shardcheck.layouts.companion_rules import companion_rules
+from shardcheck.statements import Sharded, expand
+from shardcheck.tensors.boxes import Box
+from shardcheck.tensors.dtypes import Array
 
 
 def table_of(parts: Iterable[Mapping[str, Any]]) -> dict[str, Sharded]:

@@ -9,10 +9,10 @@ from shardcheck.authoring.transforms import arithmetic, shaping
 from shardcheck.authoring.transforms.casts import cast, cast_is_portable
 from shardcheck.authoring.transforms.companions import Followers
 from shardcheck.authoring.transforms.degrees import Degrees
-from shardcheck.contract.dtypes import FLOAT4_PAIR, Array, dtype_of
 from shardcheck.contract.errors import Refusal
-from shardcheck.contract.statements import Program, Step
 from shardcheck.contract.text import suggestion
+from shardcheck.statements import Program, Step
+from shardcheck.tensors.dtypes import FLOAT4_PAIR, Array, dtype_of
 
 
 def run(

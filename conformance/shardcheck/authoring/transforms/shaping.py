@@ -7,9 +7,9 @@ import numpy as np
 
 from shardcheck.authoring.tensors import MAX_ELEMENTS
 from shardcheck.authoring.transforms.arithmetic import divide, join
-from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import Refusal
-from shardcheck.contract.statements import Step
+from shardcheck.statements import Step
+from shardcheck.tensors.dtypes import Array
 
 
 def _concat(step: Step, arrays: Sequence[Array], axis: int) -> list[Array]:

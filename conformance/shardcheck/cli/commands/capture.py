@@ -34,11 +34,11 @@ def capture(
     """Make a small golden case with the layout of a real checkpoint, and none of its weights."""
     from shardcheck.authoring.freezing import freeze
     from shardcheck.authoring.recipes import parse_recipe
-    from shardcheck.checkpoints.commands.capture.recipe import shrunk_layout
-    from shardcheck.checkpoints.formats.catalogue import open_checkpoint
     from shardcheck.checkpoints.storage.folders import locate
     from shardcheck.checkpoints.storage.staging import check_outside
-    from shardcheck.contract.layout import parse_layout, read_layout_file
+    from shardcheck.commands.capture.recipe import shrunk_layout
+    from shardcheck.layouts.layout import parse_layout, read_layout_file
+    from shardcheck.opening.formats import open_checkpoint
 
     check_as_model(as_model, config, layout=layout)
     check_outside(out, locate(path))
@@ -74,10 +74,10 @@ def capture(
 
 def _model_recipe(checkpoint: "Checkpoint", config: str | None, name: str) -> dict[str, Any]:
     """Its architecture made tiny, from its form to `hf`."""
-    from shardcheck.authoring.models.own import own_model
-    from shardcheck.checkpoints.commands.capture.forms import fitting_form
-    from shardcheck.checkpoints.models.opening import open_alone
-    from shardcheck.contract.models.quantisation import QUANTIZATION_KEY
+    from shardcheck.commands.capture.forms import fitting_form
+    from shardcheck.models.from_transformers import own_model
+    from shardcheck.models.quantisation import QUANTIZATION_KEY
+    from shardcheck.opening.models.stored import open_alone
 
     if checkpoint.format == "gguf":
         raise InputError(

@@ -18,7 +18,7 @@ from shardcheck.contract.errors import InputError
 if TYPE_CHECKING:
     from shardcheck.checkpoints.engine.workers import Workers
     from shardcheck.checkpoints.tensors.selection import Selection
-    from shardcheck.contract.companion_rules import CompanionRule
+    from shardcheck.layouts.companion_rules import CompanionRule
 
 app = typer.Typer()
 
@@ -53,8 +53,8 @@ def digest(
     one_process: OneProcess = False,
 ) -> None:
     """Hash each tensor of a checkpoint. The result does not depend on its format or layout."""
-    from shardcheck.checkpoints.commands.digest import digest_parts
     from shardcheck.cli.checkpoint_text import digest_lines
+    from shardcheck.commands.digest import digest_parts
 
     with _working(one_process) as workers:
         document = digest_parts(path, _selection(only, ignore, strip_prefix), workers)
@@ -84,10 +84,10 @@ def diff(
     as_json: AsJson = False,
 ) -> None:
     """Compare A, after any statements, with B. Exit 0 if they are equal, and 1 if not."""
-    from shardcheck.checkpoints.commands.diff import comparison
-    from shardcheck.checkpoints.commands.diff.distances import Tolerance
-    from shardcheck.checkpoints.models.styles import seem_two_forms
     from shardcheck.cli.model_text import model_diff_lines
+    from shardcheck.commands.diff import comparison
+    from shardcheck.commands.diff.distances import Tolerance
+    from shardcheck.opening.models.styles import seem_two_forms
 
     check_as_model(as_model, config, statements=statements, companions=companions)
     if adapter and (statements or companions or strip_prefix):
@@ -99,7 +99,7 @@ def diff(
     with _working(one_process=True) as workers:
         program, selection = _statements(statements, reverse), _selection(only, ignore, strip_prefix)
         if as_model or adapter:
-            from shardcheck.checkpoints.commands.diff.as_model import diff_models
+            from shardcheck.commands.diff.as_model import diff_models
 
             result = diff_models([a, b], workers, selection, tolerance, as_model, config, adapter, as_json)
         else:
@@ -137,12 +137,12 @@ def reshard(
     one_process: OneProcess = False,
 ) -> None:
     """Rewrite a checkpoint in another layout or format."""
-    from shardcheck.checkpoints.commands import reshard as resharding
-    from shardcheck.checkpoints.formats.catalogue import open_checkpoint
     from shardcheck.checkpoints.storage.folders import locate
     from shardcheck.checkpoints.storage.staging import check_destination
     from shardcheck.cli.checkpoint_text import reshard_lines
-    from shardcheck.contract.layout import Layout, load_layout
+    from shardcheck.commands import reshard as resharding
+    from shardcheck.layouts.layout import Layout, load_layout
+    from shardcheck.opening.formats import open_checkpoint
 
     check_as_model(as_model, config, statements=statements, companions=companions, layout=layout)
     if as_model and (to != Format.hf or strip_prefix):
@@ -156,7 +156,7 @@ def reshard(
         program, selection = _statements(statements, reverse), _selection(only, ignore, strip_prefix)
         checkpoint = open_checkpoint(source, lambda name: selection.ignores(name, by_suffix=True))
         if as_model:
-            from shardcheck.checkpoints.commands.export import plan_export
+            from shardcheck.commands.export import plan_export
 
             return plan_export(checkpoint, config, selection)
         return resharding.plan_reshard(
@@ -216,7 +216,7 @@ def _selection(*options: list[str] | None) -> "Selection":
 
 
 def _statements(path: Path | None, reverse: bool) -> tuple[str, ...]:
-    from shardcheck.contract.statements import read_statements
+    from shardcheck.statements import read_statements
 
     if reverse and not path:
         raise InputError("--reverse: needs --statements")
@@ -227,7 +227,7 @@ def _statements(path: Path | None, reverse: bool) -> tuple[str, ...]:
 
 
 def _companions(path: Path | None) -> tuple["CompanionRule", ...]:
-    from shardcheck.contract.companion_rules import load_companions
+    from shardcheck.layouts.companion_rules import load_companions
 
     return load_companions(path) if path else ()
 

@@ -16,11 +16,11 @@ def recipe(
     """Print a recipe for a case of this model, made tiny. `shardcheck new` freezes it."""
     import tomli_w
 
-    from shardcheck.authoring.models.own import specs_for
     from shardcheck.authoring.recipes import make_cases, parse_recipe
-    from shardcheck.contract.forms.form import Form
+    from shardcheck.forms.form import Form
+    from shardcheck.models.from_transformers import specs_for
 
-    spec = specs_for([model], [Form.parse(target)])[0]
+    spec = specs_for([model], [Form.parse(target).name])[0]
     document = {"operation": "convert_model", "purpose": f"Converts {spec.name} from {source} to {target}."}
     document |= {"source": source, "target": target, **spec.recipe_keys()}
     make_cases(parse_recipe(document, model))

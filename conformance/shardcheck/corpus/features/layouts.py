@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from shardcheck.contract.boxes import Box
-from shardcheck.contract.dtypes import NUMPY
-from shardcheck.contract.grouping import grouped
-from shardcheck.contract.positions import box_positions
+from shardcheck.layouts.grouping import grouped
+from shardcheck.layouts.positions import box_positions
+from shardcheck.tensors.boxes import Box
+from shardcheck.tensors.dtypes import NUMPY
 
 Record = Mapping[str, Any]
 

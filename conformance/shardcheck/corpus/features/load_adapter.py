@@ -2,10 +2,10 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from shardcheck.contract import tensorfile
-from shardcheck.contract.adapters import PEFT_CONFIG_FILE, PEFT_WEIGHTS_FILE
-from shardcheck.contract.dtypes import Array
 from shardcheck.corpus.features.layouts import dtype_features
+from shardcheck.models.adapter_requests import PEFT_CONFIG_FILE, PEFT_WEIGHTS_FILE
+from shardcheck.tensors import tensorfile
+from shardcheck.tensors.dtypes import Array
 
 VOCABULARY = {
     "peft": "An adapter to load from a PEFT folder",
@@ -27,7 +27,7 @@ def derive(request: Mapping[str, Any], files: Mapping[str, bytes]) -> set[str]:
         return {container} | ({"conditioning"} if request.get("conditioning") else set())
     if container == "peft":
         return {container} | folder_features(request, files)
-    from shardcheck.contract import gguffile
+    from shardcheck.tensors import gguffile
 
     tensors = gguffile.decode(files[request["file"]]).tensors
     embedding = {"lora_embedding" for name in tensors if name.startswith("token_embd.")}

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from shardcheck.contract.statements.tables import split_key
+from shardcheck.statements.tables import split_key
 
 _STRING = re.compile("'[^']*'|\"[^\"]*\"")
 

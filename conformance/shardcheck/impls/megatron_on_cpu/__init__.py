@@ -9,7 +9,7 @@ from unittest.mock import Mock, patch
 import torch.distributed as dist
 from megatron.core import parallel_state
 
-from shardcheck.contract.forms.description import Settings
+from shardcheck.forms.description import Settings
 from shardcheck.impls.megatron_on_cpu import layers
 
 _REPLACEMENTS: dict[str, Any] = {

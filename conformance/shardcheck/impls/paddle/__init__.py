@@ -11,14 +11,14 @@ from paddle.distributed.flex_checkpoint.aoa.aoa_engine import SUPPORTED_DTYPES, 
 from paddle.distributed.flex_checkpoint.dcp import load_state_dict as loader
 from paddle.distributed.flex_checkpoint.dcp.sharded_weight import ShardedWeightDesc
 
-from shardcheck.contract.boxes import Box
 from shardcheck.contract.errors import Refusal, Unsupported, refusing
-from shardcheck.contract.fragments import Target, parse
-from shardcheck.contract.statements.plans import PlanDocument, PlanEntry, Slice, TableRow, plans_as_facts
-from shardcheck.contract.statements.tables import split_key
 from shardcheck.impls.paddle.checkpoints import from_paddle, save, sharded_weight
 from shardcheck.kit.padding import destination, padded
 from shardcheck.kit.request import Request
+from shardcheck.layouts.fragments import Target, parse
+from shardcheck.statements.plans import PlanDocument, PlanEntry, Slice, TableRow, plans_as_facts
+from shardcheck.statements.tables import split_key
+from shardcheck.tensors.boxes import Box
 
 # What Paddle's own checks raise. None of them raises KeyError, so one of those is a crash.
 _REFUSALS = (AssertionError, ValueError, SyntaxError, RuntimeError)

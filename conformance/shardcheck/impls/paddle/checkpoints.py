@@ -9,10 +9,10 @@ from paddle.distributed.flex_checkpoint.dcp import save_state_dict as saver
 from paddle.distributed.flex_checkpoint.dcp.metadata import LocalTensorIndex, Metadata
 from paddle.distributed.flex_checkpoint.dcp.sharded_weight import ShardedWeight
 
-from shardcheck.contract.dtypes import NUMPY, Array
 from shardcheck.contract.errors import Unsupported
-from shardcheck.contract.fragments import Part
 from shardcheck.kit.source import Source
+from shardcheck.layouts.fragments import Part
+from shardcheck.tensors.dtypes import NUMPY, Array
 
 # To Paddle, a NumPy array of uint16 is a bfloat16 tensor.
 _NO_SUCH_DTYPE = ("uint16", "uint32", "uint64")

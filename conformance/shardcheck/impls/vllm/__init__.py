@@ -3,10 +3,10 @@
 import torch
 
 from shardcheck.contract.errors import Unsupported, refusing
-from shardcheck.contract.forms.quant import QUANT
-from shardcheck.contract.forms.vllm import places
+from shardcheck.forms.quant import QUANT
 from shardcheck.impls.vllm.playing import VERSION, playing
 from shardcheck.kit.models import ModelRequest
+from shardcheck.systems.vllm.layout import places
 
 
 class Vllm:

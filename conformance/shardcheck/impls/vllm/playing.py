@@ -12,10 +12,10 @@ from unittest import mock
 
 import torch
 
-from shardcheck.contract.configs import CONFIG_FILE
-from shardcheck.contract.forms.description import Settings
-from shardcheck.contract.forms.vllm import Place, places
 from shardcheck.contract.text import load_json
+from shardcheck.forms.description import Settings
+from shardcheck.models.configs import CONFIG_FILE
+from shardcheck.systems.vllm.layout import Place, places
 
 # vLLM reads these as it is imported.
 os.environ.update(VLLM_TARGET_DEVICE="cpu", VLLM_NO_USAGE_STATS="1", VLLM_HOST_IP="127.0.0.1")

@@ -8,12 +8,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from shardcheck.contract.dtypes import Array
 from shardcheck.contract.operations import ANSWERED_WITH_FACTS
 from shardcheck.corpus.case import Case
 from shardcheck.judge.answers import convert_adapter, plan
 from shardcheck.judge.answers.files import read_result
 from shardcheck.judge.outcome import NoAnswer
+from shardcheck.tensors.dtypes import Array
 
 READERS = {"plan": plan.read, "convert_adapter": convert_adapter.read}
 

@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from shardcheck.contract.adapters import CONVERTED_FILE
-from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import Refusal
 from shardcheck.corpus.case import Case
 from shardcheck.judge.answers.files import read_output_file
 from shardcheck.judge.outcome import WrongAnswer
+from shardcheck.models.adapter_requests import CONVERTED_FILE
+from shardcheck.tensors.dtypes import Array
 
 _ALPHA = "adapter.lora.alpha"
 
 
 def read(case: Case, output: Path, facts: Mapping[str, Any]) -> dict[str, Array]:
     # Importing gguf is slow, and most runs never need it.
-    from shardcheck.contract import gguffile
+    from shardcheck.tensors import gguffile
 
     try:
         metadata, tensors = gguffile.decode(read_output_file(output, CONVERTED_FILE), CONVERTED_FILE)

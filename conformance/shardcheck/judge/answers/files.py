@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
-from shardcheck.contract import limits, tensorfile
-from shardcheck.contract.dtypes import Array
+from shardcheck.contract import limits
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.operations import RESULT_FILE
 from shardcheck.judge.outcome import NoAnswer
+from shardcheck.tensors import tensorfile
+from shardcheck.tensors.dtypes import Array
 
 
 def read_result(output: Path) -> dict[str, Array]:

@@ -9,14 +9,14 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from shardcheck.contract import tensorfile
-from shardcheck.contract.boxes import Box
-from shardcheck.contract.dtypes import NUMPY, Array, dtype_of
-from shardcheck.contract.fragments import parse
-from shardcheck.contract.statements.plans import DATA_FILE, RESHAPE, PlanDocument, PlanEntry, Query, Slice
-from shardcheck.contract.statements.tables import split_key
 from shardcheck.corpus.case import Case
 from shardcheck.judge.outcome import NoAnswer, WrongAnswer
+from shardcheck.layouts.fragments import parse
+from shardcheck.statements.plans import DATA_FILE, RESHAPE, PlanDocument, PlanEntry, Query, Slice
+from shardcheck.statements.tables import split_key
+from shardcheck.tensors import tensorfile
+from shardcheck.tensors.boxes import Box
+from shardcheck.tensors.dtypes import NUMPY, Array, dtype_of
 
 
 class _Facts(msgspec.Struct):

@@ -3,8 +3,8 @@
 import ml_dtypes
 import numpy as np
 
-from shardcheck.contract.dtypes import FLOATS, NUMPY, Array
 from shardcheck.judge.diagnosis.evidence import Evidence, Finding, bits, same
+from shardcheck.tensors.dtypes import FLOATS, NUMPY, Array
 
 _DETOURS = ("float32", "float16", "bfloat16", "float64", "int32", "int16", "uint16", "int8", "uint8")
 

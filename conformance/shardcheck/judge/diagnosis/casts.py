@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from shardcheck.contract.dtypes import FLOATS, NUMPY, Array
 from shardcheck.judge.diagnosis.evidence import Evidence, Finding, bits
+from shardcheck.tensors.dtypes import FLOATS, NUMPY, Array
 
 Pairs = set[tuple[int, int]]
 _NARROW = [name for name in FLOATS if name.startswith(("bfloat16", "float16", "float8_e4", "float8_e5"))]

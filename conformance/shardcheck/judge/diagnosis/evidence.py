@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardcheck.contract import tensorfile
-from shardcheck.contract.dtypes import Array
-from shardcheck.contract.fragments import Fragment, Target, parse
 from shardcheck.contract.operations import TRAITS
-from shardcheck.contract.positions import padded_positions, positions
 from shardcheck.corpus.case import Case
 from shardcheck.corpus.sources import stored_fragments, stored_tensors
+from shardcheck.layouts.fragments import Fragment, Target, parse
+from shardcheck.layouts.positions import padded_positions, positions
+from shardcheck.tensors import tensorfile
+from shardcheck.tensors.dtypes import Array
 
 
 class Finding(NamedTuple):

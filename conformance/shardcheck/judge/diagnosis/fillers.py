@@ -3,8 +3,8 @@
 import ml_dtypes
 import numpy as np
 
-from shardcheck.contract.dtypes import FLOATS, Array
 from shardcheck.judge.diagnosis.evidence import Evidence, Finding, bits
+from shardcheck.tensors.dtypes import FLOATS, Array
 
 # In narrower dtypes, a few values are soon all used, and so none of them proves anything.
 _TELLING_SIZE = 2

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from shardcheck.contract.dtypes import Array
 from shardcheck.judge.diagnosis.casts import mislabelled
 from shardcheck.judge.diagnosis.evidence import Evidence, Finding, bits, same
 from shardcheck.judge.diagnosis.fillers import leaked_padding
+from shardcheck.tensors.dtypes import Array
 
 
 def wrong_form(evidence: Evidence) -> Finding | None:

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shardcheck.contract.boxes import Box
-from shardcheck.contract.dtypes import Array
-from shardcheck.contract.fragments import Part, Target
-from shardcheck.contract.positions import positions
 from shardcheck.judge.diagnosis.evidence import Evidence, Finding, bits, locate, same
 from shardcheck.judge.diagnosis.forms import transpositions
+from shardcheck.layouts.fragments import Part, Target
+from shardcheck.layouts.positions import positions
+from shardcheck.tensors.boxes import Box
+from shardcheck.tensors.dtypes import Array
 
 
 @dataclass(frozen=True)

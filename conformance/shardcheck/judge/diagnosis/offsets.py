@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from shardcheck.contract.dtypes import Array
 from shardcheck.judge.diagnosis.evidence import Evidence, Finding, bits, locate
+from shardcheck.tensors.dtypes import Array
 
 
 def lost_offset(evidence: Evidence) -> Finding | None:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from shardcheck.contract.dtypes import Array
 from shardcheck.judge.diagnosis.evidence import Evidence
+from shardcheck.tensors.dtypes import Array
 
 _MOST_ROWS, _MOST_COLUMNS = 6, 24
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from shardcheck.contract.conversion import conversion_of
 from shardcheck.corpus.case import Case
+from shardcheck.forms.conversion import conversion_of
 from shardcheck.judge.models.accounts import judge_accounts
 from shardcheck.judge.models.adapters import adapter_difference
 from shardcheck.judge.models.answers import answer_path, read_answer

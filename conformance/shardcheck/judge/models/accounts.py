@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from shardcheck.contract.dtypes import FLOATS, Array
-from shardcheck.contract.models.model import Model
 from shardcheck.corpus.case import Case
 from shardcheck.judge.models.naming import pattern
 from shardcheck.judge.outcome import Outcome
+from shardcheck.models.model import Model
+from shardcheck.tensors.dtypes import FLOATS, Array
 
 _BLIND_SPOT = "Under the target any, a permutation of the elements cannot be seen."
 

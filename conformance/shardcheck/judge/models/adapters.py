@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import InputError
-from shardcheck.contract.models.model import Model
-from shardcheck.contract.models.views import names_in
 from shardcheck.contract.schemas import validate
 from shardcheck.corpus.peft_sites import weight_sites
-from shardcheck.corpus.views import Evaluator
 from shardcheck.judge.diagnosis.evidence import Finding
 from shardcheck.judge.models.naming import pattern, place
 from shardcheck.judge.models.study import Study
+from shardcheck.models.model import Model
+from shardcheck.tensors.dtypes import Array
+from shardcheck.tensors.evaluation import Evaluator
+from shardcheck.tensors.views import names_in
 
 # One rounding to bfloat16.
 _SLACK = 2**-8

@@ -6,11 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from shardcheck.containers import CONTAINERS
-from shardcheck.containers.saving import Found
-from shardcheck.contract.conversion import Side, by_rank, of_rank
 from shardcheck.contract.errors import BadOutput
 from shardcheck.contract.operations import RESULT_FILE
+from shardcheck.fixtures.saving import Found, fixture_of
+from shardcheck.forms.conversion import Side, by_rank, of_rank
 from shardcheck.judge.answers.files import read_result
 from shardcheck.judge.outcome import NoAnswer, WrongAnswer
 
@@ -30,7 +29,7 @@ def read_answer(target: Side, output: Path, facts: Mapping[str, Any]) -> Found:
         if "held" in facts:
             found = Found(read_result(output), everyone if facts["held"] == "ranks" else None)
         else:
-            found = CONTAINERS[target.form.kind.container].read(path, target)
+            found = fixture_of(target).read(path, target)
     except BadOutput as error:
         # A scratch folder's name would make each run's message differ.
         raise WrongAnswer(re.sub(re.escape(str(path)) + "/?", "output/", str(error))) from error

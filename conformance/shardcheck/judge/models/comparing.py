@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shardcheck.containers.saving import Found
-from shardcheck.contract.conversion import Conversion, by_rank
-from shardcheck.contract.dtypes import Array
-from shardcheck.contract.models.model import Model
-from shardcheck.contract.models.views import View, names_in
 from shardcheck.corpus.case import Case
-from shardcheck.corpus.views import Evaluator
+from shardcheck.fixtures.saving import Found
+from shardcheck.forms.conversion import Conversion, by_rank
 from shardcheck.judge.diagnosis.evidence import same
+from shardcheck.models.model import Model
+from shardcheck.tensors.dtypes import Array
+from shardcheck.tensors.evaluation import Evaluator
+from shardcheck.tensors.views import View, names_in
 
 
 @dataclass(frozen=True)

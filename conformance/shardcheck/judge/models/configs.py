@@ -1,10 +1,10 @@
 """Whether the config.json of an answer describes the model that was asked for."""
 
-from shardcheck.contract.configs import meaning
-from shardcheck.contract.conversion import Conversion
-from shardcheck.contract.dtypes import FLOATS, itemsize
 from shardcheck.contract.errors import Refusal
-from shardcheck.contract.models.catalogue import describe
+from shardcheck.forms.conversion import Conversion
+from shardcheck.models.catalogue import describe
+from shardcheck.models.configs import meaning
+from shardcheck.tensors.dtypes import FLOATS, itemsize
 
 # A key that is left out gets a default, which only transformers knows. These never have our values.
 _NEVER_DEFAULT = ("model_type", "rope_theta", "rms_norm_eps")

@@ -7,10 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardcheck.contract.conversion import Conversion
-from shardcheck.contract.dtypes import Array
-from shardcheck.contract.models.views import View
 from shardcheck.corpus.case import Case
+from shardcheck.forms.conversion import Conversion
 from shardcheck.judge.diagnosis.causes import CAUSES
 from shardcheck.judge.diagnosis.evidence import Finding
 from shardcheck.judge.explaining import headline
@@ -21,6 +19,8 @@ from shardcheck.judge.models.scales import left_behind
 from shardcheck.judge.models.shapes import wrong_shape
 from shardcheck.judge.models.study import Setting, Study
 from shardcheck.judge.outcome import Outcome
+from shardcheck.tensors.dtypes import Array
+from shardcheck.tensors.views import View
 
 # The first that holds wins.
 RULES = (

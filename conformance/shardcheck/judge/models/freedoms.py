@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from shardcheck.containers.saving import Found
-from shardcheck.contract.conversion import Conversion, by_rank
 from shardcheck.corpus.case import Case
-from shardcheck.corpus.views import numbered
+from shardcheck.fixtures.saving import Found
+from shardcheck.forms.conversion import Conversion, by_rank
+from shardcheck.tensors.evaluation import numbered
 
 
 def with_freedoms(case: Case, conversion: Conversion, found: Found) -> tuple[Case, Conversion, Found]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from typing import NamedTuple
 
-from shardcheck.contract.models.views import View, first_name
+from shardcheck.tensors.views import View, first_name
 
 _NUMBER = re.compile(r"(?<=\.)\d+(?=\.|$)|(?<=^rank)\d+|(?<=/model)\d+|(?<=weight)\d+$|(?<=bias)\d+$")
 _LAYER = re.compile(r"\b(?:layers|h|blocks?)\.(\d+)\b")

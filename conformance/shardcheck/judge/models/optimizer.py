@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from shardcheck.contract.forms.optimizer import MOMENTS, STATES, STEP
-from shardcheck.contract.models.views import names_in
+from shardcheck.forms.optimizer import MOMENTS, STATES, STEP
 from shardcheck.judge.diagnosis.evidence import Finding
 from shardcheck.judge.models.naming import short
 from shardcheck.judge.models.study import Study
+from shardcheck.tensors.views import names_in
 
 
 def step(study: Study) -> Finding | None:

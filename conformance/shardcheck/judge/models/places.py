@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from shardcheck.contract.dtypes import Array
-from shardcheck.contract.models.views import names_in
 from shardcheck.judge.diagnosis.evidence import Finding, same
 from shardcheck.judge.diagnosis.forms import transpositions
 from shardcheck.judge.models.naming import listed, pattern, place, short
 from shardcheck.judge.models.study import Study
+from shardcheck.tensors.dtypes import Array
+from shardcheck.tensors.views import names_in
 
 
 def transposed(study: Study) -> Finding | None:

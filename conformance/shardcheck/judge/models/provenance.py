@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from shardcheck.contract.dtypes import Array
-from shardcheck.contract.models.views import View
-from shardcheck.corpus.views import numbered
 from shardcheck.judge.diagnosis.evidence import bits
+from shardcheck.tensors.dtypes import Array
+from shardcheck.tensors.evaluation import numbered
+from shardcheck.tensors.views import View
 
 UNKNOWN = -2
 

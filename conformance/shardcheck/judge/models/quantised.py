@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from shardcheck.contract.dtypes import Array
-from shardcheck.contract.models.views import names_in
 from shardcheck.corpus.scales import scale_of_each
-from shardcheck.corpus.views import Evaluator
 from shardcheck.judge.diagnosis.evidence import Finding
 from shardcheck.judge.models.study import Study
+from shardcheck.tensors.dtypes import Array
+from shardcheck.tensors.evaluation import Evaluator
+from shardcheck.tensors.views import names_in
 
 # A few roundings to bfloat16.
 _SLACK = 2**-6

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from shardcheck.contract.models.views import names_in
-from shardcheck.corpus.views import Evaluator
 from shardcheck.judge.diagnosis.evidence import Finding, same
 from shardcheck.judge.diagnosis.forms import transpositions
 from shardcheck.judge.models.comparing import Fault
 from shardcheck.judge.models.naming import place, short
 from shardcheck.judge.models.study import Setting
+from shardcheck.tensors.evaluation import Evaluator
+from shardcheck.tensors.views import names_in
 
 
 def left_behind(setting: Setting, faults: Sequence[Fault]) -> Iterator[tuple[Finding, Fault]]:

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from shardcheck.contract.models.views import names_in
-from shardcheck.corpus.views import Evaluator
 from shardcheck.judge.diagnosis.evidence import Finding, bits, same
 from shardcheck.judge.diagnosis.forms import transpositions
 from shardcheck.judge.models.naming import listed, place
 from shardcheck.judge.models.study import Study
+from shardcheck.tensors.evaluation import Evaluator
+from shardcheck.tensors.views import names_in
 
 
 def wrong_shape(study: Study) -> Finding | None:

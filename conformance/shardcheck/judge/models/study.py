@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from shardcheck.contract.conversion import Conversion, by_rank
-from shardcheck.contract.dtypes import Array
-from shardcheck.contract.models.views import View
 from shardcheck.corpus.case import Case
+from shardcheck.forms.conversion import Conversion, by_rank
 from shardcheck.judge.diagnosis.evidence import bits
 from shardcheck.judge.models.provenance import UNKNOWN, Provenance
+from shardcheck.tensors.dtypes import Array
+from shardcheck.tensors.views import View
 
 # Runs of 16-bit elements cannot be told at every edge, so a few may stay unknown.
 _ENOUGH_KNOWN = 0.75

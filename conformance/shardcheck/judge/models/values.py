@@ -3,11 +3,11 @@
 import ml_dtypes
 import numpy as np
 
-from shardcheck.contract.dtypes import FLOATS, NUMPY, Array
-from shardcheck.contract.models.views import names_in
-from shardcheck.corpus.views import Evaluator
 from shardcheck.judge.diagnosis.evidence import Finding, bits, same
 from shardcheck.judge.models.study import Study
+from shardcheck.tensors.dtypes import FLOATS, NUMPY, Array
+from shardcheck.tensors.evaluation import Evaluator
+from shardcheck.tensors.views import names_in
 
 
 def padding(study: Study) -> Finding | None:

@@ -9,20 +9,20 @@ from shardcheck import reference
 from shardcheck.authoring import oracle
 from shardcheck.authoring.transforms import evaluate, table_of
 from shardcheck.authoring.transforms.companions import Action, Follower, Followers
-from shardcheck.contract.arrays import to_numpy
-from shardcheck.contract.boxes import TensorInfo
-from shardcheck.contract.companion_rules import Attached, CompanionRule
-from shardcheck.contract.dtypes import Array, dtype_of
 from shardcheck.contract.errors import Refusal
-from shardcheck.contract.fragments import ReshardDocument, parse
-from shardcheck.contract.records import record
-from shardcheck.contract.statements import Step
 from shardcheck.corpus.features.opt_in import EVERYTHING
 from shardcheck.kit.request import Request
+from shardcheck.layouts.companion_rules import Attached, CompanionRule
+from shardcheck.layouts.fragments import ReshardDocument, parse
+from shardcheck.layouts.records import record
 from shardcheck.mutants.seeding import bug
 from shardcheck.reference.execution import whole
 from shardcheck.reference.integrity import load_payloads, read_files
 from shardcheck.reference.validation import check_manifest, check_target
+from shardcheck.statements import Step
+from shardcheck.tensors.arrays import to_numpy
+from shardcheck.tensors.boxes import TensorInfo
+from shardcheck.tensors.dtypes import Array, dtype_of
 
 _MISPLACED = ("reordered", "shifted", "other_tensor", "shard_order", "permuted")
 

@@ -9,18 +9,18 @@ from shardcheck import reference
 from shardcheck.authoring import oracle
 from shardcheck.authoring.transforms import arithmetic, cast, table_of
 from shardcheck.authoring.transforms.degrees import Degrees
-from shardcheck.contract.arrays import to_numpy
-from shardcheck.contract.boxes import TensorInfo
-from shardcheck.contract.dtypes import NUMPY, Array, dtype_of
 from shardcheck.contract.errors import Refusal
-from shardcheck.contract.fragments import ReshardDocument, Target, parse
-from shardcheck.contract.records import record
-from shardcheck.contract.statements import Step, expand
-from shardcheck.contract.statements.tables import COUNTER_SUFFIXES, split_key
 from shardcheck.kit.request import Request
+from shardcheck.layouts.fragments import ReshardDocument, Target, parse
+from shardcheck.layouts.records import record
 from shardcheck.reference.execution import whole
 from shardcheck.reference.integrity import load_payloads, read_files
 from shardcheck.reference.validation import check_manifest, check_target
+from shardcheck.statements import Step, expand
+from shardcheck.statements.tables import COUNTER_SUFFIXES, split_key
+from shardcheck.tensors.arrays import to_numpy
+from shardcheck.tensors.boxes import TensorInfo
+from shardcheck.tensors.dtypes import NUMPY, Array, dtype_of
 
 # By name. None for optimizer state that a name does not have.
 Values = dict[str, Array | None]

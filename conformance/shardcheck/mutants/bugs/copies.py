@@ -4,12 +4,12 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from shardcheck.contract.dtypes import Array
-from shardcheck.contract.fragments import Fragment, Target
-from shardcheck.contract.grouping import grouped
+from shardcheck.layouts.fragments import Fragment, Target
+from shardcheck.layouts.grouping import grouped
 from shardcheck.mutants.bugs.plain_checks import Shard, Shards, require
 from shardcheck.mutants.bugs.plain_reshard import PlainReshard
 from shardcheck.mutants.seeding import bug
+from shardcheck.tensors.dtypes import Array
 
 
 def close(a: Array, b: Array) -> bool:

@@ -8,11 +8,11 @@ import msgspec
 import numpy as np
 
 from shardcheck.authoring.transforms.degrees import Degrees
-from shardcheck.contract.dtypes import Array
-from shardcheck.contract.fragments import ReshardDocument
-from shardcheck.contract.statements import Step
+from shardcheck.layouts.fragments import ReshardDocument
 from shardcheck.mutants.bugs.converter import Converter
 from shardcheck.mutants.seeding import bug
+from shardcheck.statements import Step
+from shardcheck.tensors.dtypes import Array
 
 # Seen from one target, parts in the wrong order may be any of these.
 _MISPLACED = ("reordered", "shifted", "other_tensor", "shard_order")

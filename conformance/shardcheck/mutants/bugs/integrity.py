@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from shardcheck.contract.digests import digest_bytes
-from shardcheck.contract.dtypes import Array
-from shardcheck.contract.fragments import FileEntry, Fragment, ReshardDocument
+from shardcheck.layouts.fragments import FileEntry, Fragment, ReshardDocument
 from shardcheck.mutants.bugs.plain_checks import Files, Shards, require
 from shardcheck.mutants.bugs.plain_reshard import PlainReshard
 from shardcheck.mutants.seeding import bug
+from shardcheck.tensors.digests import digest_bytes
+from shardcheck.tensors.dtypes import Array
 
 
 @bug("incomplete-accepted")

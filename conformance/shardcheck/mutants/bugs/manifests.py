@@ -4,11 +4,11 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from shardcheck.contract.digests import digest_bytes
-from shardcheck.contract.fragments import Fragment, Manifest, parse
 from shardcheck.kit.request import Request
+from shardcheck.layouts.fragments import Fragment, Manifest, parse
 from shardcheck.mutants.bugs.plain_checks import require
 from shardcheck.mutants.seeding import bug
+from shardcheck.tensors.digests import digest_bytes
 
 Record = dict[str, Any]
 FIELDS = Fragment.__dataclass_fields__.keys() - {"payload_file", "payload_key"}

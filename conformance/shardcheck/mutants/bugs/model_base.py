@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 
 import torch
 
-from shardcheck.contract.conversion import by_rank, conversion_of, of_rank
 from shardcheck.corpus.features.opt_in import EVERYTHING
+from shardcheck.forms.conversion import by_rank, conversion_of, of_rank
 from shardcheck.kit.models import ModelRequest
 from shardcheck.kit.outputs import read_output
 from shardcheck.reference.models.converting import assemble, distribute, read_ranks

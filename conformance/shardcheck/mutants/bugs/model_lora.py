@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import torch
 
-from shardcheck.contract.models.adapter import Adapted, Adapter
 from shardcheck.corpus.peft_sites import weight_sites
+from shardcheck.models.adapter import Adapted, Adapter
 from shardcheck.mutants.bugs.model_base import ModelConverter, Tensors, changed
 from shardcheck.mutants.seeding import bug
 

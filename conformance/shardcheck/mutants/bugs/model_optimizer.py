@@ -4,11 +4,11 @@ import re
 
 import torch
 
-from shardcheck.contract.conversion import by_rank
-from shardcheck.contract.models.views import names_in
+from shardcheck.forms.conversion import by_rank
 from shardcheck.mutants.bugs.model_base import ModelConverter, Tensors, changed, swapped
 from shardcheck.mutants.seeding import bug
 from shardcheck.reference.models.converting import assemble
+from shardcheck.tensors.views import names_in
 
 
 class Resumer(ModelConverter):

@@ -4,9 +4,9 @@ import re
 
 import torch
 
-from shardcheck.contract.models.views import first_name
 from shardcheck.mutants.bugs.model_base import Engine, ModelConverter, Tensors, changed, renumbered, swapped
 from shardcheck.mutants.seeding import bug
+from shardcheck.tensors.views import first_name
 
 
 class Exporter(ModelConverter):

@@ -4,11 +4,11 @@ import re
 
 import torch
 
-from shardcheck.contract.forms.form import Form
-from shardcheck.contract.models.views import names_in
+from shardcheck.forms.form import Form
 from shardcheck.mutants.bugs.model_base import ModelConverter, Tensors, changed
 from shardcheck.mutants.seeding import bug
 from shardcheck.reference.models.converting import assemble, read_ranks
+from shardcheck.tensors.views import names_in
 
 
 class ScaleLoader(ModelConverter):

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from shardcheck.contract.boxes import Box
-from shardcheck.contract.digests import digest_array
-from shardcheck.contract.dtypes import Array
-from shardcheck.contract.fragments import Fragment, Part, ReshardDocument, Target
-from shardcheck.contract.positions import positions
+from shardcheck.layouts.fragments import Fragment, Part, ReshardDocument, Target
+from shardcheck.layouts.positions import positions
 from shardcheck.mutants.bugs.plain_checks import Shard, Shards, require
 from shardcheck.mutants.bugs.plain_reshard import PlainReshard
 from shardcheck.mutants.seeding import bug
+from shardcheck.tensors.boxes import Box
+from shardcheck.tensors.digests import digest_array
+from shardcheck.tensors.dtypes import Array
 
 
 def read_at(shard: Shard, before: tuple[int, ...]) -> Array:

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardcheck.contract import tensorfile
-from shardcheck.contract.digests import digest_array, digest_bytes
-from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import Refusal
-from shardcheck.contract.fragments import FileEntry, Fragment, Part, ReshardDocument, Target, parse
-from shardcheck.contract.grouping import grouped
-from shardcheck.contract.positions import positions
+from shardcheck.layouts.fragments import FileEntry, Fragment, Part, ReshardDocument, Target, parse
+from shardcheck.layouts.grouping import grouped
+from shardcheck.layouts.positions import positions
+from shardcheck.tensors import tensorfile
+from shardcheck.tensors.digests import digest_array, digest_bytes
+from shardcheck.tensors.dtypes import Array
 
 Files = dict[str, dict[str, Array]]
 

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import Unsupported
-from shardcheck.contract.fragments import Fragment, Part, ReshardDocument, Target
-from shardcheck.contract.grouping import grouped
-from shardcheck.contract.positions import positions
 from shardcheck.kit.request import Request
+from shardcheck.layouts.fragments import Fragment, Part, ReshardDocument, Target
+from shardcheck.layouts.grouping import grouped
+from shardcheck.layouts.positions import positions
 from shardcheck.mutants.bugs.plain_checks import PlainChecks, Shard, Shards, require
+from shardcheck.tensors.dtypes import Array
 
 
 class PlainReshard(PlainChecks):

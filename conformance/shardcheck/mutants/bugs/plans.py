@@ -4,23 +4,17 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from shardcheck.contract.boxes import Box
-from shardcheck.contract.dtypes import NUMPY
 from shardcheck.contract.errors import Refusal
-from shardcheck.contract.fragments import parse
-from shardcheck.contract.statements import Sharded
-from shardcheck.contract.statements.plans import (
-    PlanDocument,
-    PlanEntry,
-    Query,
-    Slice,
-    plans_as_facts,
-)
-from shardcheck.contract.statements.tables import split_key
 from shardcheck.kit.request import Request
+from shardcheck.layouts.fragments import parse
 from shardcheck.mutants.seeding import bug
 from shardcheck.reference.transforms import Entry, Planner
 from shardcheck.reference.transforms.answering import checked_row
+from shardcheck.statements import Sharded
+from shardcheck.statements.plans import PlanDocument, PlanEntry, Query, Slice, plans_as_facts
+from shardcheck.statements.tables import split_key
+from shardcheck.tensors.boxes import Box
+from shardcheck.tensors.dtypes import NUMPY
 
 
 class PlanMaker:

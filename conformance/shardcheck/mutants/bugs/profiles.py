@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import Unsupported
-from shardcheck.contract.meshes import FlatBuffer
 from shardcheck.kit.request import Request
 from shardcheck.kit.source import Source
+from shardcheck.layouts.meshes import FlatBuffer
 from shardcheck.mutants.seeding import bug
+from shardcheck.tensors.dtypes import Array
 
 
 def _source(request: Request, *meshes: tuple[str, ...]) -> Source:

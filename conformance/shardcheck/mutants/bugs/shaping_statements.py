@@ -9,13 +9,13 @@ from msgspec.structs import replace
 from shardcheck.authoring.transforms import shaping, table_of
 from shardcheck.authoring.transforms.degrees import Degrees
 from shardcheck.authoring.transforms.running import check_packed_axis
-from shardcheck.contract.dtypes import Array
-from shardcheck.contract.fragments import ReshardDocument
-from shardcheck.contract.statements import Step, expand
 from shardcheck.corpus.features.opt_in import EVERYTHING
 from shardcheck.kit.request import Request
+from shardcheck.layouts.fragments import ReshardDocument
 from shardcheck.mutants.bugs.converter import Converter
 from shardcheck.mutants.seeding import bug
+from shardcheck.statements import Step, expand
+from shardcheck.tensors.dtypes import Array
 
 _MISPLACED = ("reordered", "shifted", "other_tensor", "shard_order", "permuted")
 

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from shardcheck.contract.dtypes import Array
-from shardcheck.contract.fragments import Part, Target
-from shardcheck.contract.grouping import grouped
-from shardcheck.contract.positions import positions
+from shardcheck.layouts.fragments import Part, Target
+from shardcheck.layouts.grouping import grouped
+from shardcheck.layouts.positions import positions
 from shardcheck.mutants.bugs.plain_checks import Shard, Shards, require
 from shardcheck.mutants.bugs.plain_reshard import PlainReshard
 from shardcheck.mutants.seeding import bug
+from shardcheck.tensors.dtypes import Array
 
 
 def laid_out(shards: Shards, order: Shards) -> Shards:

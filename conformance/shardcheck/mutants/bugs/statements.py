@@ -8,14 +8,14 @@ import msgspec
 import numpy as np
 
 from shardcheck.authoring.transforms.degrees import Degrees
-from shardcheck.contract.dtypes import NUMPY, Array
 from shardcheck.contract.errors import Refusal
-from shardcheck.contract.fragments import ReshardDocument, Target
-from shardcheck.contract.statements import Step
-from shardcheck.contract.statements.syntax import parse_statement
-from shardcheck.contract.statements.tables import split_key
+from shardcheck.layouts.fragments import ReshardDocument, Target
 from shardcheck.mutants.bugs.converter import Converter, Values
 from shardcheck.mutants.seeding import bug
+from shardcheck.statements import Step
+from shardcheck.statements.syntax import parse_statement
+from shardcheck.statements.tables import split_key
+from shardcheck.tensors.dtypes import NUMPY, Array
 
 
 @bug("axis-order", "permuted", "reordered")

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from shardcheck.contract.dtypes import NUMPY, Array, itemsize
-from shardcheck.contract.fragments import Fragment, Part, ReshardDocument, Target
-from shardcheck.contract.positions import positions
+from shardcheck.layouts.fragments import Fragment, Part, ReshardDocument, Target
+from shardcheck.layouts.positions import positions
 from shardcheck.mutants.bugs.plain_checks import Files, Shard, Shards, require
 from shardcheck.mutants.bugs.plain_reshard import PlainReshard
 from shardcheck.mutants.seeding import bug
+from shardcheck.tensors.dtypes import NUMPY, Array, itemsize
 
 
 @bug("incomplete-accepted")

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from shardcheck.contract.dtypes import NUMPY, Array
-from shardcheck.contract.fragments import Fragment, Target
-from shardcheck.contract.grouping import grouped
+from shardcheck.layouts.fragments import Fragment, Target
+from shardcheck.layouts.grouping import grouped
 from shardcheck.mutants.bugs.plain_checks import Files, Shard, Shards
 from shardcheck.mutants.bugs.plain_reshard import PlainReshard
 from shardcheck.mutants.seeding import bug
+from shardcheck.tensors.dtypes import NUMPY, Array
 
 
 def first_alike(stored: Mapping[str, Shards], name: str, *fields: str) -> Shards:

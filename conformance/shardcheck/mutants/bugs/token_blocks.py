@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from msgspec import structs
 
-from shardcheck.contract.dtypes import Array
 from shardcheck.mutants.bugs.token_reader import LoadedShard, TokenReader
 from shardcheck.mutants.seeding import bug
 from shardcheck.reference.tokens.shards import IndexRow
+from shardcheck.tensors.dtypes import Array
 
 
 @bug("token-blocks")

@@ -5,14 +5,14 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from shardcheck.contract import tensorfile
-from shardcheck.contract.dtypes import Array
 from shardcheck.kit.request import Request
 from shardcheck.mutants.bugs.mistaken import Mistaken
 from shardcheck.reference import tokens
 from shardcheck.reference.tokens.chain import verified_shards
 from shardcheck.reference.tokens.dataset import requested_split
 from shardcheck.reference.tokens.shards import IndexRow
+from shardcheck.tensors import tensorfile
+from shardcheck.tensors.dtypes import Array
 
 
 class LoadedShard(NamedTuple):

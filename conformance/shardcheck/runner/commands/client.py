@@ -40,8 +40,8 @@ class Command:
         self._output = ""
 
     def ask(self, operation: str, root: Path, output: Path) -> Reply:
-        from shardcheck.contract.conversion import CHECKPOINT_FOLDER, MODEL_FOLDER
         from shardcheck.contract.operations import RawRequest
+        from shardcheck.forms.conversion import CHECKPOINT_FOLDER, MODEL_FOLDER
 
         request = RawRequest.read(root).document
         paths = {

@@ -10,9 +10,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from shardcheck.contract.conversion import OPERATION
 from shardcheck.contract.errors import Refusal, Unsupported
 from shardcheck.contract.protocol import Reply
+from shardcheck.forms.conversion import OPERATION
 from shardcheck.kit.request import Request
 from shardcheck.runner import calling, loading
 from shardcheck.runner.ranks.gathering import gather, gather_model

@@ -4,12 +4,12 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from shardcheck.contract import tensorfile
-from shardcheck.contract.conversion import Side, by_rank, conversion_of, of_rank
-from shardcheck.contract.digests import describe
-from shardcheck.contract.dtypes import Array
 from shardcheck.contract.operations import RESULT_FILE
 from shardcheck.contract.protocol import Reply
+from shardcheck.forms.conversion import Side, by_rank, conversion_of, of_rank
+from shardcheck.tensors import tensorfile
+from shardcheck.tensors.digests import describe
+from shardcheck.tensors.dtypes import Array
 
 
 def gather(replies: dict[int, Reply], outputs: list[Path], output: Path) -> Reply:

@@ -10,18 +10,18 @@ from shardcheck.checkpoints.engine.conversion import converted, degrees_used
 from shardcheck.checkpoints.engine.degrees import LayoutDegrees
 from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
 from shardcheck.checkpoints.tensors.outputs import Output, joined, output_of, plain_boxes
-from shardcheck.contract.boxes import TensorInfo
-from shardcheck.contract.companion_placement import place_with_companions, without_companions
-from shardcheck.contract.companion_rules import CompanionRule
-from shardcheck.contract.dtypes import itemsize
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.files import naming
-from shardcheck.contract.fragments import Fragment
-from shardcheck.contract.layout import Layout
-from shardcheck.contract.placement import Piece
-from shardcheck.contract.records import fragments_of, targets_of
+from shardcheck.layouts.companion_placement import place_with_companions, without_companions
+from shardcheck.layouts.companion_rules import CompanionRule
+from shardcheck.layouts.fragments import Fragment
+from shardcheck.layouts.layout import Layout
+from shardcheck.layouts.placement import Piece
+from shardcheck.layouts.records import fragments_of, targets_of
 from shardcheck.reference.planning import TargetPlan, plan_targets, plan_with
 from shardcheck.reference.validation import check_fragments
+from shardcheck.tensors.boxes import TensorInfo
+from shardcheck.tensors.dtypes import itemsize
 
 
 class Placed(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Any
 
 from shardcheck.checkpoints.engine.degrees import stored_degrees
 from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
-from shardcheck.contract.companion_rules import CompanionRule
+from shardcheck.layouts.companion_rules import CompanionRule
 from shardcheck.reference.planning import source_table
 from shardcheck.reference.transforms.composing import Cuts
 from shardcheck.reference.transforms.planner import Conversion

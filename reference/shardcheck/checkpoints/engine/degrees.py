@@ -7,14 +7,14 @@ import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from shardcheck.contract.boxes import TensorInfo
 from shardcheck.contract.errors import InputError
-from shardcheck.contract.fragments import Fragment
-from shardcheck.contract.layout import Layout
-from shardcheck.contract.statements.tables import cuts_in_layout
+from shardcheck.layouts.fragments import Fragment
+from shardcheck.layouts.layout import Layout
 from shardcheck.reference.transforms.composing import Cuts
 from shardcheck.reference.transforms.pieces import Clash
 from shardcheck.reference.validation import StoredTensor
+from shardcheck.statements.tables import cuts_in_layout
+from shardcheck.tensors.boxes import TensorInfo
 
 # The names of a mesh axis that say that it is for tensor parallelism.
 TP_AXES = ("tp", "etp", "mp", "tensor", "model")

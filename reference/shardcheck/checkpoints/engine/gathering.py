@@ -11,10 +11,10 @@ from shardcheck.checkpoints.storage.locations import Reader
 from shardcheck.checkpoints.tensors.inventory import Payload
 from shardcheck.checkpoints.tensors.outputs import Move
 from shardcheck.checkpoints.tensors.windows import is_run, narrow, span, view
-from shardcheck.contract.arrays import to_numpy, to_torch
-from shardcheck.contract.boxes import Box
-from shardcheck.contract.dtypes import NUMPY, Array, itemsize
 from shardcheck.reference.geometry import Window, strides_of
+from shardcheck.tensors.arrays import to_numpy, to_torch
+from shardcheck.tensors.boxes import Box
+from shardcheck.tensors.dtypes import NUMPY, Array, itemsize
 
 # Reading this many unwanted bytes costs about as much as one more call.
 _WORTH_SKIPPING = 8 * 2**10

@@ -11,10 +11,10 @@ from shardcheck.checkpoints.storage.checksums import Hash
 from shardcheck.checkpoints.tensors.coalescing import coalesced
 from shardcheck.checkpoints.tensors.outputs import Move, Output
 from shardcheck.checkpoints.tensors.windows import box_window, content_window, count_before, narrow, unravel
-from shardcheck.contract.boxes import Box
-from shardcheck.contract.dtypes import itemsize
-from shardcheck.contract.fragments import Target
+from shardcheck.layouts.fragments import Target
 from shardcheck.reference.geometry import strides_of
+from shardcheck.tensors.boxes import Box
+from shardcheck.tensors.dtypes import itemsize
 
 # Small tensors share a step, but not so many that one thread has all the work.
 _MAX_CHUNKS = 256

@@ -6,7 +6,7 @@ from typing import Any
 
 from shardcheck.checkpoints.engine.arrangement import Arrangement
 from shardcheck.checkpoints.engine.workers import Workers
-from shardcheck.contract.fragments import Fragment
+from shardcheck.layouts.fragments import Fragment
 
 
 def labels_of(name: str, origins: Sequence[Fragment]) -> dict[str, Any]:

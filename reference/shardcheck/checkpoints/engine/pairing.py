@@ -10,7 +10,7 @@ from shardcheck.checkpoints.engine import streaming
 from shardcheck.checkpoints.engine.gathering import Gatherer
 from shardcheck.checkpoints.engine.jobs import Chunk, Job, steps_of
 from shardcheck.checkpoints.tensors.outputs import Output
-from shardcheck.contract.dtypes import Array, itemsize
+from shardcheck.tensors.dtypes import Array, itemsize
 
 # Takes a pair's index, a position in it, and both sides' elements from there, as unsigned integers.
 Visit: TypeAlias = Callable[[int, int, Array, Array], None]

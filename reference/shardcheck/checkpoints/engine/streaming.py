@@ -18,7 +18,7 @@ from shardcheck.checkpoints.storage.checksums import Hash
 from shardcheck.checkpoints.storage.staging import write_at
 from shardcheck.checkpoints.tensors.outputs import Output, narrowed
 from shardcheck.checkpoints.tensors.windows import boxes_within, content_window, narrow, view
-from shardcheck.contract.dtypes import Array, itemsize
+from shardcheck.tensors.dtypes import Array, itemsize
 
 T = TypeVar("T")
 STEP_BYTES = 8 * 2**20

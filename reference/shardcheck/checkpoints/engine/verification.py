@@ -12,11 +12,11 @@ from shardcheck.checkpoints.storage.files import SourceFile
 from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
 from shardcheck.checkpoints.tensors.outputs import Output, box_target, move_of
 from shardcheck.checkpoints.tensors.windows import box_window, content_window, is_run
-from shardcheck.contract.boxes import Box, TensorInfo
 from shardcheck.contract.errors import Refusal
-from shardcheck.contract.fragments import Fragment
+from shardcheck.layouts.fragments import Fragment
 from shardcheck.reference.planning import Copy
 from shardcheck.reference.validation import tie_groups
+from shardcheck.tensors.boxes import Box, TensorInfo
 
 _SLICE_BYTES = 64 * 2**20
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from shardcheck.checkpoints.tensors.outputs import Move
 from shardcheck.checkpoints.tensors.windows import span
-from shardcheck.contract.grouping import grouped
+from shardcheck.layouts.grouping import grouped
 from shardcheck.reference.geometry import Window
 
 # Fewer cost less than looking for a pattern.

@@ -8,13 +8,13 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from shardcheck.checkpoints.storage.files import Blob, SourceFile
-from shardcheck.contract.boxes import Shape
-from shardcheck.contract.dtypes import BITS, itemsize
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.files import sizes
-from shardcheck.contract.fragments import DeclaredPadding, Fragment, Replica
-from shardcheck.contract.tensorfile import check_dtype
+from shardcheck.layouts.fragments import DeclaredPadding, Fragment, Replica
 from shardcheck.reference.geometry import strides_of
+from shardcheck.tensors.boxes import Shape
+from shardcheck.tensors.dtypes import BITS, itemsize
+from shardcheck.tensors.tensorfile import check_dtype
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _UNIQUE = Replica(None, 0, 1)

@@ -6,10 +6,10 @@ from operator import mul
 
 import numpy as np
 
-from shardcheck.contract.boxes import Box, Shape
-from shardcheck.contract.dtypes import Array
-from shardcheck.contract.fragments import Part
+from shardcheck.layouts.fragments import Part
 from shardcheck.reference.geometry import Window, flat_boxes, strides_of
+from shardcheck.tensors.boxes import Box, Shape
+from shardcheck.tensors.dtypes import Array
 
 
 def content_window(part: Part) -> Window:

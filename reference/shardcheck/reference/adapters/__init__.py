@@ -3,7 +3,7 @@
 Invalid input raises `Refusal`, and a valid adapter of a kind that the rules do not cover `Unsupported`.
 """
 
-from shardcheck.contract.adapters import ArtifactSizes, LlamaBase
+from shardcheck.models.adapter_requests import ArtifactSizes, LlamaBase
 from shardcheck.reference.adapters.answers import answer_convert_adapter as answer_convert_adapter
 from shardcheck.reference.adapters.answers import answer_load_adapter as answer_load_adapter
 from shardcheck.reference.adapters.artifact_manifest import ArtifactManifest, Fingerprints, TensorEntry

@@ -7,16 +7,16 @@ from typing import Any, Literal
 
 import torch
 
-from shardcheck.contract.adapters import (
+from shardcheck.contract.files import naming
+from shardcheck.contract.operations import Answer, RawRequest
+from shardcheck.layouts.fragments import parse
+from shardcheck.models.adapter_requests import (
     CONVERTED_FILE,
     ConvertDocument,
     LoadArtifactDocument,
     LoadGgufDocument,
     LoadPeftDocument,
 )
-from shardcheck.contract.files import naming
-from shardcheck.contract.fragments import parse
-from shardcheck.contract.operations import Answer, RawRequest
 from shardcheck.reference.adapters import peft_lora
 from shardcheck.reference.adapters.conditioning import load_conditioning
 from shardcheck.reference.adapters.converting import convert_to_gguf

@@ -10,8 +10,8 @@ from typing import Any
 
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.files import naming
-from shardcheck.contract.fragments import Size, parse
 from shardcheck.contract.text import parse_json
+from shardcheck.layouts.fragments import Size, parse
 
 SCHEMA = "ai-toolkit.trigger-binding-artifact"
 TYPES = ("embedding", "te_adapter")

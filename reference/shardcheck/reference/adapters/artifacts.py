@@ -7,14 +7,14 @@ from pathlib import Path
 
 import torch
 
-from shardcheck.contract import tensorfile
-from shardcheck.contract.adapters import ArtifactSizes
-from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.files import naming
+from shardcheck.models.adapter_requests import ArtifactSizes
 from shardcheck.reference.adapters import lora
 from shardcheck.reference.adapters.artifact_manifest import ArtifactManifest, TensorEntry, read_manifest
 from shardcheck.reference.adapters.files import FileIdentity, FrozenTensors, read_file
+from shardcheck.tensors import tensorfile
+from shardcheck.tensors.dtypes import Array
 
 REAL_SIZES = ArtifactSizes()
 EMBEDDING_TENSORS = ("weight", "frozen_initializer")

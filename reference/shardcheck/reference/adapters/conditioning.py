@@ -7,17 +7,17 @@ from pathlib import Path
 
 import torch
 
-from shardcheck.contract import tensorfile
-from shardcheck.contract.adapters import Count
-from shardcheck.contract.arrays import to_numpy
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.files import naming
-from shardcheck.contract.fragments import Name, parse
 from shardcheck.contract.text import parse_json
+from shardcheck.layouts.fragments import Name, parse
+from shardcheck.models.adapter_requests import Count
 from shardcheck.reference.adapters.artifact_manifest import Fingerprints
 from shardcheck.reference.adapters.artifacts import check_names
 from shardcheck.reference.adapters.files import FileIdentity, FrozenTensors, read_file
 from shardcheck.reference.adapters.pairs import ArtifactPair, check_compatible
+from shardcheck.tensors import tensorfile
+from shardcheck.tensors.arrays import to_numpy
 
 SCHEMA = "gen2.ideogram4-phase-c-v2.conditioning"
 _METADATA_KEY = "conditioning"

@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from shardcheck.contract.adapters import LlamaBase, ModuleKind
-from shardcheck.contract.arrays import to_numpy
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.files import naming
-from shardcheck.contract.fragments import parse
+from shardcheck.layouts.fragments import parse
+from shardcheck.models.adapter_requests import LlamaBase, ModuleKind
 from shardcheck.reference.adapters import gguf_lora, llama, peft_lora
 from shardcheck.reference.adapters.lora import LoraModule
 from shardcheck.reference.adapters.peft_lora import PeftAdapter
+from shardcheck.tensors.arrays import to_numpy
 
 
 def convert_to_gguf(folder: Path | str, base: LlamaBase, *, ignore_saved_base: bool = False) -> bytes:
@@ -24,7 +24,7 @@ def convert_to_gguf(folder: Path | str, base: LlamaBase, *, ignore_saved_base: b
     PEFT stores the base's own weight beside an adapted embedding or head. If training left that weight as
     it was, `ignore_saved_base` leaves it out.
     """
-    from shardcheck.contract import gguffile
+    from shardcheck.tensors import gguffile
 
     with naming("base"):
         base = parse(asdict(base), LlamaBase)

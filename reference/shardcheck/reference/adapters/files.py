@@ -7,9 +7,9 @@ from pathlib import Path
 
 import torch
 
-from shardcheck.contract.arrays import to_torch
-from shardcheck.contract.dtypes import Array
 from shardcheck.contract.files import read_whole
+from shardcheck.tensors.arrays import to_torch
+from shardcheck.tensors.dtypes import Array
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from shardcheck.contract.adapters import LlamaBase
-from shardcheck.contract.arrays import to_torch
 from shardcheck.contract.errors import Refusal, Unsupported
 from shardcheck.contract.files import naming
+from shardcheck.models.adapter_requests import LlamaBase
 from shardcheck.reference.adapters import llama, lora
 from shardcheck.reference.adapters.files import read_file
 from shardcheck.reference.adapters.lora import LoraAdapter, LoraModule
+from shardcheck.tensors.arrays import to_torch
 
 A_ENDING, B_ENDING = ".weight.lora_a", ".weight.lora_b"
 ALPHA = "adapter.lora.alpha"
@@ -26,7 +26,7 @@ IS_LORA = {"general.type": "adapter", "adapter.type": "lora"}
 def load_gguf(path: Path | str, base: LlamaBase | None = None) -> LoraAdapter:
     """Modules have GGUF's names, such as `blk.0.attn_k`. Without `base`, any architecture will do."""
     # Importing gguf takes a moment that other containers need not pay.
-    from shardcheck.contract import gguffile
+    from shardcheck.tensors import gguffile
 
     with naming(path):
         metadata, arrays = gguffile.decode(read_file(Path(path))[0], "it")

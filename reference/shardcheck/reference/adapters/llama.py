@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
-from shardcheck.contract.adapters import LlamaBase
 from shardcheck.contract.errors import Refusal
+from shardcheck.models.adapter_requests import LlamaBase
 
 EMBEDDING = "token_embd"
 

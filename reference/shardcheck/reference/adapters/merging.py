@@ -7,14 +7,11 @@ from pathlib import Path
 import torch
 
 from shardcheck.contract import limits
-from shardcheck.contract.adapters import PEFT_CONFIG_FILE, MergeDocument, ModuleKind
-from shardcheck.contract.arrays import to_numpy, to_torch
-from shardcheck.contract.boxes import Shape
-from shardcheck.contract.dtypes import itemsize
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.files import naming
-from shardcheck.contract.fragments import Manifest, Target, parse
 from shardcheck.contract.operations import RawRequest
+from shardcheck.layouts.fragments import Manifest, Target, parse
+from shardcheck.models.adapter_requests import PEFT_CONFIG_FILE, MergeDocument, ModuleKind
 from shardcheck.reference.adapters import lora, peft_lora
 from shardcheck.reference.adapters.lora import LoraModule
 from shardcheck.reference.adapters.peft_config import read_config
@@ -23,6 +20,9 @@ from shardcheck.reference.execution import whole
 from shardcheck.reference.integrity import load_payloads, read_files
 from shardcheck.reference.planning import plan_targets
 from shardcheck.reference.validation import StoredTensor, check_file_name, check_manifest, tie_groups
+from shardcheck.tensors.arrays import to_numpy, to_torch
+from shardcheck.tensors.boxes import Shape
+from shardcheck.tensors.dtypes import itemsize
 
 
 def merge_adapter(request: RawRequest) -> dict[str, torch.Tensor]:

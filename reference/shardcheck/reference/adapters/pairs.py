@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from shardcheck.contract.adapters import ArtifactSizes
 from shardcheck.contract.errors import Refusal
+from shardcheck.models.adapter_requests import ArtifactSizes
 from shardcheck.reference.adapters.artifact_manifest import Fingerprints
 from shardcheck.reference.adapters.artifacts import REAL_SIZES, Artifact, layer_keys, load_artifact
 from shardcheck.reference.adapters.lora import LoraModule

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from shardcheck.contract.adapters import PEFT_CONFIG_FILE, Count
 from shardcheck.contract.errors import Refusal, Unsupported
 from shardcheck.contract.files import naming
-from shardcheck.contract.fragments import parse
 from shardcheck.contract.text import clean, parse_json
+from shardcheck.layouts.fragments import parse
+from shardcheck.models.adapter_requests import PEFT_CONFIG_FILE, Count
 from shardcheck.reference.adapters.files import read_file
 
 T = TypeVar("T")

@@ -7,17 +7,17 @@ from types import MappingProxyType
 
 import torch
 
-from shardcheck.contract import tensorfile
-from shardcheck.contract.adapters import PEFT_CONFIG_FILE, PEFT_PREFIX, PEFT_WEIGHTS_FILE, ModuleKind
-from shardcheck.contract.arrays import to_torch
-from shardcheck.contract.boxes import Shape
 from shardcheck.contract.errors import Refusal, Unsupported
 from shardcheck.contract.files import naming
 from shardcheck.contract.text import suggestion
+from shardcheck.models.adapter_requests import PEFT_CONFIG_FILE, PEFT_PREFIX, PEFT_WEIGHTS_FILE, ModuleKind
 from shardcheck.reference.adapters import lora
 from shardcheck.reference.adapters.files import read_file
 from shardcheck.reference.adapters.lora import LoraAdapter, LoraModule
 from shardcheck.reference.adapters.peft_config import PeftConfig, read_config
+from shardcheck.tensors import tensorfile
+from shardcheck.tensors.arrays import to_torch
+from shardcheck.tensors.boxes import Shape
 
 _LINEAR = (".lora_A.weight", ".lora_B.weight")
 _EMBEDDING = (".lora_embedding_A", ".lora_embedding_B")

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import torch
 
-from shardcheck.contract.adapters import PEFT_CONFIG_FILE, PEFT_PREFIX, PEFT_WEIGHTS_FILE
-from shardcheck.contract.boxes import Shape
 from shardcheck.contract.errors import Refusal, Unsupported
 from shardcheck.contract.files import naming
+from shardcheck.models.adapter_requests import PEFT_CONFIG_FILE, PEFT_PREFIX, PEFT_WEIGHTS_FILE
 from shardcheck.reference.adapters import lora, merging, peft_lora
 from shardcheck.reference.adapters.lora import LoraModule
 from shardcheck.reference.adapters.peft_config import PeftConfig, read_config
+from shardcheck.tensors.boxes import Shape
 
 # PEFT wraps a module's parameters in the order in which they were registered, which no file keeps.
 _KNOWN_ORDER = ["gate_up_proj", "down_proj"]

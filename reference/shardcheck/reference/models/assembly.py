@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import torch
 
 from shardcheck.contract.errors import Refusal
-from shardcheck.contract.models import views
-from shardcheck.contract.models.views import View
 from shardcheck.reference.models.tracing import as_slices, trace
+from shardcheck.tensors import views
+from shardcheck.tensors.views import View
 
 
 class Assembly:

@@ -5,15 +5,15 @@ from typing import Any
 
 import torch
 
-from shardcheck.contract import tensorfile
-from shardcheck.contract.arrays import to_torch
-from shardcheck.contract.conversion import RANKS_FILE, Conversion, by_rank, conversion_of
 from shardcheck.contract.errors import Refusal
-from shardcheck.contract.forms.optimizer import STEP
-from shardcheck.contract.models.model import Model
 from shardcheck.contract.operations import RawRequest
+from shardcheck.forms.conversion import RANKS_FILE, Conversion, by_rank, conversion_of
+from shardcheck.forms.optimizer import STEP
+from shardcheck.models.model import Model
 from shardcheck.reference.models import dequantising, merging
 from shardcheck.reference.models.assembly import Assembly
+from shardcheck.tensors import tensorfile
+from shardcheck.tensors.arrays import to_torch
 
 # For a target that lacks one of the source's extras: the weights that then stand in for the stored ones.
 # Each takes the dressed model, the setting's value and the source's tensors.

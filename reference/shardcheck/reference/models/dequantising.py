@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import torch
 
-from shardcheck.contract.boxes import Shape
-from shardcheck.contract.companions import Companion
 from shardcheck.contract.errors import Refusal
-from shardcheck.contract.models.model import Model
-from shardcheck.contract.models.quantisation import Scheme
+from shardcheck.models.model import Model
+from shardcheck.models.quantisation import Scheme
 from shardcheck.reference.models.assembly import Assembly
+from shardcheck.tensors.boxes import Shape
+from shardcheck.tensors.companions import Companion
 
 # The nibble of a word that holds each of its eight elements.
 _AWQ_NIBBLES = (0, 4, 1, 5, 2, 6, 3, 7)

@@ -2,12 +2,12 @@
 
 import torch
 
-from shardcheck.contract.models.adapter import PREFIX
-from shardcheck.contract.models.model import Model
-from shardcheck.contract.models.views import names_in
+from shardcheck.models.adapter import PREFIX
+from shardcheck.models.model import Model
 from shardcheck.reference.adapters.peft_config import config_of
 from shardcheck.reference.adapters.weight_updates import updates
 from shardcheck.reference.models.assembly import Assembly
+from shardcheck.tensors.views import names_in
 
 
 def settle(model: Model, kind: str, assembly: Assembly) -> dict[str, torch.Tensor]:

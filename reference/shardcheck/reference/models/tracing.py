@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
-from shardcheck.contract.boxes import Shape
-from shardcheck.contract.models import views
-from shardcheck.contract.models.views import View
+from shardcheck.tensors import views
+from shardcheck.tensors.boxes import Shape
+from shardcheck.tensors.views import View
 
 T = TypeVar("T")
 

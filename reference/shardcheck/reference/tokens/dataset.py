@@ -12,12 +12,12 @@ from typing import Literal, SupportsIndex, TypeAlias
 import torch
 from torch.utils.data import Dataset
 
-from shardcheck.contract.dtypes import Array
 from shardcheck.contract.files import naming
-from shardcheck.contract.fragments import parse
 from shardcheck.contract.operations import REQUEST_FILE, RawRequest
+from shardcheck.layouts.fragments import parse
 from shardcheck.reference.tokens.chain import verified_shards
 from shardcheck.reference.tokens.shards import IndexRow, VerifiedShard
+from shardcheck.tensors.dtypes import Array
 
 Block: TypeAlias = dict[Literal["inputs", "targets"], dict[str, torch.Tensor]]
 

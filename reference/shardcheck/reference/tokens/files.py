@@ -11,10 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
-from shardcheck.contract.dtypes import NUMPY, Array
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.files import Stamp, reader_of, reading, regular_file
-from shardcheck.contract.tensorfile import Stored, read_header
+from shardcheck.tensors.dtypes import NUMPY, Array
+from shardcheck.tensors.tensorfile import Stored, read_header
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardcheck.contract.dtypes import Array
 from shardcheck.contract.errors import Refusal
 from shardcheck.reference.tokens.documents import Sidecar, check_schema
 from shardcheck.reference.tokens.files import ShardFile
+from shardcheck.tensors.dtypes import Array
 
 
 class IndexRow(NamedTuple):

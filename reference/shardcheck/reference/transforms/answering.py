@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from shardcheck.contract.boxes import Box
 from shardcheck.contract.errors import Refusal
-from shardcheck.contract.fragments import parse
 from shardcheck.contract.operations import RawRequest
-from shardcheck.contract.statements.plans import PlanDocument, PlanEntry, Slice, TableRow, plans_as_facts
-from shardcheck.contract.statements.tables import Sharded
+from shardcheck.layouts.fragments import parse
 from shardcheck.reference.transforms.planner import Planner
 from shardcheck.reference.validation import check_unique
+from shardcheck.statements.plans import PlanDocument, PlanEntry, Slice, TableRow, plans_as_facts
+from shardcheck.statements.tables import Sharded
+from shardcheck.tensors.boxes import Box
 
 
 def answer_plan(request: RawRequest) -> dict[str, Any]:

@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from shardcheck.contract.boxes import TensorInfo
-from shardcheck.contract.companion_rules import Attached, CompanionRule, attach
-from shardcheck.contract.companions import Companion, Tied
 from shardcheck.contract.errors import Refusal
-from shardcheck.contract.statements import Sharded, Step
-from shardcheck.contract.statements.tables import split_key
+from shardcheck.layouts.companion_rules import Attached, CompanionRule, attach
 from shardcheck.reference.transforms import pieces, shaping
 from shardcheck.reference.transforms.pieces import Clash, Value
+from shardcheck.statements import Sharded, Step
+from shardcheck.statements.tables import split_key
+from shardcheck.tensors.boxes import TensorInfo
+from shardcheck.tensors.companions import Companion, Tied
 
 # Does a step to any operands with the weights' extents along its axis.
 Action = Callable[[Sequence[Value]], Sequence[Value]]

@@ -4,14 +4,14 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from shardcheck.contract.companion_rules import CompanionRule
-from shardcheck.contract.dtypes import FLOAT4_PAIR
-from shardcheck.contract.statements import Program, Sharded, Step
-from shardcheck.contract.statements.keys import nearest
-from shardcheck.contract.statements.tables import STATE_SUFFIXES
+from shardcheck.layouts.companion_rules import CompanionRule
 from shardcheck.reference.transforms import fused, pieces, shaping, tracing
 from shardcheck.reference.transforms.carrying import Carrier
 from shardcheck.reference.transforms.pieces import Clash, Value
+from shardcheck.statements import Program, Sharded, Step
+from shardcheck.statements.keys import nearest
+from shardcheck.statements.tables import STATE_SUFFIXES
+from shardcheck.tensors.dtypes import FLOAT4_PAIR
 
 # In all the values of a program together.
 MAX_TOTAL_PIECES = 2**24

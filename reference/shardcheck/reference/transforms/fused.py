@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from functools import lru_cache
 
-from shardcheck.contract.statements import Step
 from shardcheck.reference.transforms.pieces import Clash, Value, check_piece_count, concat, split
+from shardcheck.statements import Step
 
 # A part (Q, K or V; gate or up) and a unit of it.
 Unit = tuple[int, int]

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from shardcheck.contract.dtypes import NUMPY
-from shardcheck.contract.statements import Sharded
-from shardcheck.contract.statements.tables import COUNTER_SUFFIXES, STATE_SUFFIXES
 from shardcheck.reference.transforms.pieces import Clash, Value, whole
+from shardcheck.statements import Sharded
+from shardcheck.statements.tables import COUNTER_SUFFIXES, STATE_SUFFIXES
+from shardcheck.tensors.dtypes import NUMPY
 
 
 def with_suffix(value: Value, suffix: str, sources: Mapping[str, Sharded]) -> Value:

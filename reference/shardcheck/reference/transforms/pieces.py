@@ -10,8 +10,8 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from shardcheck.contract.boxes import Box, Shape
-from shardcheck.contract.statements.plans import RESHAPE
+from shardcheck.statements.plans import RESHAPE
+from shardcheck.tensors.boxes import Box, Shape
 
 # In one value, and in one piece. `a, a -> a, axis=0` doubles the first each time.
 MAX_PIECES = 2**18

@@ -3,16 +3,16 @@
 from collections.abc import Container, Iterator, Mapping, Sequence
 from functools import partial
 
-from shardcheck.contract.boxes import Box, TensorInfo
-from shardcheck.contract.companion_rules import CompanionRule
 from shardcheck.contract.errors import Refusal
-from shardcheck.contract.layout import Layout
-from shardcheck.contract.statements import Program, Sharded, expand
-from shardcheck.contract.statements.keys import nearest
-from shardcheck.contract.statements.tables import SUFFIXES, cuts_in_layout, split_key
+from shardcheck.layouts.companion_rules import CompanionRule
+from shardcheck.layouts.layout import Layout
 from shardcheck.reference.transforms.composing import Composition, Cuts, cuts_in_table
 from shardcheck.reference.transforms.optimizer import with_suffix
 from shardcheck.reference.transforms.pieces import Clash, Entry, Value, clip, whole
+from shardcheck.statements import Program, Sharded, expand
+from shardcheck.statements.keys import nearest
+from shardcheck.statements.tables import SUFFIXES, cuts_in_layout, split_key
+from shardcheck.tensors.boxes import Box, TensorInfo
 
 
 class Planner:

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, product
 from typing import NamedTuple
 
-from shardcheck.contract.boxes import Shape
 from shardcheck.contract.limits import MAX_RANK
-from shardcheck.contract.statements import Step
-from shardcheck.contract.statements.steps import TRANSPOSED
 from shardcheck.reference.transforms import pieces
 from shardcheck.reference.transforms.pieces import NO_AXIS, Clash, SourcedBox, Value, check_piece_count
+from shardcheck.statements import Step
+from shardcheck.statements.steps import TRANSPOSED
+from shardcheck.tensors.boxes import Shape
 
 # That one statement adds to one tensor.
 MAX_PADDING = 2**32

@@ -3,9 +3,9 @@
 from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
-from shardcheck.contract.statements import Step
-from shardcheck.contract.statements.steps import TRANSPOSED
 from shardcheck.reference.transforms.pieces import Clash
+from shardcheck.statements import Step
+from shardcheck.statements.steps import TRANSPOSED
 
 _NEED_DEGREES = ("fused_qkv_old", "fused_qkv_tp", "fused_ffn")
 

@@ -1,0 +1,35 @@
+"""Every form and every extra, by name. A system's layout is imported only when its form is asked for."""
+
+from functools import cache
+from pkgutil import resolve_name
+
+from shardcheck.forms.description import Extra, FormKind
+from shardcheck.forms.lora import LORA
+from shardcheck.forms.optimizer import OPTIMIZER
+from shardcheck.forms.quant import QUANT
+
+_BUILT_IN = {
+    "hf": "hf.layout:HF",
+    "hf-stacked": "hf.layout:HF_STACKED",
+    "dcp": "dcp.layout:DCP",
+    "verl-fsdp": "fsdp.layout:VERL_FSDP",
+    "zero2": "zero.layout:ZERO2",
+    "zero3": "zero.layout:ZERO3",
+    "zero-universal": "zero.layout:UNIVERSAL",
+    "vllm": "vllm.layout:VLLM",
+    "megatron": "megatron.layout:MEGATRON",
+    "megatron-dist": "megatron.layout:MEGATRON_DIST",
+    "any": "anything.layout:ANY",
+}
+# In the order in which they are attached to a model.
+EXTRAS: dict[str, Extra] = {"quant": QUANT, "optimizer": OPTIMIZER, "adapter": LORA}
+
+
+def form_names() -> list[str]:
+    return [*_BUILT_IN]
+
+
+@cache
+def form_kind(name: str) -> FormKind:
+    kind: FormKind = resolve_name(f"shardcheck.systems.{_BUILT_IN[name]}")
+    return kind

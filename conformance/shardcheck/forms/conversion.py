@@ -1,0 +1,119 @@
+"""What a `convert_model` request asks: here is this model in that form; give it to me in this one."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from shardcheck.contract.errors import Refusal
+from shardcheck.forms.description import Holding
+from shardcheck.forms.form import Form
+from shardcheck.models.catalogue import ModelSpec, builtin_model
+from shardcheck.models.model import Model
+from shardcheck.tensors.views import View, names_in
+
+T = TypeVar("T")
+
+OPERATION = "convert_model"
+# In the input folder.
+CHECKPOINT_FOLDER = "checkpoint"
+PREVIOUS_FOLDER = "previous"
+MODEL_FOLDER = "model"
+RANKS_FILE = "ranks.safetensors"
+
+
+@dataclass(frozen=True)
+class Side:
+    form: Form
+    # With the form's extras.
+    model: Model
+    holding: Holding
+
+
+@dataclass(frozen=True)
+class Conversion:
+    source: Side
+    target: Side
+
+
+def conversion_of(request: Mapping[str, Any]) -> Conversion:
+    """Raises `Refusal`, with the reason, if there can be no such conversion."""
+    keys = ("model_name", "base_config", "tensors", "in_memory", "source_form", "target_form", "output_dtype")
+    return _conversion(json.dumps({key: request[key] for key in keys if key in request}))
+
+
+def spec_of(request: Mapping[str, Any]) -> ModelSpec:
+    if "base_config" not in request:
+        return builtin_model(request["model_name"])
+    own = (request.get(key, {}) for key in ("base_config", "tensors", "in_memory"))
+    return ModelSpec(request["model_name"], *own)
+
+
+def forms_of(request: Mapping[str, Any]) -> tuple[Form, Form]:
+    return Form.of(request["source_form"]), Form.of(request["target_form"])
+
+
+def misfit(request: Mapping[str, Any], reads: Sequence[Form], writes: Sequence[Form]) -> str | None:
+    """Why it is not for a converter of these forms, if it is not. No forms stands for every form."""
+    source, target = forms_of(request)
+    if reads and not any(form.admits(source) for form in reads):
+        return f"does not read {source}"
+    if writes and not any(form.admits(target, as_target=True) for form in writes):
+        return f"does not write {target}"
+    return None
+
+
+def by_rank(ranks: Iterable[Mapping[str, T]] | Mapping[int, Mapping[str, T]]) -> dict[str, T]:
+    """Every rank's tensors in one table, named as in `rank1/w`."""
+    numbered = ranks.items() if isinstance(ranks, Mapping) else enumerate(ranks)
+    return {f"rank{rank}/{name}": value for rank, held in numbered for name, value in held.items()}
+
+
+def of_rank(table: Mapping[str, T], rank: int) -> dict[str, T]:
+    prefix = f"rank{rank}/"
+    return {name.removeprefix(prefix): value for name, value in table.items() if name.startswith(prefix)}
+
+
+# The harness asks several times for each case.
+@lru_cache(maxsize=4)
+def _conversion(text: str) -> Conversion:
+    request = json.loads(text)
+    spec, (source, target) = spec_of(request), forms_of(request)
+    if source.name == "any":
+        raise Refusal("any is a target only")
+    if target.name == "any" and spec.config["dtype"] != "float32":
+        raise Refusal("the target any needs a float32 model, whose elements are unique")
+    if target.name == "any" and "adapter" in source.extras:
+        raise Refusal("under the target any, nothing says whether an adapter is to be merged")
+    for extra, choice in target.extras.items():
+        if source.extras.get(extra) != choice:
+            raise Refusal(f"the target has {extra}={choice}, which no converter can make of a source without")
+    model = wanted = spec.describe()
+    if dtype := request.get("output_dtype"):
+        wanted = replace(spec, config={**spec.config, "dtype": dtype, "torch_dtype": dtype}).describe()
+    stored, asked = _side(source, model), _side(target, wanted)
+    groups = {tensor.optional for tensor in model.tensors.values() if tensor.optional}
+    if lacking := groups and groups - _groups_in(model, stored.holding.ranks):
+        if asked.holding.also is None and (needed := lacking & _groups_in(model, asked.holding.ranks)):
+            raise Refusal(f"{target} holds {min(needed)}, and {source} does not")
+        asked = _side(target, wanted.without(lacking))
+    if asked.model.schemes and (lost := _records_in(asked) - _records_in(stored)):
+        raise Refusal(f"{target} holds {min(lost)}, and {source} does not")
+    return Conversion(stored, asked)
+
+
+def _side(form: Form, model: Model) -> Side:
+    dressed = form.dress(model)
+    return Side(form, dressed, form.hold(dressed))
+
+
+def _records_in(side: Side) -> set[str]:
+    """The companions that only describe a quantised weight, which an engine may drop."""
+    records = {scheme.record.name(name) for name, scheme in side.model.schemes.items() if scheme.record}
+    return records & {n for held in side.holding.ranks for view in held.values() for n in names_in(view)}
+
+
+def _groups_in(model: Model, ranks: Sequence[Mapping[str, View]]) -> set[str]:
+    names = {name for held in ranks for view in held.values() for name in names_in(view)}
+    return {tensor.optional for name, tensor in model.tensors.items() if tensor.optional and name in names}

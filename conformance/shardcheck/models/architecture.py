@@ -1,0 +1,60 @@
+"""An architecture: how a config gives a model, and the tiny configs that cases use."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from shardcheck.models.configs import Config
+from shardcheck.models.model import Model
+
+
+@dataclass(frozen=True)
+class Architecture:
+    # For --impl-model.
+    name: str
+    describe: Callable[[Config], Model]
+    # The tiny config.
+    config: Config
+    # The keys that each variant changes, by the end of its name. Frozen cases rely on these, so only add.
+    variants: Mapping[str, Config]
+    # Variants that are large enough for real blocks and groups, and that only `quant` needs.
+    large: Mapping[str, Config] = field(default_factory=dict, kw_only=True)
+    # The tensors that a variant has besides, as in `ModelSpec.tensors`.
+    additions: Mapping[str, Mapping[str, Mapping[str, Any]]] = field(default_factory=dict)
+
+
+# No architecture has these as its defaults.
+CONSTANTS = {"rms_norm_eps": 2e-5, "rope_theta": 500.0}
+
+
+def tiny(model_type: str, class_name: str, **keys: Any) -> dict[str, Any]:
+    """No two sizes are equal by accident, and no constant is transformers' default."""
+    return {
+        "architectures": [class_name],
+        "model_type": model_type,
+        "dtype": "float32",
+        "vocab_size": 52,
+        "hidden_size": 24,
+        "intermediate_size": 40,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "head_dim": 8,
+        "hidden_act": "silu",
+        "max_position_embeddings": 64,
+        **CONSTANTS,
+        "tie_word_embeddings": False,
+        "bos_token_id": 1,
+        "eos_token_id": 2,
+        **keys,
+    }
+
+
+BFLOAT16 = {"dtype": "bfloat16"}
+TIED = {"tie_word_embeddings": True}
+# Every matrix of the attention and the MLP is square, so a missed transpose or a swap keeps its shape.
+SQUARE = {"num_key_value_heads": 4, "head_dim": 6, "intermediate_size": 24}
+# Two or more blocks of 128 each way, on each of two ranks.
+BLOCKS = {"hidden_size": 256, "intermediate_size": 512, "head_dim": 128, "num_hidden_layers": 1, **BFLOAT16}
+# Layer 10 sorts before layer 2.
+DEEP = {"num_hidden_layers": 12}

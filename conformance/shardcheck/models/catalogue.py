@@ -1,0 +1,118 @@
+"""The built-in models by name, and the model that a request or a config describes."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Any
+
+from shardcheck.contract.errors import InputError, Refusal
+from shardcheck.contract.text import suggestion
+from shardcheck.models.architecture import Architecture
+from shardcheck.models.architectures import ARCHITECTURES
+from shardcheck.models.configs import Config
+from shardcheck.models.model import Model, Tensor
+from shardcheck.tensors import view_data
+from shardcheck.tensors.views import View, Whole
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """A model as JSON data, in the fields that a recipe and a request have for it."""
+
+    name: str
+    config: Config
+    # All the tensors, for an architecture that is not built in. For one that is, those that it has besides.
+    tensors: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    # The state dict, as `view_data` of `tensors`. With it, `tensors` are all, whatever the architecture.
+    in_memory: Mapping[str, Any] = field(default_factory=dict)
+    # A built-in model that is sized for `quant`.
+    large: bool = field(default=False, compare=False, kw_only=True)
+
+    def describe(self) -> Model:
+        """Raises `Refusal`, which names the key, if the config makes no sense."""
+        if self.in_memory:
+            model = self._with_own_tensors(Model(self.config, {}, {}))
+            return replace(model, in_memory=dict(self._held(model)))
+        if self.tensors and not _architecture_of(self.config):
+            return self._with_own_tensors(Model(self.config, {}, {}))
+        return self._with_own_tensors(describe(self.config))
+
+    def recipe_keys(self) -> dict[str, Any]:
+        """What a recipe says to have this model."""
+        if builtin_models().get(self.name) == self:
+            return {"model": self.name}
+        # TOML has no null.
+        config = text if "null" in (text := json.dumps(self.config, indent=1)) else self.config
+        own = {"config": config, "tensors": self.tensors, "in_memory": self.in_memory}
+        return {"model": self.name} | {key: value for key, value in own.items() if value}
+
+    def _held(self, model: Model) -> Iterator[tuple[str, View]]:
+        stored = model.on_disk
+        for name, data in self.in_memory.items():
+            try:
+                yield name, view_data.view_of(data, stored)
+            except Refusal as refusal:
+                raise Refusal(f"in_memory.{name}: {refusal}", refusal.code) from refusal
+
+    def _with_own_tensors(self, model: Model) -> Model:
+        tensors, in_memory, ties = dict(model.tensors), dict(model.in_memory), dict(model.ties)
+        for name, entry in self.tensors.items():
+            if "tied_to" not in entry:
+                tensors[name] = Tensor(
+                    **{"dtype": self.config["dtype"], **entry, "shape": (*entry["shape"],)}
+                )
+            elif entry["tied_to"] in tensors:
+                ties[name] = entry["tied_to"]
+            else:
+                raise Refusal(f"tensors.{name}: tied_to: no tensor above it is {entry['tied_to']!r}")
+            stored = ties.get(name, name)
+            in_memory[name] = Whole(tensors[stored].shape, tensors[stored].dtype, stored)
+        return replace(model, tensors=tensors, in_memory=in_memory, ties=ties)
+
+
+def describe(config: Config) -> Model:
+    """The model of a built-in architecture, at any size. Raises `Refusal`."""
+    if architecture := _architecture_of(config):
+        return architecture.describe(config)
+    known = ", ".join(architecture.config["model_type"] for architecture in ARCHITECTURES)
+    raise Refusal(f"model_type: {config.get('model_type')!r} is not one of {known}", "invalid_document")
+
+
+@cache
+def builtin_models() -> dict[str, ModelSpec]:
+    return {spec.name: spec for architecture in ARCHITECTURES for spec in _variants(architecture)}
+
+
+def builtin_model(name: str) -> ModelSpec:
+    if name not in builtin_models():
+        hint = suggestion(name, builtin_models()) or "."
+        raise InputError(f"there is no model {name!r}{hint} The models are {', '.join(builtin_models())}")
+    return builtin_models()[name]
+
+
+def models_named(name: str) -> list[ModelSpec]:
+    """An architecture's name stands for all its variants."""
+    for architecture in ARCHITECTURES:
+        if architecture.name == name:
+            return list(_variants(architecture))
+    return [builtin_model(name)]
+
+
+def is_built_in(config: Config) -> bool:
+    return _architecture_of(config) is not None
+
+
+def _architecture_of(config: Config) -> Architecture | None:
+    return next((a for a in ARCHITECTURES if a.config["model_type"] == config.get("model_type")), None)
+
+
+def _variants(architecture: Architecture) -> Iterator[ModelSpec]:
+    for suffix, changes in {"": {}, **architecture.variants, **architecture.large}.items():
+        config = {**architecture.config, **changes}
+        # Releases of transformers before 4.56 know only this spelling.
+        config["torch_dtype"] = config["dtype"]
+        name = f"{architecture.name}-{suffix}".rstrip("-")
+        yield ModelSpec(
+            name, config, architecture.additions.get(suffix, {}), large=suffix in architecture.large
+        )

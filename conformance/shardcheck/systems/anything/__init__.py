@@ -1,0 +1,1 @@
+"""The target `any`, which stands for whatever an implementation makes."""

@@ -1,0 +1,1 @@
+"""torch.distributed.checkpoint's folder, and how FSDP2 cuts a model."""

@@ -1,0 +1,1 @@
+"""FSDP's rank files, as verl saves them."""

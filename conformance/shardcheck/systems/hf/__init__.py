@@ -1,0 +1,1 @@
+"""The folders that transformers saves and loads."""

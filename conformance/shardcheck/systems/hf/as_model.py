@@ -1,0 +1,61 @@
+"""Whole tensors under transformers' names, on disk or in memory: its own folders, DCP, FSDP and ZeRO."""
+
+import re
+from collections.abc import Iterator
+
+from shardcheck.checkpoints.reading import Reading, commonest_prefix, spelled
+from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
+from shardcheck.models.companions import with_companions
+from shardcheck.models.model import Model
+from shardcheck.systems.hf import peft_names as peft
+from shardcheck.systems.hf.layout import HF
+from shardcheck.tensors.views import Stack, View, first_name
+
+# torch.compile, activation checkpointing and FSDP1 put these anywhere in a name.
+_WRAPPER = re.compile(r"(?<![^.])_(orig_mod|checkpoint_wrapped_module|fsdp_wrapped_module)\.")
+
+
+def read(checkpoint: Checkpoint, model: Model) -> Reading:
+    holding = HF.hold(model, {})
+    known = {
+        **(holding.whole or {}),
+        **(holding.also or {}),
+        **with_companions(model, dict(mtp_copies(model))),
+    }
+    adapter = peft.in_adapter_file(checkpoint)
+    wrapped = {name: _WRAPPER.sub("", name) for name in checkpoint.tensors if name not in adapter}
+    plain = {stored: peft.unwrapped(name) for stored, name in wrapped.items()}
+    prefix = commonest_prefix(plain.values(), known)
+    views = {prefix + name: view for name, view in known.items() if prefix + name not in adapter}
+    views |= {stored: views[name] for stored, name in plain.items() if name in views}
+    is_stacked = any(isinstance(views.get(name), Stack) for name in plain)
+    adapter = adapter or peft.adapter_names(wrapped, prefix)
+    own = {n: bare.removeprefix(prefix) for n, bare in plain.items() if n in views and n not in known}
+    return Reading(_form(checkpoint, is_stacked), model, views, prefix, own, adapter=adapter)
+
+
+def _form(checkpoint: Checkpoint, is_stacked: bool) -> str:
+    files = checkpoint.source.files
+    groups = [group for tensor in checkpoint.tensors.values() for group in tensor.groups]
+    world = 1 + max((member.rank for group in groups for member in group), default=0)
+    match checkpoint.format:
+        case "dcp":
+            return spelled("dcp", world=world)
+        case "fsdp":
+            return spelled("verl-fsdp", world=world, replicas=min(map(len, groups), default=1))
+        case "deepspeed":
+            # Stage 3 has a model file for each rank.
+            stage = 3 if any(re.match(r"zero_pp_rank_.*model_states", name) for name in files) else 2
+            return spelled(f"zero{stage}", world=sum(name.endswith("optim_states.pt") for name in files))
+        case "deepspeed-universal":
+            return "zero-universal"
+    return "hf-stacked" if is_stacked else "hf"
+
+
+def mtp_copies(model: Model) -> Iterator[tuple[str, View]]:
+    """Published checkpoints give each MTP layer the embedding and the head once more."""
+    if decoder := model.decoder:
+        for mtp in decoder.mtp:
+            layer = first_name(mtp.projection).removesuffix(".eh_proj.weight")
+            yield f"{layer}.embed_tokens.weight", decoder.embedding
+            yield f"{layer}.shared_head.head.weight", decoder.head

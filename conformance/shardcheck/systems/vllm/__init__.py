@@ -1,0 +1,1 @@
+"""vLLM's ranks, and its `sharded_state` folder."""

@@ -1,0 +1,1 @@
+"""DeepSpeed's ZeRO folder, and its universal checkpoint."""

@@ -1,0 +1,83 @@
+"""DeepSpeed's universal checkpoint: a folder for each parameter, with its master and moments whole.
+
+It is written as `ds_to_universal` makes it of stage 2, and read as that makes it of either stage.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from shardcheck.fixtures import pickled
+from shardcheck.fixtures.saving import Found, Saved, torch_saved
+from shardcheck.forms.conversion import Side
+from shardcheck.forms.optimizer import MASTER, STATES, STEP
+from shardcheck.systems.zero import fixture_states as zero_states
+from shardcheck.tensors.arrays import to_numpy, to_torch
+from shardcheck.tensors.dtypes import Array
+
+_POINTER = "latest_universal"
+_SHARED_FILE = "zero/optimizer_state.pt"
+
+
+def write(saved: Saved) -> dict[str, bytes]:
+    whole, groups = saved.whole, zero_states.groups_of(saved)
+    trained = {name for group in groups for name in group}
+    shared = {**zero_states.loss_scaling(), "clip_grad": 1.0, "zero_stage": 2}
+    shared |= {"ds_version": zero_states.VERSION, "param_groups": zero_states.adam_groups(len(groups))}
+    files = {
+        zero_states.STAGE2_MODEL_FILE: zero_states.encoded(zero_states.model_state(saved)),
+        _SHARED_FILE: zero_states.encoded(shared),
+    }
+    step = torch_saved(to_torch(whole[STEP.name])) if STEP.name in whole else None
+    for name in filter(whole.__contains__, saved.side.model.in_memory):
+        state = {MASTER: whole[name], **{k: whole[f"{name}.{k}"] for k in STATES if f"{name}.{k}" in whole}}
+        for kind, array in state.items():
+            entry = {
+                "param": to_torch(array.astype(np.float32)),
+                **({"cat_dim": 0} if name in trained else {}),
+            }
+            files[_file(name, kind)] = torch_saved(entry)
+        if step and name in trained:
+            files[_file(name, "step")] = step
+    tag = f"global_step{zero_states.step_of(whole)}_universal"
+    return {
+        **{f"{tag}/{name}": data for name, data in files.items()},
+        _POINTER: tag.encode(),
+        **saved.side_files,
+    }
+
+
+def read(path: Path, side: Side) -> Found:
+    """Buffers, ties and frozen parameters are in the model states, which `ds_to_universal` copies."""
+    folder = zero_states.tagged(path, _POINTER)
+    kinds = STATES if side.form.settings["optimizer"] else (MASTER,)
+    with pickled.expecting(folder, "a universal checkpoint"):
+        count = len([*folder.glob("zero_pp_rank_*_model_states.pt")])
+        names = [*map(zero_states.stage3_model_file, range(count))] or [zero_states.STAGE2_MODEL_FILE]
+        models = [pickled.load(folder / name) for name in names]
+        shapes = {name: shape for group in models[0]["param_shapes"] for name, shape in group.items()}
+        trained = {
+            name: {kind: _tensor(file).reshape(shape) for kind, file in files.items() if file.is_file()}
+            for name, shape in shapes.items()
+            if (files := {kind: folder / _file(name, kind) for kind in kinds})[MASTER].is_file()
+        }
+        steps = _steps(folder, [*trained]) if side.form.settings["optimizer"] else []
+        return Found(zero_states.gathered(side, models, trained, {*map(float, steps)}))
+
+
+def _steps(folder: Path, names: list[str]) -> list[Any]:
+    """Stage 2 has a file for each parameter's, and stage 3 keeps the first rank's state dict."""
+    shared = pickled.load(folder / _SHARED_FILE)
+    if "optimizer_state_dict" in shared:
+        return [state["step"] for state in shared["optimizer_state_dict"]["state"].values()]
+    return [pickled.load(folder / _file(name, "step")) for name in names]
+
+
+def _tensor(file: Path) -> Array:
+    entry = pickled.load(file)
+    return to_numpy(entry["param"] if isinstance(entry, dict) else entry)
+
+
+def _file(name: str, kind: str) -> str:
+    return f"zero/{name}/{'fp32' if kind == MASTER else kind}.pt"

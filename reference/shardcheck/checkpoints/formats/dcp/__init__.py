@@ -1,1 +1,0 @@
-"""torch.distributed.checkpoint's folder."""

@@ -1,1 +1,0 @@
-"""FSDP's rank files."""

@@ -1,1 +1,0 @@
-"""safetensors as Hugging Face keeps them."""

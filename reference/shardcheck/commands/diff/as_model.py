@@ -1,0 +1,201 @@
+"""Are two checkpoints one model, whatever their forms? Is one the other with an adapter merged?"""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from shardcheck.checkpoints.engine.workers import Workers
+from shardcheck.checkpoints.storage.folders import locate
+from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
+from shardcheck.checkpoints.tensors.outputs import Output
+from shardcheck.checkpoints.tensors.selection import Selection
+from shardcheck.commands.diff.comparison import compare
+from shardcheck.commands.diff.distances import Tolerance
+from shardcheck.commands.diff.held_adapters import align_adapters
+from shardcheck.commands.diff.model_parts import config_settings, model_parts
+from shardcheck.commands.diff.operands import Operand
+from shardcheck.commands.diff.quantised import compare_quantised, pairs_of
+from shardcheck.commands.digest import is_digest_file
+from shardcheck.contract.errors import InputError
+from shardcheck.contract.files import naming
+from shardcheck.models.configs import CONFIG_FILE
+from shardcheck.opening.formats import collector_spared
+from shardcheck.opening.models.configs import ConfigFile, given_config, own_config
+from shardcheck.opening.models.copies import disagreements
+from shardcheck.opening.models.recognition import PLAIN_DTYPES
+from shardcheck.opening.models.stored import StoredModel, open_by, open_model
+from shardcheck.opening.models.values import Weight
+from shardcheck.opening.parts.discovery import Parts, open_parts
+from shardcheck.systems.gguf import as_model as gguf
+from shardcheck.tensors.views import View, Whole
+
+
+def diff_models(
+    paths: Sequence[str | Path],
+    workers: Workers,
+    selection: Selection,
+    tolerance: Tolerance | None = None,
+    as_model: bool = True,
+    config: str | Path | None = None,
+    adapter: Path | None = None,
+    hashes: bool = True,
+) -> dict[str, Any]:
+    """What schemas/diff.schema.json describes. Without `as_model`, tensors keep their stored names."""
+    parts, mains = zip(*(_open(path, selection) for path in paths), strict=True)
+    given, own = given_config(config) if config else None, [own_config(main.source) for main in mains]
+    sides = _open_models(mains, own, given) if as_model else None
+    if sides:
+        align_adapters(sides, parts)
+        tensors = [_comparable(*sides), _comparable(*sides[::-1])]
+    else:
+        tensors = [{name: main.whole(name) for name in main.tensors} for main in mains]
+    if adapter:
+        by_values = _merged(adapter, tensors, sides, selection, workers)
+    else:
+        by_values = _quantised(sides, tensors, selection, workers) if sides else {}
+    model = _report(*sides, selection, workers) if sides else None
+    a, b = (
+        Operand(path, model_parts(each, settings), {}, rest)
+        for path, each, settings, rest in zip(paths, parts, config_settings(own, given), tensors, strict=True)
+    )
+    with collector_spared():
+        result = compare(a, b, tolerance, workers, selection, hashes=hashes)
+    exact = {n for n, each in by_values.items() if not (adapter or each["beyond"] or each["max_absolute"])}
+    result["same_values"] = sorted(_take_same_values(result) | exact)
+    result["by_values"] = {name: entry for name, entry in by_values.items() if name not in exact}
+    findings = [result[key] for key in ("missing", "extra", "different", "different_values")]
+    findings += [entry["beyond"] for entry in by_values.values()]
+    if model:
+        result["model"] = model
+        findings += [model["lacking"], model["a"]["faults"], model["b"]["faults"]]
+    return result | {"equal": not any(findings)}
+
+
+def _open(path: str | Path, selection: Selection) -> tuple[Parts, Checkpoint]:
+    if is_digest_file(locate(path)):
+        raise InputError(f"{path}: a digest has no weights to work with; give the checkpoint")
+    parts = open_parts(path, selection)
+    if parts.main is None:
+        raise InputError(f"{path}: has no main weights; give one of its parts")
+    return parts, parts.main
+
+
+def _open_models(
+    mains: Sequence[Checkpoint], own: Sequence[ConfigFile | None], given: ConfigFile | None
+) -> tuple[StoredModel, StoredModel]:
+    if shared := given or own[0] or own[1]:
+        a = open_by(mains[0], given or own[0] or shared, own[0])
+        b = open_by(mains[1], given or own[1] or shared, own[1], a.described)
+    elif file := next((main for main in mains if main.format == "gguf"), None):
+        with naming(file.source.path):
+            values = gguf.config_of(file)
+        a, b = (open_model(main, values, f"the metadata of {file.source.path}") for main in mains)
+    else:
+        raise InputError(f"--as-model: neither side has a {CONFIG_FILE}; give one with --config")
+    for mine, other in ((a, b), (b, a)):
+        for head in mine.model.ties.keys() & other.model.tensors:
+            mine.untie(head, mine.model.ties[head])
+    return a, b
+
+
+def _comparable(mine: StoredModel, other: StoredModel) -> dict[str, Output]:
+    """A spare tensor is compared only if both sides have it."""
+    theirs = other.tensors.keys() | other.unknown
+    held = (mine.tensors | mine.adapter | mine.unknown).items()
+    return {name: output for name, output in held if name in theirs or name not in mine.spare}
+
+
+def _quantised(
+    sides: tuple[StoredModel, StoredModel],
+    tensors: Sequence[dict[str, Output]],
+    selection: Selection,
+    workers: Workers,
+) -> dict[str, dict[str, Any]]:
+    """Takes the weights that it is for out of `tensors`."""
+    pairs = pairs_of(*sides)
+    for pair in pairs.values():
+        _take_out(tensors, (pair.a, pair.b))
+    return compare_quantised({name: pair for name, pair in pairs.items() if selection.keeps(name)}, workers)
+
+
+def _merged(
+    adapter: Path,
+    tensors: Sequence[dict[str, Output]],
+    sides: tuple[StoredModel, StoredModel] | None,
+    selection: Selection,
+    workers: Workers,
+) -> dict[str, dict[str, Any]]:
+    """Likewise."""
+    # These import torch.
+    from shardcheck.commands.diff.merges import Merge, compare_merged
+    from shardcheck.opening.models.adapters import changes_of
+
+    if sides and any(side.model.schemes for side in sides):
+        raise InputError("--adapter: a side is quantised, and its rounding could hide the adapter")
+    base, merged = map(dict, tensors)
+    stored: dict[str, View] = {name: Whole(*each.info, name) for name, each in base.items()}
+    in_memory = (
+        [{**sides[0].model.in_memory, **{n: stored[n] for n in sides[0].model.ties if n in stored}}]
+        if sides
+        else []
+    )
+    merges = {}
+    for name, change in changes_of(adapter, [*in_memory, stored]).items():
+        if name not in base:
+            raise InputError(f"--adapter: changes {name}, which the base lacks")
+        shape = base[name].info.shape
+        weights = Weight(name, shape, base), Weight(name, shape, merged)
+        # A missing or misshapen one is left for the plain comparison to report.
+        if name in merged and merged[name].info.shape == shape:
+            for weight in (each for each in weights if each.dtype not in PLAIN_DTYPES):
+                raise InputError(f"--adapter: changes {name}, which is {weight.dtype} and not a plain float")
+            _take_out(tensors, weights)
+            merges[name] = Merge(*weights, change)
+    return compare_merged({name: merge for name, merge in merges.items() if selection.keeps(name)}, workers)
+
+
+def _take_out(tensors: Sequence[dict[str, Output]], weights: Iterable[Weight]) -> None:
+    for table, weight in zip(tensors, weights, strict=True):
+        for name in weight.stored_names:
+            table.pop(name, None)
+
+
+def _take_same_values(result: dict[str, Any]) -> set[str]:
+    """A form may keep a tensor in a wider dtype, as ZeRO does."""
+    same = {
+        name
+        for table in ("different", "tolerated")
+        for name, entry in result[table].items()
+        if entry["a"]["dtype"] in PLAIN_DTYPES and entry["b"]["dtype"] in PLAIN_DTYPES
+        if "values" in entry and not entry["values"]["different"]
+    }
+    for table in ("different", "tolerated"):
+        result[table] = {name: entry for name, entry in result[table].items() if name not in same}
+    result["hints"] = [hint for hint in result["hints"] if hint["b"] not in same]
+    return same
+
+
+def _report(a: StoredModel, b: StoredModel, selection: Selection, workers: Workers) -> dict[str, Any]:
+    def of_side(side: StoredModel, other: StoredModel) -> dict[str, Any]:
+        lost = [f"{name} is missing" for name, of in side.lost_copies.items() if selection.keeps(of)]
+        unequal = disagreements(side.chosen_copies(selection), workers)
+        spare = sorted(
+            side.spare & (side.tensors.keys() | side.unknown) - other.tensors.keys() - other.unknown.keys()
+        )
+        restating = [
+            f"tensors that only restate the config ({len(spare)}, such as {name})" for name in spare[:1]
+        ]
+        return {
+            "form": side.form,
+            "unknown": [name for name in side.unknown if name not in side.spare and selection.keeps(name)],
+            "faults": [*side.chosen_clashes(selection), *side.misnamed(selection), *lost, *unequal],
+            "left_aside": [*side.left_aside, *restating],
+            "absent_groups": sorted({group for group in side.lacking.values() if group}),
+        }
+
+    lacking = [n for n, group in a.lacking.items() if n in b.lacking and not (group and b.lacking[n])]
+    return {
+        "a": of_side(a, b),
+        "b": of_side(b, a),
+        "lacking": [name for name in lacking if name not in a.spare and selection.keeps(name)],
+    }

@@ -1,0 +1,128 @@
+"""Are two checkpoints the same model?"""
+
+import math
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from shardcheck.checkpoints.engine.verification import verified
+from shardcheck.checkpoints.engine.workers import Workers
+from shardcheck.checkpoints.tensors.selection import Selection
+from shardcheck.commands.diff.distances import Tally, Tolerance, measure
+from shardcheck.commands.diff.hints import find_hints
+from shardcheck.commands.diff.operands import Operand, convert, open_operands
+from shardcheck.commands.diff.part_findings import Values, describe_parts, excused, lone_parts
+from shardcheck.commands.survey import check_chosen
+from shardcheck.layouts.companion_rules import CompanionRule
+from shardcheck.tensors.dtypes import FLOATS, itemsize
+
+
+def diff(
+    first: str | Path,
+    second: str | Path,
+    statements: Sequence[str] = (),
+    reverse: bool = False,
+    tolerance: Tolerance | None = None,
+    workers: Workers | None = None,
+    companions: Sequence[CompanionRule] = (),
+    selection: Selection | None = None,
+    hashes: bool = True,
+) -> dict[str, Any]:
+    """What schemas/diff.schema.json describes. The statements lead from the first to the second."""
+    workers, selection = workers or Workers(), selection or Selection()
+    (a, b), only_main = open_operands([first, second], selection)
+    degrees = convert(a, statements, reverse, b, companions, selection) if statements or companions else []
+    result = compare(a, b, tolerance, workers, selection, only_main, hashes)
+    return result | ({"degrees": degrees} if degrees else {})
+
+
+def compare(
+    a: Operand,
+    b: Operand,
+    tolerance: Tolerance | None,
+    workers: Workers,
+    selection: Selection,
+    only_main: bool = False,
+    hashes: bool = True,
+) -> dict[str, Any]:
+    """Without `hashes`, tensors that differ may lack their sha256, which costs more than the rest."""
+    a.choose(selection)
+    b.choose(selection)
+    check_chosen(selection, a.document, b.document)
+    lone = [lone_parts(a.document, b.document), lone_parts(b.document, a.document)]
+    missing = sorted(a.tensors.keys() - b.tensors - excused(lone[0]))
+    extra = sorted(b.tensors.keys() - a.tensors - excused(lone[1]))
+    shared = sorted(a.tensors.keys() & b.tensors)
+    tallies = _read_both(a, b, shared, tolerance, workers)
+    if hashes:
+        a.hash(workers, tallies)
+        b.hash(workers, tallies)
+    unequal = {
+        name: {"a": a.tensors[name], "b": b.tensors[name]}
+        | ({"values": tally.values(a.wholes[name].info.shape)} if tally else {})
+        for name, tally in tallies.items()
+    }
+    tolerated = {name: entry for name, entry in unequal.items() if tolerance and _is_tolerable(entry)}
+    different = {name: entry for name, entry in unequal.items() if name not in tolerated}
+    hints = find_hints(a, b, missing, extra, {name: tallies[name] for name in different}, workers)
+    for checkpoint in a.checkpoints + b.checkpoints:
+        checkpoint.source.check_unchanged()
+    values = (
+        Values.of_main_weights(a.document, b.document)
+        if only_main
+        else Values.compared(a.document, b.document, excused(lone[0]) | excused(lone[1]), bool(tolerance))
+    )
+    return {
+        "version": 1,
+        "equal": not (missing or extra or different or values.different),
+        "identical": len(shared) - len(unequal),
+        "missing": missing,
+        "extra": extra,
+        "different": different,
+        "tolerated": tolerated,
+        "hints": hints,
+        "different_values": values.different,
+        "parts": describe_parts(
+            a.document, b.document, lone, {*missing, *extra, *different, *values.different}
+        ),
+        "remarks": values.remarks,
+        "not_compared": values.unmatched,
+        "not_covered": values.not_covered,
+    }
+
+
+def _read_both(
+    a: Operand, b: Operand, shared: list[str], tolerance: Tolerance | None, workers: Workers
+) -> dict[str, Tally | None]:
+    """The tensors that are not identical, with a tally where there are values to compare.
+
+    Every part is checked on the way, also one of which nothing is wanted.
+    """
+    with ExitStack() as checks:
+        for checkpoint in reversed(a.checkpoints + b.checkpoints):
+            checks.enter_context(verified(checkpoint, workers))
+        if not (a.parts and b.parts):
+            a.hash(workers, a.tensors)
+            b.hash(workers, b.tensors)
+            return {name: None for name in shared if a.tensors[name] != b.tensors[name]}
+        alike = a.in_stored_order(
+            name for name in shared if a.tensors[name]["shape"] == b.tensors[name]["shape"]
+        )
+        pairs = [(a.wholes[name], b.wholes[name]) for name in alike]
+        size = sum(math.prod(whole.info.shape) * itemsize(whole.info.dtype) for whole, _ in pairs)
+        tallies = dict(
+            zip(alike, measure(pairs, tolerance, workers.progress("Comparing", size)), strict=True)
+        )
+    return {
+        name: tallies.get(name)
+        for name in shared
+        if a.wholes[name].info != b.wholes[name].info or tallies[name].different
+    }
+
+
+def _is_tolerable(entry: dict[str, Any]) -> bool:
+    """A lossy conversion may change one float dtype for another, but not what kind of number it is."""
+    dtypes = {entry["a"]["dtype"], entry["b"]["dtype"]}
+    comparable = "values" in entry and (len(dtypes) == 1 or dtypes <= set(FLOATS))
+    return comparable and not entry["values"]["beyond_tolerance"]

@@ -1,0 +1,86 @@
+"""Comparing what is not a tensor's bytes: which parts each side has, and their values."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+from shardcheck.commands.survey import TABLES
+
+Document: TypeAlias = Mapping[str, Any]
+
+# What a model is loaded as. A tolerance lets the tensors' own dtypes differ, so this may too.
+_CONFIG_DTYPE = re.compile(r"(.*/)?config\.json/(.*\.)?dtype")
+_TOP_KEY = re.compile("[.@]")
+
+
+def lone_parts(mine: Document, other: Document) -> dict[str, Any]:
+    """Those that only `mine` has, under any name."""
+    theirs = {name for table in TABLES for name in other[table]}
+    return {
+        key: part
+        for key, part in mine.get("parts", {}).items()
+        if key not in other.get("parts", {}) and part["names"] and theirs.isdisjoint(part["names"])
+    }
+
+
+def excused(lone: Mapping[str, Any]) -> set[str]:
+    """The names in those of these parts that hold no model weights."""
+    return {
+        name for part in lone.values() if part["holds"] in ("state", "settings") for name in part["names"]
+    }
+
+
+class Values(NamedTuple):
+    different: dict[str, Any]
+    # Differences that do not count.
+    remarks: dict[str, Any]
+    unmatched: list[str]
+    not_covered: list[str]
+
+    @classmethod
+    def compared(cls, a: Document, b: Document, excused: set[str], tolerant: bool) -> "Values":
+        different, remarks = (_unequal(a[table], b[table], excused) for table in ("values", "remarks"))
+        unmatched = sorted({*_unmatched(a, b), *_unmatched(b, a)} - excused)
+        for name in unmatched:
+            del different[name]
+        for name in [name for name in different if tolerant and _CONFIG_DTYPE.fullmatch(name)]:
+            remarks[name] = different.pop(name)
+        not_covered = [
+            f"{side}: {what}" for side, each in (("A", a), ("B", b)) for what in each.get("not_covered", ())
+        ]
+        return cls(different, remarks, unmatched, not_covered)
+
+    @classmethod
+    def of_main_weights(cls, a: Document, b: Document) -> "Values":
+        cause = "all but the main weights, which are all that a digest without `parts` holds"
+        return cls({}, {}, sorted({*a["not_tensors"], *b["not_tensors"]}), [cause])
+
+
+def describe_parts(a: Document, b: Document, lone: list[dict[str, Any]], unequal: set[str]) -> dict[str, Any]:
+    """The `parts` of schemas/diff.schema.json."""
+    found: dict[str, Any] = {}
+    for document, only, status in zip((a, b), lone, ("missing", "extra"), strict=True):
+        for key, part in document.get("parts", {}).items():
+            if key in only or not unequal.isdisjoint(part["names"]):
+                files = sorted({*part["files"], *found.get(key, {}).get("files", ())})
+                found[key] = {
+                    "status": status if key in only else "different",
+                    "holds": part["holds"],
+                    "files": files,
+                }
+    return dict(sorted(found.items()))
+
+
+def _unequal(a: Mapping[str, str], b: Mapping[str, str], excused: set[str]) -> dict[str, Any]:
+    names = sorted((a.keys() | b.keys()) - excused)
+    return {name: {"a": a.get(name), "b": b.get(name)} for name in names if a.get(name) != b.get(name)}
+
+
+def _unmatched(mine: Document, other: Document) -> Iterator[str]:
+    """Values beside the weights under a top-level key that the other side lacks, as its format may have to.
+
+    A key that only one side's config, optimizer or scheduler has is a difference.
+    """
+    strict = excused(mine.get("parts", {}))
+    keys = {_TOP_KEY.split(name)[0] for name in other["values"]}
+    return (name for name in mine["values"] if name not in strict and _TOP_KEY.split(name)[0] not in keys)

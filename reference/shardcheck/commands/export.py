@@ -1,0 +1,130 @@
+"""Writing the model that a checkpoint holds as transformers loads it."""
+
+import json
+import re
+from pathlib import Path
+
+from shardcheck.checkpoints.engine.folder_plan import Ties
+from shardcheck.checkpoints.engine.workers import Workers
+from shardcheck.checkpoints.storage.files import Blob, SourceFile
+from shardcheck.checkpoints.storage.locations import Location
+from shardcheck.checkpoints.storage.memory import HeldFile
+from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
+from shardcheck.checkpoints.tensors.inventory import Extras
+from shardcheck.checkpoints.tensors.outputs import Output
+from shardcheck.checkpoints.tensors.selection import Selection
+from shardcheck.commands.reshard import Reshard
+from shardcheck.contract.errors import InputError, Refusal
+from shardcheck.models.adapter import PREFIX
+from shardcheck.models.adapter_requests import PEFT_CONFIG_FILE
+from shardcheck.models.configs import CONFIG_FILE
+from shardcheck.models.quantisation import QUANTIZATION_KEY
+from shardcheck.opening.models.configs import ConfigFile, adapter_folder, own_config
+from shardcheck.opening.models.copies import disagreements
+from shardcheck.opening.models.stored import StoredModel, open_alone
+from shardcheck.systems.hf.as_model import mtp_copies
+from shardcheck.systems.hf.writer import lay_out_wholes
+from shardcheck.tensors.dtypes import itemsize
+from shardcheck.tensors.views import first_name
+
+# What transformers loads beside a config.
+_BESIDE_CONFIG = re.compile(
+    r"(tokenizer|tokenizer_config|special_tokens_map|added_tokens|vocab|generation_config|chat_template"
+    r"|(video_)?(pre)?processor_config)\.json|merges\.txt|vocab\.txt|chat_template\.jinja|\w+\.(model|tiktoken)"
+    r"|(configuration|modeling|tokenization)_\w+\.py"
+)
+_DTYPE_KEYS = ("dtype", "torch_dtype")
+
+
+def plan_export(checkpoint: Checkpoint, config: str | Path | None, selection: Selection) -> Reshard:
+    """Refuses whatever would make the folder another model than the source."""
+    origin, own = checkpoint.source.path, own_config(checkpoint.source)
+    stored, chosen = open_alone(checkpoint, config)
+    _check_whole(stored, selection)
+    tensors = {n: each for n, each in (stored.tensors | _mtp_copies(stored)).items() if selection.keeps(n)}
+    if not tensors:
+        raise InputError(f"{origin}: no tensor is left to write")
+    files = {**(_beside(own.file.path) if own else {}), **_beside(chosen.file.path)}
+    files = {name: blob for name, blob in files.items() if not selection.ignores(name)}
+    files[CONFIG_FILE] = _config_for(stored, chosen)
+    adapter = {n.removeprefix(PREFIX): each for n, each in stored.adapter.items() if selection.keeps(n)}
+    if adapter:
+        files[PEFT_CONFIG_FILE] = _adapter_config(checkpoint)
+    copies = stored.chosen_copies(selection)
+    selection.check_used()
+
+    def check_copies(workers: Workers) -> Ties:
+        for fault in workers.ranks.first(lambda: disagreements(copies, workers)):
+            raise Refusal(f"{origin}: {fault}", "replica_mismatch")
+        return {}
+
+    # Widest dtype first keeps every tensor aligned.
+    ordered = dict(sorted((tensors | adapter).items(), key=lambda item: -itemsize(item[1].info.dtype)))
+    of_adapter = [name for name in ordered if name in adapter]
+    folder, extras = lay_out_wholes(ordered, Extras(side_files=files), of_adapter), checkpoint.extras
+    folder.left_behind += [
+        *(f"the tensor {name!r}" for name in (*stored.tensors, *stored.unknown) if name not in tensors),
+        *(f"the tensor {name!r}" for name in stored.adapter if name.removeprefix(PREFIX) not in adapter),
+        *stored.left_aside,
+        *[f"entries that are not tensors ({len(extras.entries)})"] * bool(extras.entries),
+        *(f"the file {name!r}" for name in extras.side_files if name not in files),
+        *extras.left_behind,
+    ]
+    return Reshard(
+        checkpoint, "hf", folder, {"tensors": len(ordered), "source_form": stored.form}, check_copies
+    )
+
+
+def _check_whole(stored: StoredModel, selection: Selection) -> None:
+    origin = stored.checkpoint.source.path
+    for clash in stored.chosen_clashes(selection):
+        raise Refusal(f"{origin}: {clash}", "invalid_document")
+    if stored.checkpoint.format == "gguf" and stored.model.schemes:
+        name, scheme = next(iter(stored.model.schemes.items()))
+        raise InputError(f"{origin}: {name} is {scheme.kind}, which a folder of safetensors cannot hold")
+    if lacking := [name for name, group in stored.lacking.items() if not group and selection.keeps(name)]:
+        raise Refusal(f"{origin}: lacks all or part of {_some(lacking)}", "missing_tensor")
+    if unknown := [name for name in stored.unknown if name not in stored.spare and selection.keeps(name)]:
+        hint = "if the model is right without, leave that out with --ignore"
+        raise Refusal(f"{origin}: the config has no place for {_some(unknown)}; {hint}", "invalid_document")
+
+
+def _adapter_config(checkpoint: Checkpoint) -> Blob:
+    source = checkpoint.source
+    if (folder := adapter_folder(source)) is None:
+        hint = f"put PEFT's in the folder, or write the base alone with --ignore '{PREFIX}*'"
+        raise Refusal(f"{source.path}: holds an adapter, and no {PEFT_CONFIG_FILE}; {hint}", "missing_file")
+    return SourceFile(
+        (source.root / folder.removesuffix("/") if folder else source.root) / PEFT_CONFIG_FILE
+    ).whole
+
+
+def _some(names: list[str]) -> str:
+    return names[0] + f" and {len(names) - 1} more" * (len(names) > 1)
+
+
+def _mtp_copies(stored: StoredModel) -> dict[str, Output]:
+    """Engines that run an MTP layer may look for them, so a source that has them keeps them."""
+    return {
+        name: stored.tensors[first_name(view)]
+        for name, view in mtp_copies(stored.model)
+        if name in stored.checkpoint.tensors and first_name(view) in stored.tensors
+    }
+
+
+def _beside(config: Location) -> dict[str, Blob]:
+    places = {name: config.parent / name for name in config.parent.names() if _BESIDE_CONFIG.fullmatch(name)}
+    return {name: SourceFile(place).whole for name, place in places.items() if place.kind() == "file"}
+
+
+def _config_for(stored: StoredModel, chosen: ConfigFile) -> Blob:
+    """transformers loads weights as the config's dtype and quantisation say, so both must be the source's."""
+    values = dict(stored.model.config)
+    if not stored.model.schemes:
+        values.pop(QUANTIZATION_KEY, None)
+    plain = (name for name, each in stored.model.tensors.items() if len(each.shape) > 1 and not each.coarse)
+    if name := next((n for n in plain if n in stored.tensors and n not in stored.model.schemes), None):
+        values |= {key: stored.tensors[name].info.dtype for key in _DTYPE_KEYS if key in values}
+    if values == chosen.values:
+        return chosen.file.whole
+    return HeldFile(chosen.file.path, json.dumps(values, indent=2).encode() + b"\n").whole

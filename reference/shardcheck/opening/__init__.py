@@ -1,0 +1,1 @@
+"""Opening whatever a path holds: its format, all its parts, and the model in them."""

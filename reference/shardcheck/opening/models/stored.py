@@ -1,0 +1,210 @@
+"""A checkpoint and a config, as the model's tensors and an account of everything else."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from shardcheck.checkpoints.reading import TRAINING_STATE, Reading
+from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
+from shardcheck.checkpoints.tensors.outputs import Output
+from shardcheck.checkpoints.tensors.selection import Selection
+from shardcheck.contract.errors import InputError, Refusal
+from shardcheck.contract.files import naming
+from shardcheck.models.catalogue import describe
+from shardcheck.models.configs import CONFIG_FILE, Config, meaning
+from shardcheck.models.model import Model
+from shardcheck.models.quantisation import QUANTIZATION_KEY
+from shardcheck.opening.formats import collector_paused
+from shardcheck.opening.models.assembly import Copies, assemble
+from shardcheck.opening.models.configs import ConfigFile, given_config, is_for_transformers, own_config
+from shardcheck.opening.models.recognition import PLAIN_DTYPES, recognise
+from shardcheck.tensors.views import View, first_name
+
+# Worked out from the config, so a form may leave them out.
+_DERIVED = re.compile(r"(.*\.)?rotary_emb\.(original_)?inv_freq|rope_freqs\.weight")
+
+
+@dataclass
+class StoredModel:
+    checkpoint: Checkpoint
+    form: str
+    # As the config has it.
+    described: Model
+    # With the schemes of the weights that are quantised here.
+    model: Model
+    # Under the model's names. A quantised weight is its codes, scales and so on.
+    tensors: dict[str, Output]
+    copies: list[Copies]
+    # The tensors of an adapter that is not merged, as `adapter/KEY`.
+    adapter: dict[str, Output]
+    # What is stored and is neither the model's nor training state.
+    unknown: dict[str, Output]
+    # The names among `tensors` and `unknown` that the model's values do not depend on.
+    spare: set[str]
+    # The model's tensors that are not stored, or not all of. Each with its optional group, if that is absent.
+    lacking: dict[str, str | None]
+    # Where what it says of itself is not what the config says: a sentence for each key.
+    clashes: dict[str, str]
+    # The copies that a rank should have and does not, each with the model's tensor.
+    lost_copies: dict[str, str]
+    # As in `Reading`.
+    wrapped: Mapping[str, str]
+    # Phrases.
+    left_aside: list[str]
+
+    def chosen_copies(self, selection: Selection) -> list[Copies]:
+        return [
+            each for each in self.copies if selection.keeps(each.of) and not selection.ignores(each.names[1])
+        ]
+
+    def chosen_clashes(self, selection: Selection) -> list[str]:
+        return [text for key, text in self.clashes.items() if not selection.ignores(f"{CONFIG_FILE}/{key}")]
+
+    def misnamed(self, selection: Selection) -> list[str]:
+        """A loader would not find these weights, and may leave them at random values."""
+        names = sorted(name for name, own in self.wrapped.items() if selection.stripped(name) != own)
+        if not names or not is_for_transformers(self.checkpoint.source):
+            return []
+        count = f"{len(names)}, such as {names[0]}"
+        return [f"names have a prefix or wrapper that transformers does not save ({count})"]
+
+    def untie(self, head: str, embedding: str) -> None:
+        """Give it the head as a tensor of its own."""
+        model = self.model
+        self.model = replace(model, tensors={**model.tensors, head: model.tensors[embedding]})
+        names = [(head, embedding)]
+        if scheme := model.schemes.get(embedding):
+            self.model = replace(self.model, schemes={**model.schemes, head: scheme})
+            names = [(each.name(head), each.name(embedding)) for each in scheme.companions]
+        self.tensors |= {new: self.tensors[old] for new, old in names if old in self.tensors}
+
+
+def open_alone(checkpoint: Checkpoint, config: str | Path | None) -> tuple[StoredModel, ConfigFile]:
+    """By the config at this path, or else by its own."""
+    own = own_config(checkpoint.source)
+    if not (chosen := given_config(config) if config else own):
+        raise InputError(f"{checkpoint.source.path}: has no {CONFIG_FILE}; give one with --config")
+    return open_by(checkpoint, chosen, own), chosen
+
+
+def open_by(
+    checkpoint: Checkpoint, config: ConfigFile, own: ConfigFile | None, known: Model | None = None
+) -> StoredModel:
+    """`config` describes the model, but the checkpoint's `own` knows best how it is quantised."""
+    quantisation = own and own.values.get(QUANTIZATION_KEY)
+    values = {**config.values, QUANTIZATION_KEY: quantisation} if quantisation else config.values
+    return open_model(checkpoint, values, config.file.path, bool(quantisation), known)
+
+
+def open_model(
+    checkpoint: Checkpoint,
+    config: Config,
+    origin: object,
+    is_quantised: bool = False,
+    known: Model | None = None,
+) -> StoredModel:
+    """Reads no weights. `origin` is where the config is from. Raises `Refusal`.
+
+    `known` spares describing a large model a second time, if it has this config.
+    """
+    quantisation = config.get(QUANTIZATION_KEY)
+    # Another checkpoint's quantisation says nothing of plain weights.
+    if not is_quantised and all(each.info.dtype in PLAIN_DTYPES for each in checkpoint.tensors.values()):
+        quantisation = None
+    with collector_paused():
+        with naming(origin):
+            plain = {key: value for key, value in config.items() if key != QUANTIZATION_KEY}
+            model = known if known and known.config == plain else _described(plain)
+        with naming(f"{checkpoint.source.path}, read by {origin}"):
+            reading = recognise(checkpoint, model, quantisation)
+            views = {name: view for name, view in reading.views.items() if name in checkpoint.tensors}
+            _check_fit(checkpoint, reading.model, views)
+        return _account(checkpoint, model, reading, views)
+
+
+def _described(config: Config) -> Model:
+    try:
+        return describe(config)
+    except Refusal as refusal:
+        if not refusal.message.startswith("model_type"):
+            raise
+        hint = "for another architecture, say how its names map with --statements"
+        raise Refusal(f"{refusal.message}; {hint}", refusal.code) from refusal
+
+
+def _check_fit(checkpoint: Checkpoint, model: Model, views: Mapping[str, View]) -> None:
+    if not views:
+        example = f", such as {min(checkpoint.tensors)!r}," if checkpoint.tensors else ""
+        hint = "say how the names map with --statements"
+        raise Refusal(f"none of its tensors{example} has a name that a known form gives this model; {hint}")
+    for name, view in views.items():
+        shape, dtype = checkpoint.tensors[name].info
+        if shape != view.shape:
+            raise Refusal(
+                f"{name} is {list(shape)}, and the config calls for {list(view.shape)}", "shape_mismatch"
+            )
+        if dtype != view.dtype and not (dtype in PLAIN_DTYPES and view.dtype in PLAIN_DTYPES):
+            is_plain = first_name(view) in model.tensors and first_name(view) not in model.schemes
+            cause = (
+                f"no {QUANTIZATION_KEY} says what that stands for" if is_plain else f"should be {view.dtype}"
+            )
+            raise Refusal(f"{name} is {dtype}, and {cause}", "dtype_mismatch")
+
+
+def _account(
+    checkpoint: Checkpoint, described: Model, reading: Reading, views: Mapping[str, View]
+) -> StoredModel:
+    model, assembled = reading.model, assemble(checkpoint, views)
+    wanted: dict[str, str | None] = {}
+    spare: set[str] = set()
+    for weight, tensor in model.tensors.items():
+        companions = model.stored_as.get(weight, ())
+        wanted |= dict.fromkeys([each.name(weight) for each in companions] or [weight], tensor.optional)
+        spare |= {each.name(weight) for each in companions if not each.shapes_value}
+    begun = {wanted[name] for name in (*assembled.tensors, *assembled.partial)}
+    lacking = {
+        n: None if group in begun else group for n, group in wanted.items() if n not in assembled.tensors
+    }
+    # Of two under one key, the other stays unknown.
+    adapter = {name: stored for stored, name in reading.adapter.items()}
+    others = checkpoint.tensors.keys() - views.keys() - {*reading.idle, *adapter.values()}
+    state = set(filter(TRAINING_STATE.fullmatch, others))
+    unknown = {}
+    for stored in sorted(others - state):
+        name = stored.removeprefix(reading.prefix)
+        # `lm_head.weight` may lie beside `module.lm_head.weight`.
+        while name in wanted or name in model.ties or name in unknown or name in adapter:
+            name += "'"
+        unknown[name] = checkpoint.whole(stored)
+    absent = (item for item in reading.views.items() if reading.needs_all and item[0] not in views)
+    counts = {"tensors of training state": len(state), "tensors of bookkeeping": len(reading.idle)}
+    counts["elements of padding"] = sum(assembled.padding.values())
+    return StoredModel(
+        checkpoint,
+        reading.form,
+        described,
+        model,
+        {name: assembled.tensors[name] for name in wanted if name in assembled.tensors},
+        assembled.copies,
+        {name: checkpoint.whole(stored) for name, stored in adapter.items()},
+        unknown,
+        spare | set(filter(_DERIVED.fullmatch, unknown)),
+        lacking,
+        dict(_clashes(reading.stated, meaning(model.config))),
+        {name: first_name(view) for name, view in absent if first_name(view) in assembled.tensors},
+        reading.wrapped,
+        [f"{what} ({count})" for what, count in counts.items() if count],
+    )
+
+
+def _clashes(stated: Mapping[str, Any], config: Config) -> Iterator[tuple[str, str]]:
+    for key, value in stated.items():
+        if (theirs := config.get(key)) is None or theirs == value:
+            continue
+        # GGUF keeps a float in 32 bits.
+        is_float = isinstance(value, float) and isinstance(theirs, int | float)
+        if not (is_float and math.isclose(value, theirs, rel_tol=2**-23)):
+            yield key, f"it says that {key} is {value!r:.40}, and the config says {theirs!r:.40}"
