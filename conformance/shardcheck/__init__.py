@@ -23,12 +23,12 @@ if TYPE_CHECKING:
 # Imported on first use: pytest loads this package in every run, with or without --impl.
 _HOMES = {
     "Answer": "contract.operations",
-    "Fragment": "contract.fragments",
+    "Fragment": "layouts.fragments",
     "InputError": "contract.errors",
     "ModelRequest": "kit.models",
     "Refusal": "contract.errors",
     "Request": "kit.request",
-    "Target": "contract.fragments",
+    "Target": "layouts.fragments",
     "Unsupported": "contract.errors",
     "check": "checking",
     "read_output": "kit.outputs",
