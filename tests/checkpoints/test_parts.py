@@ -134,7 +134,8 @@ def test_what_holds_no_weights_is_compared_if_both_have_it_and_else_named(compar
     assert not result["equal"] and [part["status"] for part in result["parts"].values()] == ["different"]
     assert compare(MODEL | {name: old}, MODEL | {name: copy.deepcopy(old)})["parts"] == {}
     result = compare(MODEL, MODEL | {name: old})
-    assert result["equal"] and name in result["text"] and "only in B" in result["text"]
+    assert result["equal"] and name in result["text"] and len(result["unchecked"]) == 1
+    assert result["text"].endswith(f"; not compared: {next(iter(result['parts']))} (only in B)\n")
 
 
 @pytest.mark.parametrize("name", ["./", "pytorch_model.bin"])
@@ -278,6 +279,7 @@ def test_weights_that_cannot_be_read_are_not_passed_over(run, tmp_path, name):
     done.assert_refused(name.rpartition("/")[2])
     done = run("diff", folder, folder, *done.err[done.err.index("--ignore") :].split())
     assert done.status == 0 and "which is ignored" in done.out
+    assert done.out.splitlines()[-1].partition("; not compared: ")[2] in (name, name.partition("/")[0])
 
 
 def variant(index, shard):

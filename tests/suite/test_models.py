@@ -54,6 +54,8 @@ def test_a_copy_passes_every_valid_case_from_hf_to_hf():
     assert {result["source_form"] for result in results} == {"hf", "hf:files=3"}
     assert {result["target_form"] for result in results} == {"hf"}
     assert "models that pass every valid case: deepseek-v3, " in run.output
+    assert all("the config" in result["judged"] for result in results if result["verdict"] == "pass")
+    assert "judged in the passes: the weights (" in run.output
 
 
 def test_options_pin_sizes_and_models_and_a_made_case_can_be_rerun_or_listed(tmp_path):

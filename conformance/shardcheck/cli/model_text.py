@@ -50,7 +50,9 @@ def model_diff_lines(result: Mapping[str, Any]) -> Iterator[str]:
     if result["equal"] and by_values:
         bounds = ", ".join(sorted({entry["bound"] for entry in by_values.values()}))
         verdict = verdict.replace("equal", f"equal only within the rounding of {bounds}", 1)
-    yield ", ".join([verdict, *(f"{count} {what}" for what, count in counts.items() if count)])
+    verdict = ", ".join([verdict, *(f"{count} {what}" for what, count in counts.items() if count)])
+    unchecked = result.get("unchecked", ())
+    yield verdict + f"; not compared: {'; '.join(unchecked)}" * bool(unchecked)
 
 
 def _excess(entry: Mapping[str, Any]) -> str:

@@ -24,6 +24,9 @@ class Outcome:
     stderr: str = ""
     # In a model case, the names of the answer's tensors that are wrong, missing or extra.
     wrong_tensors: Sequence[str] = ()
+    # What a pass covers, and what bears on the model and it does not cover. Short noun phrases.
+    judged: Sequence[str] = ()
+    not_judged: Sequence[str] = ()
 
     @property
     def failed(self) -> bool:

@@ -149,6 +149,8 @@ def as_result(case: Case, outcome: Outcome, rerun: str) -> dict[str, Any]:
         "rerun": rerun,
         "cause": outcome.cause,
         "wrong_elements": outcome.wrong_elements,
+        "judged": outcome.judged,
+        "not_judged": outcome.not_judged,
     }
     if case.operation == "convert_model":
         details |= {**result_fields(case), "wrong_tensors": outcome.wrong_tensors}

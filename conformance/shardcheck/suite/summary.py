@@ -18,6 +18,7 @@ def summary_lines(results: Sequence[Result]) -> Iterator[str]:
     if known := sum("known_failure" in result and result["verdict"] in FAILURES for result in results):
         yield f"\n{known} of the failures {'is' if known == 1 else 'are'} listed as known"
     yield from (inert(line, keep="\n") for line in model_lines(results))
+    yield from _coverage(results)
     reasons = Counter(
         result["message"].partition("\n")[0] for result in results if result["verdict"] in SKIPS
     )
@@ -27,6 +28,15 @@ def summary_lines(results: Sequence[Result]) -> Iterator[str]:
         yield f"{count:5}  {inert(reason)[:150]}"
     if rest := reasons.most_common()[_REASONS_SHOWN:]:
         yield f"{sum(count for _, count in rest):5}  for {len(rest)} other reasons; -rs lists them"
+
+
+def _coverage(results: Sequence[Result]) -> Iterator[str]:
+    passes = [result for result in results if result["verdict"] == "pass"]
+    for key, title in (("judged", "judged"), ("not_judged", "not judged")):
+        counts = Counter(what for result in passes for what in result.get(key, ()))
+        if counts:
+            listed = "; ".join(f"{inert(what)} ({count})" for what, count in counts.most_common())
+            yield "\n" * (key == "judged") + f"{title} in the passes: {listed}"
 
 
 def _table(results: Sequence[Result]) -> Iterator[str]:

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from shardcheck.corpus.case import Case
-from shardcheck.forms.conversion import conversion_of
+from shardcheck.fixtures.saving import Found
+from shardcheck.forms.conversion import Conversion, conversion_of
 from shardcheck.judge.models.accounts import judge_accounts
 from shardcheck.judge.models.adapters import adapter_difference
 from shardcheck.judge.models.answers import answer_path, read_answer
@@ -42,4 +43,13 @@ def judge_model(case: Case, output: Path, facts: Mapping[str, Any]) -> Outcome:
         return Outcome(
             "wrong", f"adapter_config.json describes another adapter: {difference}", "config_changed"
         )
-    return Outcome("pass")
+    return _passed(conversion, found)
+
+
+def _passed(conversion: Conversion, found: Found) -> Outcome:
+    """Says what the pass covers. Whoever judges more, or leaves something out, adds a phrase."""
+    has = {"the weights": True, "the config": found.config is not None}
+    if conversion.target.model.adapter:
+        has["the adapter's config"] = found.adapter_config is not None
+    judged = [what for what, is_there in has.items() if is_there]
+    return Outcome("pass", judged=judged, not_judged=[what for what in has if what not in judged])

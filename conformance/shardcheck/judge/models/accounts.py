@@ -27,7 +27,12 @@ def judge_accounts(case: Case, model: Model, answer: Mapping[str, Array]) -> Out
             lost = {name: count for name, count in lost.items() if name not in members}
     foreign = _absent(floats, {**source, "": np.zeros(1)})
     if not lost and not foreign:
-        return Outcome("pass", f"Every element is accounted for. {_BLIND_SPOT}")
+        return Outcome(
+            "pass",
+            f"Every element is accounted for. {_BLIND_SPOT}",
+            judged=["that each element is kept"],
+            not_judged=["where each element lies", "the settings and the tokenizer"],
+        )
     lines = [
         f"{sum(counts.values())} elements of {what}: in {', '.join([*{pattern(n): n for n in counts}][:4])}"
         for counts, what in (

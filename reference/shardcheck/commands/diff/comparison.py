@@ -12,7 +12,7 @@ from shardcheck.checkpoints.tensors.selection import Selection
 from shardcheck.commands.diff.distances import Tally, Tolerance, measure
 from shardcheck.commands.diff.hints import find_hints
 from shardcheck.commands.diff.operands import Operand, convert, open_operands
-from shardcheck.commands.diff.part_findings import Values, describe_parts, excused, lone_parts
+from shardcheck.commands.diff.part_findings import Values, describe_parts, excused, lone_parts, unchecked
 from shardcheck.commands.survey import check_chosen
 from shardcheck.layouts.companion_rules import CompanionRule
 from shardcheck.tensors.dtypes import FLOATS, itemsize
@@ -89,6 +89,8 @@ def compare(
         "remarks": values.remarks,
         "not_compared": values.unmatched,
         "not_covered": values.not_covered,
+        # The verdict's own line says these. Whoever leaves something out adds a short noun phrase.
+        "unchecked": unchecked((a.document, b.document), lone, values),
     }
 
 

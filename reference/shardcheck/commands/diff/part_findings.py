@@ -1,7 +1,7 @@
 """Comparing what is not a tensor's bytes: which parts each side has, and their values."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from shardcheck.commands.survey import TABLES
@@ -11,6 +11,7 @@ Document: TypeAlias = Mapping[str, Any]
 # What a model is loaded as. A tolerance lets the tensors' own dtypes differ, so this may too.
 _CONFIG_DTYPE = re.compile(r"(.*/)?config\.json/(.*\.)?dtype")
 _TOP_KEY = re.compile("[.@]")
+_NAMED = 3
 
 
 def lone_parts(mine: Document, other: Document) -> dict[str, Any]:
@@ -69,6 +70,24 @@ def describe_parts(a: Document, b: Document, lone: list[dict[str, Any]], unequal
                     "files": files,
                 }
     return dict(sorted(found.items()))
+
+
+def unchecked(documents: Sequence[Document], lone: Sequence[Mapping[str, Any]], values: Values) -> list[str]:
+    """A short phrase for each kind of thing that was not compared."""
+    phrases = []
+    for side, document, only in zip("AB", documents, lone, strict=True):
+        counted = {*document["other_tensors"], *document["values"]} if only else set()
+        if names := [key for key, part in only.items() if excused({key: part}) & counted]:
+            phrases.append(f"{some(names)} (only in {side})")
+    if values.unmatched:
+        phrases.append(f"values beside the weights ({some(values.unmatched)})")
+    # Each is a name, and then a clause that says why.
+    skipped = [re.sub(r"^[AB]: |, (which|an?|by) .*", "", what) for what in values.not_covered]
+    return phrases + [some(list(dict.fromkeys(skipped)))] * bool(skipped)
+
+
+def some(names: Sequence[str]) -> str:
+    return ", ".join(names[:_NAMED]) + f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)
 
 
 def _unequal(a: Mapping[str, str], b: Mapping[str, str], excused: set[str]) -> dict[str, Any]:
