@@ -15,7 +15,7 @@ from shardcheck.authoring.recipes import make_cases, parse_recipe
 from shardcheck.authoring.sweeps.choosing import model_cases
 from shardcheck.contract.errors import InputError, Refusal
 from shardcheck.contract.files import reader_of
-from shardcheck.contract.text import clean, load_toml, parse_toml, printable
+from shardcheck.contract.text import clean, inert, load_toml, parse_toml
 from shardcheck.corpus.case import Case
 from shardcheck.forms.form import Form
 from shardcheck.models.from_transformers import specs_for
@@ -71,7 +71,7 @@ def check(
     failures = [f"{name}: {o.verdict}: {o.message}" for name, o in outcomes.items() if o.verdict not in fine]
     if failures:
         more = [f"and {len(failures) - 3} more"] * (len(failures) > 3)
-        raise AssertionError(printable("\n\n".join(failures[:3] + more), keep="\n"))
+        raise AssertionError(inert("\n\n".join(failures[:3] + more), keep="\n"))
 
 
 def _offering(operations: set[str], output_dtype: str | None, function: object) -> object:

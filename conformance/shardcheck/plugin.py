@@ -6,7 +6,7 @@ may define an option of that name in any conftest, even one that pytest loads af
 
 import argparse
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -79,13 +79,23 @@ def pytest_load_initial_conftests(
     try:
         return (yield)
     finally:
-        groups = [parser._anonymous, *parser._groups]
-        taken = {name for group in groups for option in group.options for name in option.names()}
-        aliases = early_config.stash[_ALIASES] = {k: v for k, v in _LONG_NAMES.items() if k not in taken}
+        is_wanted = known.help or any(word.startswith(("--impl", "--shardcheck-")) for word in args)
+        free = _unknown_to(parser, [*_LONG_NAMES], args) if is_wanted else []
+        aliases = early_config.stash[_ALIASES] = {name: _LONG_NAMES[name] for name in free}
         for index, (name, equals, value) in enumerate(word.partition("=") for word in args):
             args[index] = aliases.get(name, name) + equals + value
         if known.help:
             _list_in_help(parser, aliases)
+
+
+def _unknown_to(parser: pytest.Parser, names: list[str], args: list[str]) -> list[str]:
+    """Those of `names` that are no option yet. `args` go along, since the host may require one of them."""
+    try:
+        unknown = parser.parse_known_and_unknown_args([*takewhile("--".__ne__, args), *names])[1]
+    except pytest.UsageError:
+        # One of them is an option that lacks its value.
+        return [name for name in names if len(names) > 1 and _unknown_to(parser, [name], args)]
+    return [name for name in names if name in unknown]
 
 
 def _list_in_help(parser: pytest.Parser, aliases: dict[str, str]) -> None:

@@ -1,8 +1,14 @@
 """An implementation that declares its own mapping or cast."""
 
+from types import SimpleNamespace
+
+import pytest
 import torch
 
 from shardcheck import reference
+from shardcheck.contract.errors import InputError
+from shardcheck.runner.clients import InProcess
+from shardcheck.runner.declarations import refuse_unused
 from tests.helpers import cases_of, outcomes, run_suite
 
 ROWS = {"mesh": {"tp": 2}, "shard": [{"match": "*", "dims": {"tp": 0}}]}
@@ -74,3 +80,20 @@ def test_statements_that_fit_no_case_fail_the_run(tmp_path):
     run = run_suite("--impl=mine.py:Mine", "--impl-select=even/rows-2-to-[14]", cwd=tmp_path)
     assert run.status == 4
     assert "fit none of 2 cases" in run.output and "did you mean 'model.weight'" in run.output
+
+
+@pytest.mark.parametrize(
+    ("operation", "key", "value"),
+    [
+        ("convert_model", "statements", "a -> b"),
+        ("convert_model", "models", []),
+        ("plan", "statements", "a -> b"),
+        ("merge_adapter", "output_dtype", "float16"),
+        ("reshard", "reads", "hf"),
+        ("reshard", "writes", ["hf"]),
+        ("reshard", "models", "llama"),
+    ],
+)
+def test_a_declaration_that_nothing_uses_is_refused(operation, key, value):
+    with pytest.raises(InputError, match=f"`{key}`"):
+        refuse_unused(InProcess(SimpleNamespace(**{operation: print, key: value})).greeting)

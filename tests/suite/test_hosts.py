@@ -83,3 +83,14 @@ def test_our_options_need_impl(tmp_path, option):
     done = python("-m", "pytest", option, cwd=tmp_path)
     assert done.returncode == 4
     assert f"{option.partition('=')[0]}: the --impl-* options need --impl=IMPL" in done.stderr
+
+
+def test_a_hosts_flag_and_required_option_leave_our_other_names_free(suite, project):
+    options = """
+def pytest_addoption(parser):
+    parser.addoption("--impl-keep", action="store_true")
+    parser.addoption("--impl-seed", choices=["red"])
+    parser.addoption("--db", required=True)
+"""
+    write(project, {"conftest.py": options})
+    assert suite("--db=x", "--impl-keep", "--impl-seed=red", "--impl-grade", "values").verdicts == VALUES

@@ -11,7 +11,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from shardcheck.suite.output import inert, write_whole
+from shardcheck.contract.text import inert
+from shardcheck.suite.output import write_whole
 from tests.helpers import cases_of, outcomes
 
 ACCEPTED = "mine/odd-duplicate-fragment"

@@ -2,13 +2,13 @@
 
 import sys
 
-from shardcheck.contract.text import printable
+from shardcheck.contract.text import inert
 
 
 def say(line: str = "") -> None:
-    print(printable(line))
+    print(inert(line))
 
 
 def complain(message: str) -> None:
     """One unwrapped line on stderr."""
-    print(f"shardcheck: {printable(message)}", file=sys.stderr)
+    print(f"shardcheck: {inert(message)}", file=sys.stderr)

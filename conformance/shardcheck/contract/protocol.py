@@ -6,9 +6,6 @@ from typing import Any, Literal, TypeVar
 
 T = TypeVar("T")
 
-# Without convert_model, an implementation may use these names for something of its own.
-MODEL_FIELDS = ("reads", "writes", "models")
-
 
 @dataclass(frozen=True)
 class Greeting:
@@ -56,9 +53,5 @@ def read_message(message: object, kind: type[T], origin: str) -> T:
     if kind in (Ask, Reply):
         with suppress(msgspec.ValidationError):
             return msgspec.convert(message, kind)
-    if kind is Greeting and isinstance(message, dict):
-        offered = message.get("operations")
-        if not isinstance(offered, list) or "convert_model" not in offered:
-            message = {key: value for key, value in message.items() if key not in MODEL_FIELDS}
     schemas.validate(message, f"protocol#/$defs/{kind.__name__.lower()}", origin)
     return msgspec.convert(message, kind)

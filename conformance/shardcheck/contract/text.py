@@ -15,6 +15,9 @@ from shardcheck.contract.errors import InputError, Refusal
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _DEPTH_STEP = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1, ord('"'): 0}
+# GitHub Actions obeys `::` after any indent. It, Azure Pipelines and TeamCity obey `##[`, `##vso[` or
+# `##teamcity[` anywhere in a line.
+_CI_COMMAND = re.compile(r"^([ \t]*):(?=:)|#(?=#[a-zA-Z]*\[)", re.MULTILINE)
 
 
 def clean(data: bytes) -> bytes:
@@ -84,6 +87,17 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 def printable(text: str, keep: str = "") -> str:
     """Escape whatever a terminal would obey instead of show, except the characters in `keep`."""
     return "".join(c if c.isprintable() or c in keep else _escaped(c) for c in text)
+
+
+def inert(text: str, keep: str = "") -> str:
+    """Text that neither a terminal nor a CI log takes for a command. `keep` is as for `printable`."""
+    return _CI_COMMAND.sub(lambda found: f"{found[1] or ''}\\x{ord(found[0][-1]):x}", printable(text, keep))
+
+
+def inert_json(document: object, indent: int | None = None) -> str:
+    """JSON that `inert` has no need to change, and that still parses to the same values."""
+    text = json.dumps(document, indent=indent).replace("\x7f", "\\u007f")
+    return _CI_COMMAND.sub(r"\\u0023", text)
 
 
 def _escaped(character: str) -> str:

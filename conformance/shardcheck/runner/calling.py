@@ -21,7 +21,7 @@ from shardcheck.contract.operations import (
     TRAITS,
     Answer,
 )
-from shardcheck.contract.protocol import MODEL_FIELDS, Greeting, Reply, read_message
+from shardcheck.contract.protocol import Greeting, Reply, read_message
 from shardcheck.kit.models import ModelRequest, model_answer
 from shardcheck.kit.request import Request
 from shardcheck.runner import spelling
@@ -69,16 +69,16 @@ def greet(implementation: Any) -> Greeting:
         "operations": operations,
         "features": _listed(features),
         "grades": _listed(getattr(implementation, "grades", None)),
+        "models": _listed(getattr(implementation, "models", None)),
         "profile": getattr(implementation, "profile", None),
         "statements": statements if statements is None else list(statements),
         "output_dtype": dtype if dtype is None else str(dtype).removeprefix("torch."),
         "distributed": bool(getattr(implementation, "distributed", False)),
         "near_misses": [list(pair) for pair in near_misses] or None,
     }
-    if "convert_model" in operations:
-        for key in MODEL_FIELDS:
-            value = getattr(implementation, key, None)
-            declared[key] = value if isinstance(value, str) and key != "models" else _listed(value)
+    for key in ("reads", "writes"):
+        forms = getattr(implementation, key, None)
+        declared[key] = forms if isinstance(forms, str) else _listed(forms)
     return read_message(declared, Greeting, kind.__name__)
 
 
@@ -126,7 +126,7 @@ def _listed(names: Any) -> Any:
     """`("values")` is one name. Anything else but a collection is left for the schema to object to."""
     if isinstance(names, str):
         return [names]
-    return sorted(names) if isinstance(names, Iterable) else names
+    return sorted(names, key=str) if isinstance(names, Iterable) else names
 
 
 def _deliver(operation: str, returned: object, output: Path) -> Reply:

@@ -15,7 +15,7 @@ from shardcheck.contract import schemas
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.operations import PROTOCOL_VERSION
 from shardcheck.contract.protocol import Ask, Reply, read_message
-from shardcheck.contract.text import printable
+from shardcheck.contract.text import inert
 from shardcheck.runner import loading
 from shardcheck.runner.calling import flush_output
 from shardcheck.runner.clients import Client, Limits, local
@@ -93,4 +93,4 @@ if __name__ == "__main__":
     try:
         serve(sys.argv[1])
     except InputError as error:
-        sys.exit(f"shardcheck: {printable(str(error))}")
+        sys.exit(f"shardcheck: {inert(str(error))}")

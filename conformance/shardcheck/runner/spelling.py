@@ -8,7 +8,7 @@ from typing import Any
 
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.operations import OPERATIONS
-from shardcheck.contract.protocol import MODEL_FIELDS, Greeting
+from shardcheck.contract.protocol import Greeting
 
 Misses = list[tuple[str, str]]
 _ATTRIBUTES = [field.name for field in fields(Greeting) if field.name not in ("operations", "near_misses")]
@@ -27,7 +27,6 @@ def in_class(implementation: Any) -> Misses:
     public = [name for name in members if not name.startswith("_")]
     methods = [name for name in public if callable(getattr(implementation, name, None))]
     declared = [name for name in (*OPERATIONS, *_ATTRIBUTES) if hasattr(implementation, name)]
-    declared += () if "convert_model" in declared else MODEL_FIELDS
     misses = _near([name for name in methods if name not in called], OPERATIONS, declared)
     misses += _near([name for name in public if name not in methods], _ATTRIBUTES, declared)
     for name, meant in misses:
@@ -39,10 +38,8 @@ def in_class(implementation: Any) -> Misses:
 
 
 def in_greeting(message: dict[str, Any]) -> Misses:
-    declared = [*message, *(() if "convert_model" in message["operations"] else MODEL_FIELDS)]
-    return _near(message, _ATTRIBUTES, declared) + _near(
-        message["operations"], OPERATIONS, message["operations"]
-    )
+    operations = message["operations"]
+    return _near(message, _ATTRIBUTES, message) + _near(operations, OPERATIONS, operations)
 
 
 def _near(names: Iterable[str], known: Collection[str], declared: Collection[str]) -> Misses:

@@ -22,11 +22,13 @@ def pytest_collection_modifyitems(
         hook = config.hook.pytest_collection_modifyitems
         hook(session=session, config=config, items=theirs)
         foreign = [
-            each.plugin
-            for each in hook.get_hookimpls()
-            if not each.function.__module__.startswith("_pytest.")
+            each.plugin for each in hook.get_hookimpls() if _package(each.function) != _package(pytest.Item)
         ]
         config.pluginmanager.subset_hook_caller(hook.name, foreign)(
             session=session, config=config, items=ours
         )
         items[:] = [*theirs, *ours]
+
+
+def _package(defined: object) -> str:
+    return defined.__module__.partition(".")[0]

@@ -11,13 +11,14 @@ from typing import Any
 import pytest
 
 from shardcheck.contract.errors import InputError
+from shardcheck.contract.text import inert
 from shardcheck.corpus.case import Case, case_files
 from shardcheck.judge.outcome import SKIPS, Outcome
 from shardcheck.runner.known_failures import KnownFailure
 from shardcheck.runner.running import Runner
 from shardcheck.suite.models import result_fields
 from shardcheck.suite.options import Options
-from shardcheck.suite.output import hanging, inert, write_whole
+from shardcheck.suite.output import hanging, write_whole
 from shardcheck.tensors import tensorfile
 
 NODE = "shardcheck"

@@ -18,6 +18,7 @@ from shardcheck.models.from_transformers import specs_for
 from shardcheck.runner.clients import Client
 from shardcheck.runner.commands import template
 from shardcheck.runner.commands.client import Command
+from shardcheck.runner.declarations import refuse_unused
 from shardcheck.runner.forms import declared_forms, misfit
 from shardcheck.suite.options import Options
 
@@ -29,12 +30,13 @@ def declared(client: Client, options: Options) -> Greeting:
     greeting = replace(
         client.greeting, **given, output_dtype=options.output_dtype or client.greeting.output_dtype
     )
+    if given and OPERATION not in greeting.operations:
+        raise InputError(
+            f"{greeting.name} does not offer {OPERATION}, which --impl-reads, --impl-writes and "
+            "--impl-model are for. A converter's own command line goes after --impl=run:"
+        )
+    refuse_unused(greeting)
     if OPERATION not in greeting.operations:
-        if given:
-            raise InputError(
-                f"{greeting.name} does not offer {OPERATION}, which --impl-reads, --impl-writes and "
-                "--impl-model are for. A converter's own command line goes after --impl=run:"
-            )
         return greeting
     for key in ("reads", "writes"):
         if not getattr(greeting, key):

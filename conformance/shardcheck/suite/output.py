@@ -1,20 +1,9 @@
 """What a run prints and writes. Much of it is the words of an implementation or of a user's file."""
 
 import os
-import re
 import shutil
 import textwrap
 from pathlib import Path
-
-from shardcheck.contract.text import printable
-
-# GitHub Actions obeys `::` after any indent, and like Azure Pipelines it obeys `##[` anywhere in a line.
-_CI_COMMAND = re.compile(r"^([ \t]*):(?=:)|#(?=#(?:vso)?\[)", re.MULTILINE)
-
-
-def inert(text: str, keep: str = "") -> str:
-    """Text that neither a terminal nor a CI log takes for a command. `keep` is as for `printable`."""
-    return _CI_COMMAND.sub(lambda found: f"{found[1] or ''}\\x{ord(found[0][-1]):x}", printable(text, keep))
 
 
 def hanging(text: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import pytest
 
 from shardcheck.contract.operations import GRADES, OPERATIONS
-from shardcheck.contract.text import suggestion
+from shardcheck.contract.text import inert, suggestion
 from shardcheck.corpus.case import format_json
 from shardcheck.corpus.discovery import load_corpus
 from shardcheck.corpus.features import vocabulary
@@ -29,7 +29,7 @@ from shardcheck.suite.items import (
     markers,
 )
 from shardcheck.suite.options import Options
-from shardcheck.suite.output import inert, write_whole
+from shardcheck.suite.output import write_whole
 from shardcheck.suite.summary import summary_lines
 
 

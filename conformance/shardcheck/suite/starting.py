@@ -10,10 +10,11 @@ from contextlib import ExitStack
 import pytest
 
 from shardcheck.contract.errors import InputError
+from shardcheck.contract.text import inert
 from shardcheck.runner.clients import connect
 from shardcheck.runner.process import interrupted_by_signals
 from shardcheck.suite.options import read_options
-from shardcheck.suite.output import hanging, inert
+from shardcheck.suite.output import hanging
 
 
 def start(config: pytest.Config, short_names: Collection[str], typed: Collection[str]) -> None:

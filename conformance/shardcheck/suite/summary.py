@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from shardcheck.contract.operations import GRADES
+from shardcheck.contract.text import inert
 from shardcheck.judge.outcome import FAILURES, SKIPS, VERDICTS
 from shardcheck.suite.model_summary import model_lines
-from shardcheck.suite.output import inert
 
 Result = Mapping[str, Any]
 _REASONS_SHOWN = 10

@@ -1,4 +1,3 @@
-import json
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated
@@ -7,6 +6,7 @@ import typer
 
 from shardcheck.cli.terminal import say
 from shardcheck.contract.errors import InputError
+from shardcheck.contract.text import inert_json
 
 app = typer.Typer()
 Sources = Annotated[
@@ -32,7 +32,7 @@ def list_cases(
     if as_json:
         keys = ("id", "operation", "grade", "features", "codes", "twin", "profile", "purpose")
         print(
-            json.dumps([{k: getattr(case, k) for k in keys} | model_facts(case) for case in cases], indent=1)
+            inert_json([{k: getattr(case, k) for k in keys} | model_facts(case) for case in cases], indent=1)
         )
         return
     width = max(len(case.id) for case in cases)

@@ -1,4 +1,3 @@
-import json
 import re
 import warnings
 from pathlib import Path
@@ -9,6 +8,7 @@ import typer
 from shardcheck.cli.commands.checkpoints import AsModel, Config, check_as_model
 from shardcheck.cli.terminal import say
 from shardcheck.contract.errors import InputError
+from shardcheck.contract.text import inert_json
 
 if TYPE_CHECKING:
     from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
@@ -69,7 +69,7 @@ def capture(
         "folder": str(folder),
         "recipe": str(folder.parent / recipe.file_name),
     }
-    say(json.dumps(result) if as_json else f"wrote {folder}; run it with --impl-cases={out}")
+    say(inert_json(result) if as_json else f"wrote {folder}; run it with --impl-cases={out}")
 
 
 def _model_recipe(checkpoint: "Checkpoint", config: str | None, name: str) -> dict[str, Any]:

@@ -1,4 +1,3 @@
-import json
 import math
 import os
 import signal
@@ -14,6 +13,7 @@ import typer
 
 from shardcheck.cli.terminal import say
 from shardcheck.contract.errors import InputError
+from shardcheck.contract.text import inert_json
 
 if TYPE_CHECKING:
     from shardcheck.checkpoints.engine.workers import Workers
@@ -233,9 +233,8 @@ def _companions(path: Path | None) -> tuple["CompanionRule", ...]:
 
 
 def _report(document: Mapping[str, Any], lines: Iterable[str], as_json: bool) -> None:
-    # JSON escapes most characters that a terminal would obey, but not DEL.
     if as_json:
-        lines = json.dumps(document, indent=2).replace("\x7f", "\\u007f").splitlines()
+        lines = inert_json(document, indent=2).splitlines()
     try:
         for line in lines:
             say(line)

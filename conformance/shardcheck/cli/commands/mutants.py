@@ -1,4 +1,3 @@
-import json
 from fnmatch import fnmatchcase
 from itertools import islice
 from typing import Annotated
@@ -8,6 +7,7 @@ import typer
 from shardcheck.cli.commands.browse import Sources
 from shardcheck.cli.terminal import say
 from shardcheck.contract.errors import InputError
+from shardcheck.contract.text import inert_json
 
 app = typer.Typer()
 
@@ -50,7 +50,7 @@ def mutants(
             say(f"{bug.kind:20}{bug.name:44} {found or 'SURVIVED'}")
     survivors = sum(not row["caught_by"] for row in rows)
     if as_json:
-        print(json.dumps(rows, indent=1))
+        print(inert_json(rows, indent=1))
     else:
         say(f"{len(bugs) - survivors} of {len(bugs)} seeded bugs caught")
     raise typer.Exit(1 if survivors else 0)

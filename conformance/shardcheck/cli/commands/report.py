@@ -6,6 +6,7 @@ import typer
 from shardcheck.cli.commands.browse import Sources
 from shardcheck.cli.terminal import complain
 from shardcheck.contract.errors import InputError
+from shardcheck.contract.text import inert
 
 app = typer.Typer()
 
@@ -43,7 +44,7 @@ def report(
     else:
         raise InputError(f"{out}: --out must end in .html for a page, or in .md for Markdown")
     if out is None:
-        print(text, end="")
+        print(inert(text, keep="\n"), end="")
     else:
         out.parent.mkdir(parents=True, exist_ok=True)
         out.write_text(text, encoding="utf-8")
