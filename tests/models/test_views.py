@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardcheck import Refusal
-from shardcheck.models.companions import follow
 from shardcheck.reference.models.assembly import Assembly
 from shardcheck.tensors import views
 from shardcheck.tensors.arrays import to_numpy, to_torch
+from shardcheck.tensors.carrying import follow
 from shardcheck.tensors.companions import Companion, Tied
 from shardcheck.tensors.evaluation import Evaluator
 

@@ -170,7 +170,7 @@ def test_companions_are_removed_with_their_weight_and_pass_through_with_it(run):
             "cannot be cut at 6 along axis 0: one element of m.s stands for 4",
         ),
         ("m.w -> x.w, slice='0:5', axis=0", (4, 1), "4 or 8 would do"),
-        ("m.w -> x.w, shape='[24]'", (4, 1), "cannot follow a reshape"),
+        ("m.w -> x.w, shape='[24]'", (4, 1), "m.s cannot follow 'm.w' when that is reshaped"),
         ("m.w, m.w -> x.w, axis=1", (4, 0), "declare it shared"),
         ("m.w, n.w -> x.w, axis=0", (4, 1), "'n.w' has no companion like 'm.s'"),
         ("m.w -> x", (4, 1), "no name for what becomes of 'm.s': 'x' does not match '*.w'"),

@@ -5,9 +5,9 @@ from typing import Any
 
 from shardcheck.contract.errors import Refusal
 from shardcheck.forms.description import Extra
-from shardcheck.models.companions import follow
 from shardcheck.models.model import Model, Tensor
 from shardcheck.tensors import views
+from shardcheck.tensors.carrying import follow
 from shardcheck.tensors.companions import Companion
 from shardcheck.tensors.dtypes import FLOATS
 from shardcheck.tensors.views import View

@@ -73,7 +73,7 @@ def _tie(rule: CompanionRule, key: str, own: TensorInfo, weight: str, shape: Sha
     if leading < 0 or ((leading or any(rule.per)) and leading > skipped):
         raise Refusal(problem, "shape_mismatch")
     last = (Tied(skipped + n, ratio) if ratio else own.shape[leading + n] for n, ratio in enumerate(rule.per))
-    companion = Companion(key, own.dtype, (*map(Tied, range(leading)), *last))
+    companion = Companion(key, own.dtype, (*map(Tied, range(leading)), *last), shared=rule.shared)
     if companion.shape(shape) != tuple(own.shape):
         raise Refusal(f"{problem}, which makes it {list(companion.shape(shape))}", "shape_mismatch")
     return companion

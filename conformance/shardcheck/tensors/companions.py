@@ -28,6 +28,8 @@ class Companion:
     axes: tuple[Tied | int, ...]
     # The weight's value depends on it, as on a scale and not on an optimizer's moment.
     shapes_value: bool = True
+    # Weights that are joined or stacked all have the same one, so the first is kept.
+    shared: bool = False
 
     @classmethod
     def like(cls, weight: Shape, pattern: str, dtype: str) -> Self:
@@ -70,10 +72,10 @@ class Companion:
             own[place], axes[place] = tied[axis], Tied(order.index(axis), self.ratio(axis))
         return replace(self, axes=tuple(axes)), tuple(own)
 
-    def stacked(self, axis: int = 0, at: int = 0) -> Self:
-        """What it is to a weight with a new `axis`, when it gets that axis too, as its axis `at`."""
+    def stacked(self, axis: int, at: int) -> Self:
+        """What it is to a weight with a new `axis`. Unless it is shared, it gets that as its axis `at`."""
         axes = [Tied(a.axis + (a.axis >= axis), a.ratio) if isinstance(a, Tied) else a for a in self.axes]
-        return replace(self, axes=(*axes[:at], Tied(axis), *axes[at:]))
+        return replace(self, axes=tuple(axes) if self.shared else (*axes[:at], Tied(axis), *axes[at:]))
 
     def unstacked(self, axis: int) -> Self:
         """What it is to one slice of the weight, which no longer has `axis`."""

@@ -1,6 +1,7 @@
-"""Views: how a tensor that some system holds is made from a model's tensors.
+"""Views: the one description of how a tensor is made from pieces of others.
 
-A view only describes. The oracle evaluates it eagerly, and the reference traces where each piece comes from.
+Forms are written in views, and the reference compiles statements to them. A view only describes. The oracle
+evaluates it eagerly, and the reference traces where each piece comes from.
 Make views with the functions here, which work out shapes and drop steps that do nothing.
 """
 
@@ -61,7 +62,7 @@ class Reshape(Derived):
 
 @dataclass(frozen=True, slots=True)
 class Cast(Derived):
-    """To a dtype that has every one of its values."""
+    """A statement may round. A form casts only to a dtype that has every one of its values."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -148,11 +149,11 @@ def interleave(parts: Sequence[View], axis: int = 0) -> View:
     return Interleave(shape, parts[0].dtype, tuple(parts), axis)
 
 
-def pad(view: View, axis: int, size: int) -> View:
-    """Zeros follow it, up to `size`."""
-    if size == view.shape[axis]:
-        return view
-    return concat([view, Zeros(_resized(view.shape, axis, size - view.shape[axis]), view.dtype)], axis)
+def pad(view: View, axis: int, size: int, start: int = 0) -> View:
+    """Zeros ahead of it up to `start`, and after it up to `size`."""
+    widths = start, size - start - view.shape[axis]
+    before, after = ([Zeros(_resized(view.shape, axis, n), view.dtype)] if n else [] for n in widths)
+    return concat([*before, view, *after], axis)
 
 
 def names_in(view: View) -> Iterator[str]:

@@ -12,12 +12,14 @@ from shardcheck.layouts.companion_rules import CompanionRule
 from shardcheck.layouts.fragments import Fragment, Target
 from shardcheck.reference.geometry import Block, Window, blocks_of, strides_of
 from shardcheck.reference.transforms import Entry, Planner
-from shardcheck.reference.transforms.pieces import NO_AXIS
 from shardcheck.reference.validation import StoredTensor, check_target, check_unique
 from shardcheck.statements import Sharded
 from shardcheck.statements.plans import RESHAPE
 from shardcheck.tensors.boxes import Box, Shape, TensorInfo
 from shardcheck.tensors.dtypes import NUMPY
+
+# For an axis that stacking or reshaping made.
+NO_AXIS = -1
 
 
 class Copy(NamedTuple):

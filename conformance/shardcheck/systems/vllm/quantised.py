@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from shardcheck.contract.errors import Refusal
-from shardcheck.models.companions import follow
 from shardcheck.models.model import Model
 from shardcheck.models.quantisation import Scheme
 from shardcheck.tensors import views
+from shardcheck.tensors.carrying import follow
 from shardcheck.tensors.views import View
 
 # Parameters that hold no weight: a fused module has the `weight_shape` of whichever part came last, and

@@ -1,17 +1,19 @@
 """Running a program on lists of pieces instead of tensors."""
 
 from collections.abc import Callable, Container, Mapping, Sequence
-from functools import partial
 from typing import NamedTuple
 
 from shardcheck.layouts.companion_rules import CompanionRule
-from shardcheck.reference.transforms import fused, pieces, shaping, tracing
-from shardcheck.reference.transforms.carrying import Carrier
-from shardcheck.reference.transforms.pieces import Clash, Value
+from shardcheck.reference.transforms import degree_trails
+from shardcheck.reference.transforms.companions import Carrier
+from shardcheck.reference.transforms.operands import Clash, operand
+from shardcheck.reference.transforms.pieces import StepTracer, Value, whole
+from shardcheck.reference.transforms.step_views import views_of
 from shardcheck.statements import Program, Sharded, Step
 from shardcheck.statements.keys import nearest
+from shardcheck.statements.syntax import MACROS
 from shardcheck.statements.tables import STATE_SUFFIXES
-from shardcheck.tensors.dtypes import FLOAT4_PAIR
+from shardcheck.tensors.views import Permute, View
 
 # In all the values of a program together.
 MAX_TOTAL_PIECES = 2**24
@@ -62,8 +64,9 @@ class Composition:
         self._program, self._sources = program, sources
         self._source_cuts = source_cuts or cuts_in_table(sources)
         self._target_cuts, self._target_names = target_cuts, target_names
-        self._to_sources = tracing.trails_to_sources(program.steps)
-        self._to_targets = tracing.trails_to_targets(program.steps, target_names)
+        self._to_sources = degree_trails.trails_to_sources(program.steps)
+        self._to_targets = degree_trails.trails_to_targets(program.steps, target_names)
+        self._compiled: dict[object, tuple[Sequence[View], str]] = {}
         total = 0
         for position, step in enumerate(program.steps):
             try:
@@ -84,48 +87,31 @@ class Composition:
             self.removed.update(step.inputs)
             return ()
         operands = [self.bound.get(name) or self._source(name) for name in step.inputs]
-        results = self._apply(step, position, operands)
+        outputs, spelling = self._compile(step, position, operands)
         if self.carrier.attached:
-            act = partial(self._along_axis, step, position, len(operands[0].shape))
-            self.carrier.follow(step, operands, results, act)
-        return results
+            self.carrier.follow(step, outputs)
+        tracer = StepTracer(operands)
+        return [tracer.value(view, spelling) for view in outputs]
 
-    def _apply(self, step: Step, position: int, operands: Sequence[Value]) -> Sequence[Value]:
-        value, name, axis = operands[0], step.inputs[0], step.axis
-        if value.dtype == FLOAT4_PAIR:
-            _check_pairs_stay_last(step, len(value.shape))
-        if step.permutation is not None:
-            order = step.permutation or tuple(range(len(value.shape)))[::-1]
-            if len(order) != len(value.shape):
-                raise Clash(
-                    f"{list(order)} does not permute the axes of {shaping.shown(name, value)}", name=name
-                )
-            return (pieces.permute(value, order, self._program.spelling(step, order)),)
-        if step.dtype:
-            if value.dtype in ("complex64", FLOAT4_PAIR):
-                raise Clash(
-                    f"{name!r} is {value.dtype}, which {step.dtype} cannot hold", "dtype_mismatch", name
-                )
-            return (pieces.cast(value, step.dtype),)
-        if step.shape is not None:
-            return (shaping.reshape(step, value),)
-        if axis is None:
-            return operands
-        if step.op == "stack":
-            return (shaping.stack(step, operands, axis),)
-        shaping.check_operands(step, operands, axis)
-        return self._along_axis(step, position, len(value.shape), operands)
-
-    def _along_axis(self, step: Step, position: int, rank: int, operands: Sequence[Value]) -> Sequence[Value]:
-        axis = step.axis or 0
-        if step.op in shaping.ALONG_AN_AXIS:
-            return shaping.ALONG_AN_AXIS[step.op](step, operands, axis)
-        return fused.rearrange(step, operands, axis, *self._degrees(step, position, axis, rank))
+    def _compile(self, step: Step, position: int, values: Sequence[Value]) -> tuple[Sequence[View], str]:
+        """Its outputs' views, and how a plan spells its permutation. Layers and experts share them."""
+        degrees, rank = None, len(values[0].shape)
+        if step.op in MACROS and step.axis is not None and step.axis < rank:
+            degrees = self._degrees(step, position, step.axis, rank)
+        infos = [(value.shape, value.dtype) for value in values]
+        key = step.statement, step.op, step.permutation, len(step.outputs), degrees, *infos
+        # A refusal of a companion must name this step's own operands.
+        if self.carrier.attached or not (compiled := self._compiled.get(key)):
+            outputs = views_of(step, [operand(step, n, *info) for n, info in enumerate(infos)], degrees)
+            first = outputs[0]
+            spelling = self._program.spelling(step, first.order) if isinstance(first, Permute) else ""
+            compiled = self._compiled[key] = outputs, spelling
+        return compiled
 
     def _source(self, name: str) -> Value:
         for suffix in ("", *STATE_SUFFIXES):
             if stored := self._sources.get(name + suffix):
-                value = pieces.whole(name, tuple(stored.shape), None if suffix else stored.dtype)
+                value = whole(name, tuple(stored.shape), None if suffix else stored.dtype)
                 return Value(value.shape, value.dtype) if name in self.removed else value
         hint = nearest(name, [*self._sources, *self.bound])
         raise Clash(f"{name!r} is neither a source nor bound earlier{hint}", "invalid_statement", name)
@@ -142,24 +128,16 @@ class Composition:
         self.degrees[Degrees(step.statement, ts, td)] = None
         return ts or 1, td or 1
 
-    def _traced(self, trail: tracing.Trail, axis: int, rank: int, forwards: bool) -> int:
+    def _traced(self, trail: degree_trails.Trail, axis: int, rank: int, forwards: bool) -> int:
         cuts, keys = (
             (self._target_cuts, self._target_names) if forwards else (self._source_cuts, self._sources)
         )
         try:
-            return _degree(cuts, *tracing.follow(trail, axis, rank, keys, forwards), rank)
+            return _degree(cuts, *degree_trails.follow(trail, axis, rank, keys, forwards), rank)
         except Clash as clash:
             attribute = "dst_tp" if forwards != self._program.reverse else "src_tp"
             hint = f"state it as {attribute}=N, where 1 means that each part lies whole, one after the other"
             raise Clash(f"{clash}; {hint}", clash.code, trail.name) from None
-
-
-def _check_pairs_stay_last(step: Step, rank: int) -> None:
-    last = rank - 1
-    permuted = step.permutation[-1] != last if step.permutation else step.op == "permute" and rank > 1
-    if permuted or (step.op == "stack" and step.axis == rank) or (step.op == "unstack" and step.axis == last):
-        cause = f"{step.inputs[0]!r} holds two values in a byte along its last axis, which must stay the last"
-        raise Clash(cause, "dtype_mismatch", step.inputs[0])
 
 
 def _degree(cuts: Cuts, name: str, axis: int, rank: int) -> int:

@@ -2,30 +2,30 @@
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
 
-from shardcheck.reference.transforms.pieces import Clash, Value, check_piece_count, concat, split
+from shardcheck.reference.transforms.operands import Clash, Operand, check_piece_count
 from shardcheck.statements import Step
+from shardcheck.tensors.views import View, concat, share
 
 # A part (Q, K or V; gate or up) and a unit of it.
 Unit = tuple[int, int]
 
 
-def rearrange(step: Step, operands: Sequence[Value], axis: int, ts: int, td: int) -> list[Value]:
+def rearrange(step: Step, operands: Sequence[Operand], axis: int, ts: int, td: int) -> list[View]:
     """`ts` and `td` are the degrees of the fused input and output, and 1 for a side that is in parts."""
     counts = _unit_counts(step, ts, td)
     check_piece_count(max(sum(counts), ts, td))
-    units: dict[Unit, Value] = {}
+    units: dict[Unit, View] = {}
     if len(operands) == 1:
         order = _order(counts, ts)
         _check_widths(step, operands, axis, [len(order)])
         # Of a KV head that several ranks hold, the first copy counts.
-        for unit, value in zip(order, split(operands[0], axis, len(order)), strict=True):
-            units.setdefault(unit, value)
+        for place, unit in enumerate(order):
+            units.setdefault(unit, share(operands[0], axis, place, len(order)))
     else:
         _check_widths(step, operands, axis, counts)
-        for part, operand in enumerate(operands):
-            units.update(((part, n), value) for n, value in enumerate(split(operand, axis, counts[part])))
+        for part, count in enumerate(counts):
+            units.update(((part, n), share(operands[part], axis, n, count)) for n in range(count))
     if len(step.outputs) == 1:
         return [concat([units[unit] for unit in _order(counts, td)], axis)]
     return [concat([units[part, n] for n in range(count)], axis) for part, count in enumerate(counts)]
@@ -42,7 +42,6 @@ def _unit_counts(step: Step, ts: int, td: int) -> tuple[int, ...]:
     return heads, groups, groups
 
 
-@lru_cache(maxsize=16)
 def _order(counts: tuple[int, ...], degree: int) -> tuple[Unit, ...]:
     """Rank by rank, each part's share. With fewer units than ranks, neighbours get the same one."""
     return tuple(
@@ -53,7 +52,7 @@ def _order(counts: tuple[int, ...], degree: int) -> tuple[Unit, ...]:
     )
 
 
-def _check_widths(step: Step, operands: Sequence[Value], axis: int, counts: Sequence[int]) -> None:
+def _check_widths(step: Step, operands: Sequence[Operand], axis: int, counts: Sequence[int]) -> None:
     width = operands[0].shape[axis] // counts[0]
     for name, operand, count in zip(step.inputs, operands, counts, strict=True):
         if operand.shape[axis] != width * count:

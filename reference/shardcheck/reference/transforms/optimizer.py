@@ -4,20 +4,22 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from shardcheck.reference.transforms.pieces import Clash, Value, whole
+from shardcheck.reference.transforms.operands import Clash
+from shardcheck.reference.transforms.pieces import Value, source_of, whole
 from shardcheck.statements import Sharded
 from shardcheck.statements.tables import COUNTER_SUFFIXES, STATE_SUFFIXES
 from shardcheck.tensors.dtypes import NUMPY
+from shardcheck.tensors.views import Whole
 
 
 def with_suffix(value: Value, suffix: str, sources: Mapping[str, Sharded]) -> Value:
     """Its pieces name whole keys. State moves as its weight does, but keeps its own dtype."""
-    for piece in value.pieces:
-        if piece.source + suffix not in sources:
-            raise Clash(f"it needs the source {piece.source + suffix!r}", "missing_tensor")
+    names = list(dict.fromkeys(map(source_of, value.pieces)))
+    for name in names:
+        if name + suffix not in sources:
+            raise Clash(f"it needs the source {name + suffix!r}", "missing_tensor")
     if not suffix:
         return value
-    names = list(dict.fromkeys(piece.source for piece in value.pieces))
     if not names:
         return Value(value.shape, None)
     first = sources[names[0] + suffix]
@@ -33,7 +35,7 @@ def with_suffix(value: Value, suffix: str, sources: Mapping[str, Sharded]) -> Va
     pieces = [
         replace(
             piece,
-            source=piece.source + suffix,
+            origin=Whole(piece.origin.shape, first.dtype, source_of(piece) + suffix),
             operations=tuple(op for op in piece.operations if op not in NUMPY),
         )
         for piece in value.pieces

@@ -7,8 +7,9 @@ from shardcheck.contract.errors import Refusal
 from shardcheck.layouts.companion_rules import CompanionRule
 from shardcheck.layouts.layout import Layout
 from shardcheck.reference.transforms.composing import Composition, Cuts, cuts_in_table
+from shardcheck.reference.transforms.operands import Clash
 from shardcheck.reference.transforms.optimizer import with_suffix
-from shardcheck.reference.transforms.pieces import Clash, Entry, Value, clip, whole
+from shardcheck.reference.transforms.pieces import Entry, Value, clip, source_of, whole
 from shardcheck.statements import Program, Sharded, expand
 from shardcheck.statements.keys import nearest
 from shardcheck.statements.tables import SUFFIXES, cuts_in_layout, split_key
@@ -38,7 +39,7 @@ class Planner:
         if (value := self._values.get(key)) is None:
             raise Refusal(f"there is no target {key!r}{nearest(key, self._values)}", "missing_tensor")
         if box is None:
-            return clip(value, Box.whole(value.shape))
+            return clip(value, *Box.whole(value.shape))
         if not len(box.offset) == len(box.extent) == len(value.shape):
             raise Refusal(
                 f"a box of {key!r} needs {len(value.shape)} offsets and extents", "invalid_document"
@@ -46,7 +47,7 @@ class Planner:
         for start, length, size in zip(box.offset, box.extent, value.shape, strict=True):
             if not 0 <= start <= start + length <= size:
                 raise Refusal(f"{box} leaves {key!r}, whose shape is {list(value.shape)}", "out_of_bounds")
-        return clip(value, box)
+        return clip(value, tuple(box.offset), tuple(box.extent))
 
 
 class Conversion(Planner):
@@ -109,7 +110,7 @@ class Conversion(Planner):
             if key in self.attached or key not in stored
         }
         for name in self._made:
-            origins = {piece.source for piece in composed.bound[name].pieces}
+            origins = set(map(source_of, composed.bound[name].pieces))
             for suffix in ("", *SUFFIXES):
                 if any(origin + suffix in sources for origin in origins) or not (origins or suffix):
                     self._values[name + suffix] = _value(program, composed, sources, name + suffix)

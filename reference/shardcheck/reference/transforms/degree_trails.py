@@ -3,7 +3,7 @@
 from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
-from shardcheck.reference.transforms.pieces import Clash
+from shardcheck.reference.transforms.operands import Clash
 from shardcheck.statements import Step
 from shardcheck.statements.steps import TRANSPOSED
 
