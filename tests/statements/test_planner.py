@@ -143,6 +143,7 @@ def test_the_layout_decides_the_shape_of_shared_kv_heads():
         (["a -> t", "t -> t", "t -> x, fused_ffn"], "invalid_statement", "'t' is bound twice"),
         (["a^T -> a"] * 300, "limit_exceeded", "more than 256 casts and permutations"),
         (["a, a, a, a, a, a, a, a, a -> a, axis=0"] * 20, "limit_exceeded", "line 6"),
+        (["a -> _", *["a, a -> a, axis=0"] * 70, "a -> x, y, axis=0"], "limit_exceeded", "axis longer than"),
         ([f"a -> x, fused_qkv_old, num_heads={10**17}, num_key_value_groups=1"], "limit_exceeded", "pieces"),
     ],
 )

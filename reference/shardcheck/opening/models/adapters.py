@@ -11,7 +11,7 @@ from shardcheck.contract.errors import InputError, Refusal, Unsupported
 from shardcheck.opening.models.values import Weight
 from shardcheck.reference.adapters.lora import LoraModule
 from shardcheck.reference.adapters.weight_updates import Delta, Updates, load_updates
-from shardcheck.reference.models.tracing import as_slices, trace
+from shardcheck.reference.tracing import as_slices, trace
 from shardcheck.tensors.boxes import Shape
 from shardcheck.tensors.dtypes import Array
 from shardcheck.tensors.views import View, Whole

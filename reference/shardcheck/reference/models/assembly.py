@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 
 from shardcheck.contract.errors import Refusal
-from shardcheck.reference.models.tracing import as_slices, trace
+from shardcheck.reference.tracing import as_slices, trace
 from shardcheck.tensors import views
 from shardcheck.tensors.views import View
 

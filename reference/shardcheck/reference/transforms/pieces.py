@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from shardcheck.reference.box_index import BoxIndex
-from shardcheck.reference.models.tracing import Trace, Tracer, all_of
+from shardcheck.reference.tracing import Trace, Tracer, all_of
 from shardcheck.reference.transforms.operands import Clash, Operand, check_piece_count
 from shardcheck.reference.transforms.reshaping import reshaped
 from shardcheck.statements.plans import RESHAPE

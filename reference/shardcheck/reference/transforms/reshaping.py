@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
 
-from shardcheck.reference.models.tracing import Trace
+from shardcheck.reference.tracing import Trace
 from shardcheck.reference.transforms.operands import check_piece_count
 from shardcheck.tensors.boxes import Shape
 

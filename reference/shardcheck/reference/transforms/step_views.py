@@ -17,6 +17,8 @@ from shardcheck.tensors.views import View
 
 # That one statement adds to one tensor.
 MAX_PADDING = 2**32
+# Of one axis. No range is longer.
+MAX_EXTENT = 2**63 - 1
 
 
 def views_of(step: Step, operands: Sequence[Operand], degrees: tuple[int, int] | None) -> Sequence[View]:
@@ -25,9 +27,11 @@ def views_of(step: Step, operands: Sequence[Operand], degrees: tuple[int, int] |
         _check_pairs_stay_last(step, len(operands[0].shape))
     if step.axis is not None:
         _check_joinable(step, operands, step.axis)
-    if degrees:
-        return fused.rearrange(step, operands, step.axis or 0, *degrees)
-    return _STEPS[step.op](step, operands, step.axis or 0)
+    arguments = step, operands, step.axis or 0
+    outputs = fused.rearrange(*arguments, *degrees) if degrees else _STEPS[step.op](*arguments)
+    if max(outputs[0].shape, default=0) > MAX_EXTENT:
+        raise Clash(f"this makes an axis longer than {MAX_EXTENT}", "limit_exceeded")
+    return outputs
 
 
 def _check_pairs_stay_last(step: Step, rank: int) -> None:
