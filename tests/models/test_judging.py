@@ -59,7 +59,7 @@ def test_a_copy_of_each_forms_own_files_is_right(form):
         (
             "llama",
             "hf",
-            with_config(transformers_version="9", use_cache=False, pad_token_id=0, hidden_act="gone"),
+            with_config(transformers_version="9", use_cache=False, hidden_act="gone"),
         ),
         (
             "llama",
@@ -101,9 +101,9 @@ def test_these_hf_answers_are_right(model, source, convert):
             "transformers would find no weights",
         ),
         ("llama", "hf", with_config(num_hidden_layers=1), "num_hidden_layers is 1, not 2"),
-        ("llama", "hf", with_config(head_dim="gone"), "k_proj.weight is (12, 24)"),
+        ("llama", "hf", with_config(head_dim="gone"), "head_dim is 6, not 8"),
         ("llama", "hf", with_config(dtype="bfloat16", torch_dtype="bfloat16"), "would round"),
-        ("llama-tied", "hf", with_config(tie_word_embeddings="gone"), "lm_head.weight"),
+        ("llama-tied", "hf", with_config(tie_word_embeddings="gone"), "tie_word_embeddings is false"),
         ("qwen3-blocks", "hf:quant=awq", copy, "missing"),
     ],
 )

@@ -1,4 +1,4 @@
-"""What a model's config.json means, whichever release of transformers spelled it."""
+"""A model's config.json, and the names of its keys, whichever release of transformers spelled them."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
@@ -12,6 +12,7 @@ COSMETIC = frozenset(
         "_attn_implementation_autoset",
         "_commit_hash",
         "_name_or_path",
+        "gradient_checkpointing",
         "initializer_range",
         "output_attentions",
         "output_hidden_states",
@@ -31,17 +32,20 @@ _ROPE_TABLES = ("rope_parameters", "rope_scaling")
 
 
 def meaning(config: Config) -> dict[str, Any]:
-    """Each value that matters, under one dotted key for all its spellings."""
+    """Each value that it states, under one dotted key. `settings.in_effect` has the defaults too."""
     return {key: value for key, value in entries(config) if value != {}}
 
 
-def entries(config: Config, prefix: str = "") -> Iterator[tuple[str, Any]]:
+def entries(
+    config: Config, prefix: str = "", renamed: Mapping[str, str] = _RENAMED
+) -> Iterator[tuple[str, Any]]:
     """Likewise, but with empty tables, and with a key once for each spelling that the config has."""
     for key, value in config.items():
         if key in _ROPE_TABLES and isinstance(value, Mapping | None):
             rope = {"rope_type" if name == "type" else name: item for name, item in (value or {}).items()}
-            yield from entries({k: v for k, v in rope.items() if (k, v) != ("rope_type", "default")}, prefix)
+            stated = {k: v for k, v in rope.items() if (k, v) != ("rope_type", "default")}
+            yield from entries(stated, prefix, renamed)
         elif isinstance(value, Mapping) and value:
-            yield from entries(value, f"{prefix}{key}.")
+            yield from entries(value, f"{prefix}{key}.", renamed)
         elif key not in COSMETIC:
-            yield prefix + _RENAMED.get(key, key), value
+            yield prefix + renamed.get(key, key), value

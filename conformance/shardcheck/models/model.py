@@ -30,6 +30,11 @@ class Tensor:
     # The name of a group that transformers does not load, such as "mtp". An answer has all of it or none.
     optional: str | None = None
 
+    @property
+    def is_cast(self) -> bool:
+        """Whether every library loads it in the config's dtype."""
+        return not (self.keeps_dtype or self.coarse)
+
 
 @dataclass(frozen=True)
 class Model:

@@ -9,6 +9,8 @@ from shardcheck.tensors.boxes import Shape
 from shardcheck.tensors.companions import Companion, Tied
 
 QUANTIZATION_KEY = "quantization_config"
+# The keys in it that say which modules are quantised.
+MODULE_LISTS = ("ignore", "ignored_layers", "modules_to_not_convert", "modules_in_block_to_quantize")
 _FP8 = "float8_e4m3fn"
 _ROWS, _COLUMNS = Tied(0), Tied(1)
 

@@ -40,6 +40,8 @@ def survey(parts: Parts, origin: str | Path, main: Mapping[str, Output] | None =
         if part.name:
             files = list(map(_text, part.files))
             document["parts"][_text(part.name)] = {"holds": part.holds, "files": files, "names": names}
+            if part.settings and part.settings.config:
+                document["parts"][_text(part.name)]["config"] = part.settings.config
         for each in part.checkpoints:
             document["not_tensors"] += [] if part.name else sorted(each.extras.entries)
             where = f" (in {part.name})" * bool(part.name)
@@ -89,7 +91,7 @@ def check_chosen(selection: Selection, *documents: Mapping[str, Any]) -> None:
 
 def _tables(part: Part, instead: Mapping[str, Output] | None) -> dict[str, dict[str, Any]]:
     tensors: dict[str, tuple[Checkpoint, Output]] = {}
-    values, remarks = map(dict, part.settings or ({}, {}))
+    values, remarks = map(dict, part.settings[:2] if part.settings else ({}, {}))
     for each in part.checkpoints:
         wholes = {name: each.whole(name) for name in each.tensors} if instead is None else instead
         for name in wholes.keys() & tensors:

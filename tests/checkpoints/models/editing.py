@@ -4,6 +4,9 @@ import json
 
 from safetensors.torch import load_file, save_file
 
+# As a value for `edit_config`, it removes the key.
+GONE = object()
+
 
 def edit_weights(folder, change, file="model.safetensors"):
     tensors = load_file(folder / file)
@@ -14,5 +17,6 @@ def edit_weights(folder, change, file="model.safetensors"):
 
 def edit_config(folder, **changes):
     path = folder / "config.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+    config = json.loads(path.read_text()) | changes
+    path.write_text(json.dumps({key: value for key, value in config.items() if value is not GONE}))
     return folder

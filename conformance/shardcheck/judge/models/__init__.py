@@ -35,7 +35,7 @@ def judge_model(case: Case, output: Path, facts: Mapping[str, Any]) -> Outcome:
         faults = compare(case, conversion, found)
     if faults:
         return explain(case, conversion, faults, found.tensors)
-    if found.config is not None and (difference := config_difference(conversion, found.config)):
+    if found.config is not None and (difference := config_difference(conversion, found)):
         return Outcome("wrong", f"config.json describes another model: {difference}", "config_changed")
     if found.adapter_config is not None and (
         difference := adapter_difference(conversion.target.model, found.adapter_config)

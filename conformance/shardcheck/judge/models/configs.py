@@ -1,44 +1,53 @@
 """Whether the config.json of an answer describes the model that was asked for."""
 
 from shardcheck.contract.errors import Refusal
+from shardcheck.fixtures.saving import Found
 from shardcheck.forms.conversion import Conversion
-from shardcheck.models.catalogue import describe
-from shardcheck.models.configs import meaning
-from shardcheck.tensors.dtypes import FLOATS, itemsize
+from shardcheck.models.quantisation import QUANTIZATION_KEY
+from shardcheck.models.settings.comparison import UNREADABLE, Comparison, Saved, compare
+from shardcheck.tensors.views import names_in
 
-# A key that is left out gets a default, which only transformers knows. These never have our values.
-_NEVER_DEFAULT = ("model_type", "rope_theta", "rms_norm_eps")
-# A converter may fairly set these for itself.
-_FREE = ("architectures", "bos_token_id", "eos_token_id", "pad_token_id", "dtype", "num_nextn_predict_layers")
+_SHOWN = 3
 
 
-def config_difference(conversion: Conversion, config: object) -> str | None:
+def config_difference(conversion: Conversion, found: Found) -> str | None:
+    config, model = found.config, conversion.target.model
     if not isinstance(config, dict):
         return "it is not a JSON object"
-    model = conversion.target.model
-    wanted, given = meaning(model.config), meaning(config)
-    for key, value in wanted.items():
-        if key in given and key.rpartition(".")[2] not in _FREE and value != given[key] and value is not None:
-            return f"{key} is {given[key]!r:.80}, not {value!r:.80}"
-    for key in conversion.source.model.config.keys() - model.config.keys():
-        if config.get(key):
-            return f"it still has {key}"
-    dtype = given.get("dtype")
-    if dtype in FLOATS and dtype != wanted["dtype"] and itemsize(dtype) <= itemsize(wanted["dtype"]):
-        return f"dtype is {dtype}, so transformers would round the {wanted['dtype']} weights"
+    if bool(config.get(QUANTIZATION_KEY)) != (QUANTIZATION_KEY in model.config):
+        return f"it {'still has' if config.get(QUANTIZATION_KEY) else 'has no'} {QUANTIZATION_KEY}"
+    cast = [t.dtype for name, t in model.tensors.items() if t.is_cast and name not in model.schemes]
+    has_mtp = any(tensor.optional == "mtp" for tensor in model.tensors.values())
+    wanted = Saved(model.config, cast, is_loaded=False, has_mtp=has_mtp)
+    dtypes = [found.tensors[name].dtype.name for name in sorted(found.tensors)]
     try:
-        ours = describe(model.config)
-    except Refusal:
-        return None if "model_type" in given else "it has no model_type"
-    for key in wanted.keys() - given.keys():
-        if key.rpartition(".")[2] in _NEVER_DEFAULT and not key.endswith(".model_type"):
-            return f"it has no {key}"
-    try:
-        theirs = describe(config | {"dtype": wanted["dtype"], "torch_dtype": wanted["dtype"]})
+        comparison = compare(
+            wanted, Saved(config, dtypes, has_mtp=_has_mtp(conversion, found)), as_model=True
+        )
     except Refusal as refusal:
-        return str(refusal)
-    # transformers builds no MTP layer, whatever the config says.
-    shapes = [{n: t.shape for n, t in m.without({"mtp"}).tensors.items()} for m in (ours, theirs)]
-    if different := sorted(name for name, _ in shapes[0].items() ^ shapes[1].items()):
-        return f"by it, {different[0]} is {shapes[1].get(different[0], 'not there')}"
-    return None
+        return refusal.message
+    if UNREADABLE in comparison.different:
+        return f"transformers cannot read it: {comparison.b.get(UNREADABLE)}"
+    keys = comparison.different + [key for key in comparison.notes if key.endswith(".quant_method")]
+    more = [f"and {len(keys) - _SHOWN} more"] * (len(keys) > _SHOWN)
+    return "; ".join([_sentence(comparison, key) for key in keys[:_SHOWN]] + more) or None
+
+
+def _has_mtp(conversion: Conversion, found: Found) -> bool:
+    model, holding = conversion.target.model, conversion.target.holding
+    views = (view for name, view in (holding.whole or {}).items() if found.ranks or name in found.tensors)
+    held = (model.tensors.get(name) for view in views for name in names_in(view))
+    return any(tensor and tensor.optional == "mtp" for tensor in held)
+
+
+def _sentence(comparison: Comparison, key: str) -> str:
+    wanted, given = comparison.a.get(key), comparison.b.get(key)
+    if key == "dtype":
+        return f"dtype is {given}, so transformers would round the {wanted} weights"
+    if wanted is None:
+        return f"it adds {key} = {given:.80}"
+    return (
+        f"it has no {key}, which is {wanted:.80}"
+        if given is None
+        else f"{key} is {given:.80}, not {wanted:.80}"
+    )

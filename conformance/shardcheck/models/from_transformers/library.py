@@ -68,6 +68,10 @@ def class_of(config: Config) -> Any:
     return named or _model_class(MODEL_FOR_CAUSAL_LM_MAPPING_NAMES[config["model_type"]])
 
 
+def knows(model_type: str) -> bool:
+    return model_type in transformers.CONFIG_MAPPING
+
+
 def in_full(config: Config) -> dict[str, Any]:
     """As transformers would save it, with every default filled in."""
     return _saved(_parsed(config))

@@ -10,9 +10,10 @@ from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
 from shardcheck.checkpoints.tensors.outputs import Output
 from shardcheck.checkpoints.tensors.selection import Selection
 from shardcheck.commands.diff.comparison import compare
+from shardcheck.commands.diff.configs import model_settings
 from shardcheck.commands.diff.distances import Tolerance
 from shardcheck.commands.diff.held_adapters import align_adapters
-from shardcheck.commands.diff.model_parts import config_settings, model_parts
+from shardcheck.commands.diff.model_parts import model_parts
 from shardcheck.commands.diff.operands import Operand
 from shardcheck.commands.diff.quantised import compare_quantised, pairs_of
 from shardcheck.commands.digest import is_digest_file
@@ -54,9 +55,10 @@ def diff_models(
     else:
         by_values = _quantised(sides, tensors, selection, workers) if sides else {}
     model = _report(*sides, selection, workers) if sides else None
+    configs = model_settings(mains, sides, own, given)
     a, b = (
         Operand(path, model_parts(each, settings), {}, rest)
-        for path, each, settings, rest in zip(paths, parts, config_settings(own, given), tensors, strict=True)
+        for path, each, settings, rest in zip(paths, parts, configs, tensors, strict=True)
     )
     with collector_spared():
         result = compare(a, b, tolerance, workers, selection, hashes=hashes)

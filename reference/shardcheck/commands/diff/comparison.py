@@ -9,6 +9,7 @@ from typing import Any
 from shardcheck.checkpoints.engine.verification import verified
 from shardcheck.checkpoints.engine.workers import Workers
 from shardcheck.checkpoints.tensors.selection import Selection
+from shardcheck.commands.diff.configs import settle_configs
 from shardcheck.commands.diff.distances import Tally, Tolerance, measure
 from shardcheck.commands.diff.hints import find_hints
 from shardcheck.commands.diff.operands import Operand, convert, open_operands
@@ -47,6 +48,7 @@ def compare(
     hashes: bool = True,
 ) -> dict[str, Any]:
     """Without `hashes`, tensors that differ may lack their sha256, which costs more than the rest."""
+    settle_configs(a.survey(), b.survey(), selection, may_cast=bool(tolerance))
     a.choose(selection)
     b.choose(selection)
     check_chosen(selection, a.document, b.document)
@@ -71,7 +73,7 @@ def compare(
     values = (
         Values.of_main_weights(a.document, b.document)
         if only_main
-        else Values.compared(a.document, b.document, excused(lone[0]) | excused(lone[1]), bool(tolerance))
+        else Values.compared(a.document, b.document, excused(lone[0]) | excused(lone[1]))
     )
     return {
         "version": 1,

@@ -28,7 +28,7 @@ def align_adapters(sides: Sequence[StoredModel], parts: Sequence[Parts]) -> None
     is_partial = any(config and config.name == VERL_FILE for config in configs)
     for config, each in zip(configs, parts, strict=True):
         if config and config.settings:
-            values, remarks = config.settings
+            values, remarks = config.settings.values, config.settings.remarks
             counted = {key: text for key, text in values.items() if _counts(key, text, is_partial)}
             notes = {key: text for key, text in values.items() if key not in counted}
             each.found.append(replace(config, prefix=_CONFIG, settings=Settings(counted, remarks | notes)))

@@ -1,45 +1,14 @@
 """Which parts of a checkpoint count when only its model does."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from shardcheck.checkpoints.tensors.inventory import Extras
 from shardcheck.commands.diff.held_adapters import VERL_FILE
 from shardcheck.models.adapter_requests import PEFT_CONFIG_FILE
 from shardcheck.models.configs import CONFIG_FILE
-from shardcheck.models.quantisation import QUANTIZATION_KEY
-from shardcheck.opening.models.configs import SIDE_FOLDER, ConfigFile
+from shardcheck.opening.models.configs import SIDE_FOLDER
 from shardcheck.opening.parts.discovery import Part, Parts
-from shardcheck.opening.parts.settings import Settings, settings_of
-
-# The tensors themselves show these, so a config may leave them out.
-_SHOWN_BY_TENSORS = (
-    "head_dim",
-    "num_key_value_heads",
-    "attention_bias",
-    "mlp_bias",
-    "num_nextn_predict_layers",
-)
-
-
-def config_settings(own: Sequence[ConfigFile | None], given: ConfigFile | None) -> list[Settings | None]:
-    """What the two configs mean, if there are two. --config stands in for a side that has none."""
-    first, second = (each or given for each in own)
-    a, b = (each and settings_of(CONFIG_FILE, each.file) for each in (first, second))
-    if not (a and b):
-        return [None, None]
-    method = f"{QUANTIZATION_KEY}.quant_method"
-    is_requantised = a.values.get(method) != b.values.get(method)
-    for key in a.values.keys() | b.values:
-        name, is_lone = key.rpartition(".")[2], (key in a.values) != (key in b.values)
-        is_storage = name == "dtype" or (is_requantised and key.startswith(QUANTIZATION_KEY))
-        if is_storage or (is_lone and name in _SHOWN_BY_TENSORS):
-            for side in (side for side in (a, b) if key in side.values):
-                text = side.values.pop(key)
-                # One line says that a side is quantised.
-                if key == method or not key.startswith(QUANTIZATION_KEY):
-                    side.remarks[key] = text
-    return [a, b]
+from shardcheck.opening.parts.settings import Settings
 
 
 def model_parts(parts: Parts, config: Settings | None) -> Parts:

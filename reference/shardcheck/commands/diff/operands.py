@@ -33,9 +33,13 @@ class Operand:
     wholes: dict[str, Output] = field(default_factory=dict)
     tensors: dict[str, dict[str, Any]] = field(default_factory=dict)
 
+    def survey(self) -> dict[str, Any]:
+        if self.parts:
+            self.document = survey(self.parts, self.path, self.converted)
+        return self.document
+
     def choose(self, selection: Selection) -> None:
-        whole = survey(self.parts, self.path, self.converted) if self.parts else self.document
-        self.document = selected(whole, selection, self.path)
+        self.document = selected(self.document, selection, self.path)
         self.tensors = {name: each for table in TENSOR_TABLES for name, each in self.document[table].items()}
         if self.parts:
             self.wholes = {

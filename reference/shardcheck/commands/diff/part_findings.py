@@ -8,8 +8,6 @@ from shardcheck.commands.survey import TABLES
 
 Document: TypeAlias = Mapping[str, Any]
 
-# What a model is loaded as. A tolerance lets the tensors' own dtypes differ, so this may too.
-_CONFIG_DTYPE = re.compile(r"(.*/)?config\.json/(.*\.)?dtype")
 _TOP_KEY = re.compile("[.@]")
 _NAMED = 3
 
@@ -39,13 +37,11 @@ class Values(NamedTuple):
     not_covered: list[str]
 
     @classmethod
-    def compared(cls, a: Document, b: Document, excused: set[str], tolerant: bool) -> "Values":
+    def compared(cls, a: Document, b: Document, excused: set[str]) -> "Values":
         different, remarks = (_unequal(a[table], b[table], excused) for table in ("values", "remarks"))
         unmatched = sorted({*_unmatched(a, b), *_unmatched(b, a)} - excused)
         for name in unmatched:
             del different[name]
-        for name in [name for name in different if tolerant and _CONFIG_DTYPE.fullmatch(name)]:
-            remarks[name] = different.pop(name)
         not_covered = [
             f"{side}: {what}" for side, each in (("A", a), ("B", b)) for what in each.get("not_covered", ())
         ]

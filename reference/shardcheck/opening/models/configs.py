@@ -11,7 +11,8 @@ from shardcheck.checkpoints.storage.locations import Location
 from shardcheck.contract.errors import Refusal
 from shardcheck.models.adapter import PREFIX
 from shardcheck.models.adapter_requests import PEFT_CONFIG_FILE
-from shardcheck.models.configs import CONFIG_FILE, Config, meaning
+from shardcheck.models.configs import CONFIG_FILE, Config
+from shardcheck.models.settings.comparison import Saved, compare
 from shardcheck.opening.parts.roles import SECOND_COPY
 from shardcheck.systems.hf.folders import series_of
 from shardcheck.systems.hf.hub_names import MODEL_WEIGHTS
@@ -39,7 +40,7 @@ def own_config(source: SourceFolder) -> ConfigFile | None:
     replicas = [source.root / name for name in source.matching(REPLICA.pattern) if source.is_folder]
     found = [*islice(_configs_in(folders), 1), *_configs_in(replicas)]
     for other in found[1:]:
-        if meaning(other.values) != meaning(found[0].values):
+        if compare(Saved(other.values), Saved(found[0].values)).different:
             raise Refusal(f"{other.file.path}: is not the same as {found[0].file.path}", "invalid_document")
     return next(iter(found), None)
 

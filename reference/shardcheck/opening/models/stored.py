@@ -1,11 +1,9 @@
 """A checkpoint and a config, as the model's tensors and an account of everything else."""
 
-import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from shardcheck.checkpoints.reading import TRAINING_STATE, Reading
 from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
@@ -14,9 +12,11 @@ from shardcheck.checkpoints.tensors.selection import Selection
 from shardcheck.contract.errors import InputError, Refusal
 from shardcheck.contract.files import naming
 from shardcheck.models.catalogue import describe
-from shardcheck.models.configs import CONFIG_FILE, Config, meaning
+from shardcheck.models.configs import CONFIG_FILE, Config
 from shardcheck.models.model import Model
 from shardcheck.models.quantisation import QUANTIZATION_KEY
+from shardcheck.models.settings import check_layers, in_effect
+from shardcheck.models.settings.comparison import contradictions
 from shardcheck.opening.formats import collector_paused
 from shardcheck.opening.models.assembly import Copies, assemble
 from shardcheck.opening.models.configs import ConfigFile, given_config, is_for_transformers, own_config
@@ -62,6 +62,15 @@ class StoredModel:
 
     def chosen_clashes(self, selection: Selection) -> list[str]:
         return [text for key, text in self.clashes.items() if not selection.ignores(f"{CONFIG_FILE}/{key}")]
+
+    def holds(self, group: str) -> bool:
+        """Whether it has any tensor of this optional group."""
+        return any(t.optional == group and n in self.tensors for n, t in self.model.tensors.items())
+
+    def cast_dtypes(self) -> list[str]:
+        """Of the weights that transformers loads in the config's dtype, in the order of their names."""
+        names = (n for n, t in self.model.tensors.items() if t.is_cast and n not in self.model.schemes)
+        return [self.tensors[name].info.dtype for name in sorted(names) if name in self.tensors]
 
     def misnamed(self, selection: Selection) -> list[str]:
         """A loader would not find these weights, and may leave them at random values."""
@@ -116,6 +125,7 @@ def open_model(
         quantisation = None
     with collector_paused():
         with naming(origin):
+            check_layers(config)
             plain = {key: value for key, value in config.items() if key != QUANTIZATION_KEY}
             model = known if known and known.config == plain else _described(plain)
         with naming(f"{checkpoint.source.path}, read by {origin}"):
@@ -193,18 +203,8 @@ def _account(
         unknown,
         spare | set(filter(_DERIVED.fullmatch, unknown)),
         lacking,
-        dict(_clashes(reading.stated, meaning(model.config))),
+        contradictions(reading.stated, in_effect(model.config)) if reading.stated else {},
         {name: first_name(view) for name, view in absent if first_name(view) in assembled.tensors},
         reading.wrapped,
         [f"{what} ({count})" for what, count in counts.items() if count],
     )
-
-
-def _clashes(stated: Mapping[str, Any], config: Config) -> Iterator[tuple[str, str]]:
-    for key, value in stated.items():
-        if (theirs := config.get(key)) is None or theirs == value:
-            continue
-        # GGUF keeps a float in 32 bits.
-        is_float = isinstance(value, float) and isinstance(theirs, int | float)
-        if not (is_float and math.isclose(value, theirs, rel_tol=2**-23)):
-            yield key, f"it says that {key} is {value!r:.40}, and the config says {theirs!r:.40}"

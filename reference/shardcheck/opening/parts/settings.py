@@ -10,6 +10,7 @@ from shardcheck.checkpoints.storage.files import SourceFile
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.text import parse_json
 from shardcheck.models import configs
+from shardcheck.models.settings.comparison import text_of
 from shardcheck.opening.parts import roles
 from shardcheck.tensors.digests import digest_bytes
 
@@ -30,6 +31,8 @@ class Settings(NamedTuple):
     values: dict[str, str]
     # Likewise, those that say nothing about the weights.
     remarks: dict[str, str]
+    # A model's config as JSON text, since what it means can be settled only against another.
+    config: str | None = None
 
 
 def settings_of(name: str, file: SourceFile) -> Settings | None:
@@ -43,12 +46,13 @@ def settings_of(name: str, file: SourceFile) -> Settings | None:
         return None
     if not (isinstance(document, dict) and roles.CONFIG.fullmatch(name)):
         return Settings({"": digest_bytes(json.dumps(document, sort_keys=True).encode())}, {})
+    config = json.dumps(document) if name == configs.CONFIG_FILE else None
     remarks = {key: _text(document.pop(key)) for key in _COSMETIC & document.keys()}
     values: dict[str, dict[str, None]] = defaultdict(dict)
     for key, value in configs.entries(_adapter(document) if name == "adapter_config.json" else document):
         if not _is_unset(key, value):
             values[key or '""'][_text(value)] = None
-    return Settings({key: " and ".join(texts) for key, texts in values.items()}, remarks)
+    return Settings({key: " and ".join(texts) for key, texts in values.items()}, remarks, config)
 
 
 def _is_unset(key: str, value: object) -> bool:
@@ -81,9 +85,7 @@ def _in_order(key: str, value: object) -> object:
 
 
 def _text(value: object) -> str:
-    """To JSON's readers, 10000.0 and 10000 are one number."""
-    plain = json.loads(json.dumps(value), parse_float=lambda t: int(x) if (x := float(t)).is_integer() else x)
-    return shortened(json.dumps(plain, sort_keys=True))
+    return shortened(text_of(value))
 
 
 def shortened(text: str) -> str:
