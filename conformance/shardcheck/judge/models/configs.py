@@ -1,5 +1,7 @@
 """Whether the config.json of an answer describes the model that was asked for."""
 
+import json
+
 from shardcheck.contract.errors import Refusal
 from shardcheck.fixtures.saving import Found
 from shardcheck.forms.conversion import Conversion
@@ -27,7 +29,7 @@ def config_difference(conversion: Conversion, found: Found) -> str | None:
     except Refusal as refusal:
         return refusal.message
     if UNREADABLE in comparison.different:
-        return f"transformers cannot read it: {comparison.b.get(UNREADABLE)}"
+        return f"transformers cannot read it: {json.loads(comparison.b.get(UNREADABLE, 'null'))}"
     keys = comparison.different + [key for key in comparison.notes if key.endswith(".quant_method")]
     more = [f"and {len(keys) - _SHOWN} more"] * (len(keys) > _SHOWN)
     return "; ".join([_sentence(comparison, key) for key in keys[:_SHOWN]] + more) or None
