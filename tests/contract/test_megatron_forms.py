@@ -9,7 +9,7 @@ import torch
 from shardcheck.authoring.sweeps.choosing import model_cases
 from shardcheck.contract.errors import Refusal
 from shardcheck.forms.form import Form
-from shardcheck.models.catalogue import builtin_model, describe
+from shardcheck.models.catalogue import builtin_model
 from shardcheck.reference.models.converting import convert_model
 from shardcheck.systems.megatron.layout import run_for
 from shardcheck.systems.megatron.saved import as_ranks_show, run_of, whole_as_saved
@@ -19,7 +19,8 @@ from tests.model_helpers import model_case, outcome_of, staged_model
 
 
 def described(name, **changes):
-    return describe({**builtin_model(name).config, **changes})
+    spec = builtin_model(name)
+    return replace(spec, config={**spec.config, **changes}).describe()
 
 
 def layers_of(held):
@@ -75,7 +76,8 @@ def test_a_rank_writes_a_folder_if_it_is_first_of_its_copies_on_either_mesh():
         ("mixtral", "ep=4", "6 experts do not divide among 4 ranks"),
         ("mixtral", "etp=3", "20 along axis 0 does not divide among 3"),
         ("gpt-oss", "tp=2", "need etp=1"),
-        ("qwen3-vl", "tp=1", "names for qwen3_vl are not known"),
+        ("qwen3-vl", "tp=1", r"model.visual.\S+ and \d+ more have no role"),
+        ("llama-buffer", "tp=1", "ema_decay has no role"),
     ],
 )
 def test_what_megatron_cannot_have_is_refused_with_the_reason(model, settings, reason):

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from shardcheck.contract.errors import Refusal
 from shardcheck.forms.description import Holding
 from shardcheck.forms.form import Form
-from shardcheck.models.catalogue import ModelSpec, builtin_model
+from shardcheck.models.catalogue import SPEC_KEYS, ModelSpec, builtin_model
 from shardcheck.models.model import Model
 from shardcheck.tensors.views import View, names_in
 
@@ -39,14 +39,14 @@ class Conversion:
 
 def conversion_of(request: Mapping[str, Any]) -> Conversion:
     """Raises `Refusal`, with the reason, if there can be no such conversion."""
-    keys = ("model_name", "base_config", "tensors", "in_memory", "source_form", "target_form", "output_dtype")
+    keys = ("model_name", "base_config", *SPEC_KEYS, "source_form", "target_form", "output_dtype")
     return _conversion(json.dumps({key: request[key] for key in keys if key in request}))
 
 
 def spec_of(request: Mapping[str, Any]) -> ModelSpec:
     if "base_config" not in request:
         return builtin_model(request["model_name"])
-    own = (request.get(key, {}) for key in ("base_config", "tensors", "in_memory"))
+    own = (request.get(key, {}) for key in ("base_config", *SPEC_KEYS))
     return ModelSpec(request["model_name"], *own)
 
 

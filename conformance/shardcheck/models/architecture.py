@@ -1,24 +1,34 @@
-"""An architecture: how a config gives a model, and the tiny configs that cases use."""
+"""An architecture: its table of tensors, what is stated of it, and the tiny configs that cases use."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from shardcheck.models.configs import Config
-from shardcheck.models.model import Model
+from shardcheck.models.roles import Conventions
+from shardcheck.models.tables import Table
 
 
 @dataclass(frozen=True)
 class Architecture:
     # For --impl-model.
     name: str
-    describe: Callable[[Config], Model]
-    # The tiny config.
+    # Under the names that `save_pretrained` writes, and in the order of the state dict.
+    tensors: Table
+    # The tiny config, whose `model_type` says which configs it is for.
     config: Config
     # The keys that each variant changes, by the end of its name. Frozen cases rely on these, so only add.
-    variants: Mapping[str, Config]
+    variants: Mapping[str, Config] = field(default_factory=dict)
+    _: KW_ONLY
+    conventions: Conventions = field(default_factory=Conventions)
+    # By system: how that one's class for it departs from its class for Llama. vLLM holds no others.
+    systems: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    # The table of the config that has the text model's sizes, if it is nested.
+    section: str = ""
+    # Parts of names that transformers changes when it loads them.
+    in_memory: Mapping[str, str] = field(default_factory=dict)
     # Variants that are large enough for real blocks and groups, and that only `quant` needs.
-    large: Mapping[str, Config] = field(default_factory=dict, kw_only=True)
+    large: Mapping[str, Config] = field(default_factory=dict)
     # The tensors that a variant has besides, as in `ModelSpec.tensors`.
     additions: Mapping[str, Mapping[str, Mapping[str, Any]]] = field(default_factory=dict)
 

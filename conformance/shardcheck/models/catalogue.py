@@ -1,7 +1,7 @@
-"""The built-in models by name, and the model that a request or a config describes."""
+"""The architectures that have a table, their tiny models by name, and the model that a spec describes."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
@@ -10,8 +10,11 @@ from shardcheck.contract.errors import InputError, Refusal
 from shardcheck.contract.text import suggestion
 from shardcheck.models.architecture import Architecture
 from shardcheck.models.architectures import ARCHITECTURES
+from shardcheck.models.assigning import family_roles, own_roles
 from shardcheck.models.configs import Config
+from shardcheck.models.listing import listed
 from shardcheck.models.model import Model, Tensor
+from shardcheck.models.roles import Conventions, Roles
 from shardcheck.tensors import view_data
 from shardcheck.tensors.views import View, Whole
 
@@ -26,17 +29,18 @@ class ModelSpec:
     tensors: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     # The state dict, as `view_data` of `tensors`. With it, `tensors` are all, whatever the architecture.
     in_memory: Mapping[str, Any] = field(default_factory=dict)
+    # The fields of `Conventions`, for an architecture that has no table of its own.
+    conventions: Mapping[str, Any] = field(default_factory=dict)
     # A built-in model that is sized for `quant`.
     large: bool = field(default=False, compare=False, kw_only=True)
 
     def describe(self) -> Model:
         """Raises `Refusal`, which names the key, if the config makes no sense."""
+        is_listed = self.in_memory or (self.tensors and not is_built_in(self.config))
+        model = self._with_own_tensors(Model(self.config, {}, {}) if is_listed else describe(self.config))
         if self.in_memory:
-            model = self._with_own_tensors(Model(self.config, {}, {}))
-            return replace(model, in_memory=dict(self._held(model)))
-        if self.tensors and not _architecture_of(self.config):
-            return self._with_own_tensors(Model(self.config, {}, {}))
-        return self._with_own_tensors(describe(self.config))
+            model = replace(model, in_memory=dict(self._held(model)))
+        return with_roles(model, self._conventions)
 
     def recipe_keys(self) -> dict[str, Any]:
         """What a recipe says to have this model."""
@@ -44,8 +48,16 @@ class ModelSpec:
             return {"model": self.name}
         # TOML has no null.
         config = text if "null" in (text := json.dumps(self.config, indent=1)) else self.config
-        own = {"config": config, "tensors": self.tensors, "in_memory": self.in_memory}
+        own = {"config": config, **{key: getattr(self, key) for key in SPEC_KEYS}}
         return {"model": self.name} | {key: value for key, value in own.items() if value}
+
+    def _conventions(self, roles: Roles) -> Conventions:
+        if not self.conventions:
+            raise Refusal(
+                f"the names of {self.config.get('model_type')} give its roles, but its norms and its RoPE "
+                "were not found to work in a way that is known, and no `conventions` state that they do"
+            )
+        return Conventions(**self.conventions)
 
     def _held(self, model: Model) -> Iterator[tuple[str, View]]:
         stored = model.on_disk
@@ -71,17 +83,37 @@ class ModelSpec:
         return replace(model, tensors=tensors, in_memory=in_memory, ties=ties)
 
 
+# What a recipe and a request say of a model besides its name and its config.
+SPEC_KEYS = ("tensors", "in_memory", "conventions")
+
+
+def with_roles(model: Model, conventions: Callable[[Roles], Conventions]) -> Model:
+    """They are worked out on first use. `conventions` is asked only if they come from a family's names."""
+
+    def roles() -> Roles:
+        if architecture := _architecture_of(model.config):
+            return own_roles(model, architecture)
+        named = family_roles(model, architectures())
+        return replace(named, conventions=conventions(named))
+
+    return replace(model, roles=cache(roles))
+
+
+def architectures() -> list[Architecture]:
+    return [*ARCHITECTURES]
+
+
 def describe(config: Config) -> Model:
-    """The model of a built-in architecture, at any size. Raises `Refusal`."""
+    """The model of an architecture that has a table, at any size. Raises `Refusal`."""
     if architecture := _architecture_of(config):
-        return architecture.describe(config)
-    known = ", ".join(architecture.config["model_type"] for architecture in ARCHITECTURES)
+        return with_roles(listed(architecture, config), lambda _: architecture.conventions)
+    known = ", ".join(each.config["model_type"] for each in architectures())
     raise Refusal(f"model_type: {config.get('model_type')!r} is not one of {known}", "invalid_document")
 
 
 @cache
 def builtin_models() -> dict[str, ModelSpec]:
-    return {spec.name: spec for architecture in ARCHITECTURES for spec in _variants(architecture)}
+    return {spec.name: spec for architecture in architectures() for spec in _variants(architecture)}
 
 
 def builtin_model(name: str) -> ModelSpec:
@@ -93,7 +125,7 @@ def builtin_model(name: str) -> ModelSpec:
 
 def models_named(name: str) -> list[ModelSpec]:
     """An architecture's name stands for all its variants."""
-    for architecture in ARCHITECTURES:
+    for architecture in architectures():
         if architecture.name == name:
             return list(_variants(architecture))
     return [builtin_model(name)]
@@ -104,7 +136,7 @@ def is_built_in(config: Config) -> bool:
 
 
 def _architecture_of(config: Config) -> Architecture | None:
-    return next((a for a in ARCHITECTURES if a.config["model_type"] == config.get("model_type")), None)
+    return next((a for a in architectures() if a.config["model_type"] == config.get("model_type")), None)
 
 
 def _variants(architecture: Architecture) -> Iterator[ModelSpec]:

@@ -1,13 +1,14 @@
 """A model: a config, and its tensors under the names that Hugging Face gives them on disk."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+from shardcheck.contract.errors import Refusal
 from shardcheck.models.adapter import Adapter
 from shardcheck.models.configs import Config
-from shardcheck.models.decoder import Decoder
 from shardcheck.models.quantisation import Scheme
+from shardcheck.models.roles import Roles
 from shardcheck.tensors.boxes import Shape
 from shardcheck.tensors.companions import Companion
 from shardcheck.tensors.views import View, Whole, names_in
@@ -36,6 +37,10 @@ class Tensor:
         return not (self.keeps_dtype or self.coarse)
 
 
+def _no_roles() -> Roles:
+    raise Refusal("its tensors have no roles")
+
+
 @dataclass(frozen=True)
 class Model:
     config: Config
@@ -45,8 +50,8 @@ class Model:
     in_memory: Mapping[str, View]
     # From a name that is not stored to the tensor that it is.
     ties: Mapping[str, str] = field(default_factory=dict)
-    # What each tensor is to a transformer, for forms with names of their own. Not every model has one.
-    decoder: Decoder | None = None
+    # Its tensors by role, for forms with names of their own. Raises `Refusal` if one of them has none.
+    roles: Callable[[], Roles] = field(default=_no_roles, compare=False)
     # The weights that have companions. One that is itself stored is among its own companions.
     stored_as: Mapping[str, tuple[Companion, ...]] = field(default_factory=dict)
     # Of the weights that are quantised.
@@ -68,5 +73,5 @@ class Model:
             return self
         tensors = {name: tensor for name, tensor in self.tensors.items() if tensor.optional not in groups}
         in_memory = {name: view for name, view in self.in_memory.items() if next(names_in(view)) in tensors}
-        decoder = self.decoder and (replace(self.decoder, mtp=()) if "mtp" in groups else self.decoder)
-        return replace(self, tensors=tensors, in_memory=in_memory, decoder=decoder)
+        roles = (lambda: replace(self.roles(), mtp=())) if "mtp" in groups else self.roles
+        return replace(self, tensors=tensors, in_memory=in_memory, roles=roles)

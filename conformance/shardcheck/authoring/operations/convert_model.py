@@ -8,6 +8,7 @@ from shardcheck.contract.errors import InputError, Refusal
 from shardcheck.contract.text import parse_json
 from shardcheck.forms.conversion import OPERATION
 from shardcheck.forms.form import Form
+from shardcheck.models.catalogue import SPEC_KEYS
 
 SCHEMA = "recipe-convert_model"
 
@@ -36,7 +37,7 @@ def request_of(body: Mapping[str, Any]) -> dict[str, Any]:
     if "config" in body:
         config = _config(body["config"])
         request["base_config"] = {"dtype": config.get("torch_dtype") or "float32", **config}
-    return request | {key: body[key] for key in ("tensors", "in_memory", "reload") if body.get(key)}
+    return request | {key: body[key] for key in (*SPEC_KEYS, "reload") if body.get(key)}
 
 
 def _config(given: Any) -> Mapping[str, Any]:

@@ -1,42 +1,29 @@
 """gpt-oss. Its experts are stacked on disk too, input-major, with gate and up in alternate columns."""
 
 from shardcheck.models.architecture import BFLOAT16, SQUARE, Architecture, tiny
-from shardcheck.models.building import ModelBuilder
-from shardcheck.models.configs import Config
-from shardcheck.models.decoder import Linear, Mlp, Moe
-from shardcheck.models.model import Model
-from shardcheck.tensors import views
+from shardcheck.models.architectures.blocks import NORMS, attention, decoder
+from shardcheck.models.sizes import Sizes
+from shardcheck.models.tables import module, tensor
 
 
-def describe(config: Config) -> Model:
-    b = ModelBuilder(config)
-    bias = b.get("attention_bias", True)
-    embedding, layers = b.embedding(), []
-    for _, name in b.numbered():
-        attention = b.attention(f"{name}.self_attn", qkv_bias=bias, o_bias=bias, sinks=True)
-        router = b.linear(f"{name}.mlp.router", b.size("num_experts"), b.hidden, bias=True)
-        layers.append(b.layer(name, attention, Moe(router, _experts(b, f"{name}.mlp.experts"))))
-    return b.decoder(embedding, layers)
+def _has_bias(size: Sizes, layer: int) -> object:
+    return size.get("attention_bias", True)
 
 
-def _experts(b: ModelBuilder, module: str) -> tuple[Mlp, ...]:
-    count, size = b.size("num_experts"), b.size("intermediate_size")
-    fused = b.tensor(f"{module}.gate_up_proj", count, b.hidden, 2 * size)
-    fused_bias = b.tensor(f"{module}.gate_up_proj_bias", count, 2 * size)
-    down = b.tensor(f"{module}.down_proj", count, size, b.hidden)
-    down_bias = b.tensor(f"{module}.down_proj_bias", count, b.hidden)
-
-    def expert(number: int) -> Mlp:
-        both = views.transpose(views.pick(fused, number)), views.pick(fused_bias, number)
-        gate, up = (Linear(*(views.cut(view, 0, first, step=2) for view in both)) for first in (0, 1))
-        return Mlp(gate, up, Linear(views.transpose(views.pick(down, number)), views.pick(down_bias, number)))
-
-    return tuple(map(expert, range(count)))
-
+TENSORS = decoder(
+    tensor("self_attn.sinks", "sinks"),
+    attention(qkv_bias=_has_bias, o_bias=_has_bias),
+    module("mlp.router", "router", bias=True),
+    tensor("mlp.experts.gate_up_proj", "stacked_gate_up"),
+    tensor("mlp.experts.gate_up_proj_bias", "stacked_gate_up_bias"),
+    tensor("mlp.experts.down_proj", "stacked_down"),
+    tensor("mlp.experts.down_proj_bias", "stacked_down_bias"),
+    *NORMS,
+)
 
 GPT_OSS = Architecture(
     "gpt-oss",
-    describe,
+    TENSORS,
     tiny("gpt_oss", "GptOssForCausalLM", **BFLOAT16, num_local_experts=6, num_experts_per_tok=2)
     | {"intermediate_size": 20, "attention_bias": True, "sliding_window": 16, "swiglu_limit": 7.0}
     | {
@@ -62,5 +49,16 @@ GPT_OSS = Architecture(
             "num_local_experts": 12,
             "num_hidden_layers": 1,
         },
+    },
+    systems={
+        "vllm": {
+            "embedding": "embedding",
+            "attention": "attn",
+            "ends_on_every_stage": True,
+            "can_tie": False,
+            "repeats_kv_heads": False,
+            "experts_divide_by_world": True,
+            "interleaves_experts": True,
+        }
     },
 )

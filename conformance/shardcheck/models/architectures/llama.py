@@ -1,20 +1,12 @@
 """Llama: grouped-query attention and a gated MLP."""
 
 from shardcheck.models.architecture import BFLOAT16, BLOCKS, DEEP, SQUARE, TIED, Architecture, tiny
-from shardcheck.models.building import ModelBuilder
-from shardcheck.models.configs import Config
-from shardcheck.models.model import Model
+from shardcheck.models.architectures.blocks import NORMS, attention, decoder, gated_mlp
+from shardcheck.models.tables import (
+    under,
+)
 
-
-def describe(config: Config) -> Model:
-    b = ModelBuilder(config)
-    bias, size = b.get("attention_bias", False), b.size("intermediate_size")
-    embedding, layers = b.embedding(), []
-    for _, name in b.numbered():
-        attention = b.attention(f"{name}.self_attn", qkv_bias=bias, o_bias=bias)
-        layers.append(b.layer(name, attention, b.mlp(f"{name}.mlp", size, b.get("mlp_bias", False))))
-    return b.decoder(embedding, layers)
-
+TENSORS = decoder(attention(), under("mlp", *gated_mlp(bias="mlp_bias")), *NORMS)
 
 # The first parameter, and one that lies between trained ones.
 _FROZEN = {
@@ -23,7 +15,7 @@ _FROZEN = {
 }
 LLAMA = Architecture(
     "llama",
-    describe,
+    TENSORS,
     tiny("llama", "LlamaForCausalLM", attention_bias=False, mlp_bias=False),
     {
         "tied": {**TIED, **BFLOAT16, "vocab_size": 53},
@@ -37,7 +29,7 @@ LLAMA = Architecture(
         # On eight ranks, each KV head has four copies, and some ranks hold only padding of the vocabulary.
         "eight-heads": {"num_attention_heads": 8, "head_dim": 6, "vocab_size": 67},
     },
-    {
+    additions={
         # A trainer's own buffer, whose name sorts before every parameter's.
         "buffer": {"ema_decay": {"shape": [3], "buffer": True, "coarse": True, "optional": "ema_decay"}},
         "frozen": _FROZEN,
@@ -56,4 +48,5 @@ LLAMA = Architecture(
         },
         "short-blocks": {**BLOCKS, "hidden_size": 192, "intermediate_size": 448, "head_dim": 96},
     },
+    systems={"vllm": {}},
 )

@@ -1,28 +1,36 @@
 """Qwen3-MoE: Qwen3 with experts in all layers, or in some."""
 
 from shardcheck.models.architecture import BFLOAT16, BLOCKS, SQUARE, Architecture, tiny
-from shardcheck.models.building import ModelBuilder
-from shardcheck.models.configs import Config
-from shardcheck.models.decoder import Mlp, Moe
-from shardcheck.models.model import Model
+from shardcheck.models.architectures.blocks import (
+    NORMS,
+    QK_NORMS,
+    attention,
+    decoder,
+    gated_mlp,
+    routed_experts,
+)
+from shardcheck.models.sizes import Sizes
+from shardcheck.models.tables import Group, Row, Table, module, under
 
 
-def describe(config: Config) -> Model:
-    b = ModelBuilder(config)
-    bias = b.get("attention_bias", False)
-    embedding, layers = b.embedding(), []
-    for number, name in b.numbered():
-        attention = b.attention(f"{name}.self_attn", qkv_bias=bias, o_bias=bias, qk_norm=True)
-        layers.append(b.layer(name, attention, dense_or_experts(b, number, f"{name}.mlp")))
-    return b.decoder(embedding, layers)
+def _is_dense(size: Sizes, layer: int) -> bool:
+    return layer in size.get("mlp_only_layers", ()) or (layer + 1) % size("decoder_sparse_step", 1) > 0
 
 
-def dense_or_experts(b: ModelBuilder, layer: int, module: str) -> Mlp | Moe:
-    if layer in b.get("mlp_only_layers", ()) or (layer + 1) % b.size("decoder_sparse_step", 1):
-        return b.mlp(module, b.size("intermediate_size"))
-    experts = b.experts(f"{module}.experts", b.size("moe_intermediate_size"))
-    return Moe(b.linear(f"{module}.gate", len(experts), b.hidden), experts)
+def dense_or_experts(*shared: Row | Group) -> Table:
+    return (
+        under("mlp", *gated_mlp(), when=_is_dense),
+        under(
+            "mlp",
+            routed_experts(),
+            module("gate", "router"),
+            *shared,
+            when=lambda size, layer: not _is_dense(size, layer),
+        ),
+    )
 
+
+TENSORS = decoder(attention(*QK_NORMS), *dense_or_experts(), *NORMS)
 
 EXPERTS = {
     "num_experts": 4,
@@ -34,11 +42,18 @@ EXPERTS = {
 }
 QWEN3_MOE = Architecture(
     "qwen3-moe",
-    describe,
+    TENSORS,
     tiny("qwen3_moe", "Qwen3MoeForCausalLM", attention_bias=False, **EXPERTS),
     {
         "many-experts": {**BFLOAT16, "num_experts": 12, "vocab_size": 53},
         "square": {**SQUARE, "moe_intermediate_size": 24, "num_hidden_layers": 4},
     },
     large={"blocks": {**BLOCKS, "num_attention_heads": 2, "num_experts": 2, "moe_intermediate_size": 256}},
+    systems={
+        "vllm": {
+            "ends_on_every_stage": True,
+            "needs_an_expert_for_each_tp_rank": True,
+            "experts_hold_router": True,
+        }
+    },
 )

@@ -3,57 +3,60 @@
 from typing import Any
 
 from shardcheck.models.architecture import BFLOAT16, SQUARE, TIED, Architecture, tiny
-from shardcheck.models.building import ModelBuilder
-from shardcheck.models.configs import Config
-from shardcheck.models.model import Model
+from shardcheck.models.architectures.blocks import (
+    decoder,
+)
+from shardcheck.models.architectures.qwen3 import LAYER
+from shardcheck.models.tables import (
+    Row,
+    Table,
+    module,
+    repeated,
+    under,
+)
+
+_HIDDEN, _PATCH = "vision_config.hidden_size", "vision_config.patch_size"
+_MERGED = f"{_HIDDEN}*vision_config.spatial_merge_size*vision_config.spatial_merge_size"
 
 
-def describe(config: Config) -> Model:
-    b = ModelBuilder(config, "text_config")
-    _tower(b, "model.visual")
-    text, bias = "model.language_model", b.get("attention_bias", False)
-    embedding = b.embedding(text)
-    for _, name in b.numbered(text):
-        b.attention(f"{name}.self_attn", qkv_bias=bias, o_bias=bias, qk_norm=True)
-        b.mlp(f"{name}.mlp", b.size("intermediate_size"))
-        b.layer_norms(name)
-    b.norm(f"{text}.norm")
-    b.head(embedding)
-    return b.model()
+def _layer_norm(name: str, width: str) -> Row:
+    return module(name, shape=width, bias=True, norm=True)
 
 
-def _tower(b: ModelBuilder, module: str) -> None:
-    def size(key: str) -> int:
-        return b.size(f"vision_config.{key}")
-
-    def layer_norm(name: str, width: int) -> None:
-        b.norm(name, width)
-        b.tensor(f"{name}.bias", width)
-
-    def mlp(name: str, inputs: int, middle: int, outputs: int) -> None:
-        b.linear(f"{name}.linear_fc1", middle, inputs, bias=True)
-        b.linear(f"{name}.linear_fc2", outputs, middle, bias=True)
-
-    hidden, patch = size("hidden_size"), size("patch_size")
-    kernel = size("in_channels"), size("temporal_patch_size"), patch, patch
-    b.tensor(f"{module}.patch_embed.proj.weight", hidden, *kernel)
-    b.tensor(f"{module}.patch_embed.proj.bias", hidden)
-    b.tensor(f"{module}.pos_embed.weight", size("num_position_embeddings"), hidden)
-    for block in (f"{module}.blocks.{number}" for number in range(size("depth"))):
-        layer_norm(f"{block}.norm1", hidden)
-        layer_norm(f"{block}.norm2", hidden)
-        b.linear(f"{block}.attn.qkv", 3 * hidden, hidden, bias=True)
-        b.linear(f"{block}.attn.proj", hidden, hidden, bias=True)
-        mlp(f"{block}.mlp", hidden, size("intermediate_size"), hidden)
-    merged, deep = (
-        hidden * size("spatial_merge_size") ** 2,
-        b.get("vision_config.deepstack_visual_indexes", ()),
+def _mlp(inputs: str, middle: str, outputs: str) -> Table:
+    return module("linear_fc1", shape=f"{middle} {inputs}", bias=True), module(
+        "linear_fc2", shape=f"{outputs} {middle}", bias=True
     )
-    for name in ("merger", *(f"deepstack_merger_list.{number}" for number in range(len(deep)))):
-        # The last merger norms each patch, and the others the merged patches.
-        layer_norm(f"{module}.{name}.norm", hidden if name == "merger" else merged)
-        mlp(f"{module}.{name}", merged, merged, size("out_hidden_size"))
 
+
+_MERGING = _mlp(_MERGED, _MERGED, "vision_config.out_hidden_size")
+_TOWER = under(
+    "model.visual",
+    module(
+        "patch_embed.proj",
+        shape=f"{_HIDDEN} vision_config.in_channels vision_config.temporal_patch_size {_PATCH} {_PATCH}",
+        bias=True,
+    ),
+    module("pos_embed", shape=f"vision_config.num_position_embeddings {_HIDDEN}"),
+    repeated(
+        "blocks",
+        lambda size: size("vision_config.depth"),
+        _layer_norm("norm1", _HIDDEN),
+        _layer_norm("norm2", _HIDDEN),
+        module("attn.qkv", shape=f"3*{_HIDDEN} {_HIDDEN}", bias=True),
+        module("attn.proj", shape=f"{_HIDDEN} {_HIDDEN}", bias=True),
+        under("mlp", *_mlp(_HIDDEN, "vision_config.intermediate_size", _HIDDEN)),
+    ),
+    # The last merger norms each patch, and the others the merged patches.
+    under("merger", _layer_norm("norm", _HIDDEN), *_MERGING),
+    repeated(
+        "deepstack_merger_list",
+        lambda size: len(size.get("vision_config.deepstack_visual_indexes", ())),
+        _layer_norm("norm", _MERGED),
+        *_MERGING,
+    ),
+)
+TENSORS = (_TOWER, *decoder(*LAYER, prefix="model.language_model"))
 
 _TEXT: dict[str, Any] = {
     **{k: v for k, v in tiny("qwen3_vl_text", "").items() if k not in ("architectures", "dtype", *TIED)},
@@ -67,7 +70,7 @@ _VISION = {
 }
 QWEN3_VL = Architecture(
     "qwen3-vl",
-    describe,
+    TENSORS,
     {
         **{"architectures": ["Qwen3VLForConditionalGeneration"], "model_type": "qwen3_vl", **BFLOAT16},
         **{"text_config": _TEXT, "vision_config": _VISION, "tie_word_embeddings": False},
@@ -88,4 +91,5 @@ QWEN3_VL = Architecture(
             "vision_config": _VISION | {"intermediate_size": 8},
         }
     },
+    section="text_config",
 )

@@ -9,9 +9,9 @@ from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
 from shardcheck.contract.errors import Refusal
 from shardcheck.models.catalogue import describe
 from shardcheck.models.companions import with_companions
-from shardcheck.models.decoder import Attention, Decoder, Layer, Linear, Mlp
 from shardcheck.models.model import Model
 from shardcheck.models.quantisation import Scheme
+from shardcheck.models.roles import Roles
 from shardcheck.systems.gguf.reader import metadata_of, quantised_types
 from shardcheck.tensors import views
 from shardcheck.tensors.companions import Companion, Tied
@@ -39,6 +39,13 @@ _STATED = {
     "expert_used_count": "num_experts_per_tok",
     "expert_feed_forward_length": "moe_intermediate_size",
 }
+_MODULES = {
+    **{"embedding": "token_embd", "norm": "output_norm", "head": "output"},
+    **{"attention_norm": "attn_norm", "o": "attn_output", "mlp_norm": "ffn_norm", "router": "ffn_gate_inp"},
+    **{role: f"attn_{role}" for role in ("q", "k", "v", "q_norm", "k_norm")},
+    **{role: f"ffn_{role}" for role in ("gate", "up", "down")},
+    **{f"expert_{role}": f"ffn_{role}_exps" for role in ("gate", "up", "down")},
+}
 _EMBEDDING, _HEAD = "token_embd.weight", "output.weight"
 
 
@@ -49,8 +56,7 @@ def read(checkpoint: Checkpoint, model: Model) -> Reading:
     if model.ties and _HEAD in checkpoint.tensors:
         # llama.cpp may quantise the two differently, so the head is compared by itself.
         model = describe({**model.config, "tie_word_embeddings": False})
-    assert model.decoder
-    held = dict(_tensors(model.decoder, pairs_rotary=architecture == "llama"))
+    held = dict(_tensors(model.roles(), pairs_rotary=architecture == "llama"))
     schemes = {
         name: _scheme(kind, model.tensors[name].shape[-1])
         for stored, kind in quantised_types(checkpoint.extras).items()
@@ -95,38 +101,17 @@ def _scheme(kind: str, columns: int) -> Scheme:
     return Scheme(kind, codes=blocks, scales=blocks)
 
 
-def _tensors(decoder: Decoder, pairs_rotary: bool) -> Iterator[tuple[str, View]]:
-    yield _EMBEDDING, decoder.embedding
-    yield "output_norm.weight", decoder.norm
-    yield _HEAD, decoder.head
-    for number, layer in enumerate(decoder.layers):
-        for module, (weight, bias) in _modules(layer, pairs_rotary).items():
-            named = (("weight", weight), ("bias", bias))
-            yield from ((f"blk.{number}.{module}.{name}", view) for name, view in named if view)
-
-
-def _modules(layer: Layer, pairs_rotary: bool) -> dict[str, tuple[View | None, View | None]]:
-    attention, mlp = layer.attention, layer.mlp
-    assert isinstance(attention, Attention)
-    linears = {
-        "attn_q": attention.q,
-        "attn_k": attention.k,
-        "attn_v": attention.v,
-        "attn_output": attention.o,
-    }
-    for name, heads in (("attn_q", attention.heads), ("attn_k", attention.kv_heads)) * pairs_rotary:
-        weight, bias = linears[name].weight, linears[name].bias
-        linears[name] = Linear(_paired(weight, heads), bias and _paired(bias, heads))
-    for role in ("gate", "up", "down"):
-        if isinstance(mlp, Mlp):
-            linears[f"ffn_{role}"] = getattr(mlp, role)
-        else:
-            linears[f"ffn_{role}_exps"] = Linear(views.stack([getattr(e, role).weight for e in mlp.experts]))
-            linears["ffn_gate_inp"] = mlp.router
-    norms = {"attn_norm": layer.attention_norm, "ffn_norm": layer.mlp_norm}
-    modules: dict[str, tuple[View | None, View | None]] = {name: (view, None) for name, view in norms.items()}
-    modules |= {"attn_q_norm": (attention.q_norm, None), "attn_k_norm": (attention.k_norm, None)}
-    return modules | {name: (linear.weight, linear.bias) for name, linear in linears.items()}
+def _tensors(roles: Roles, pairs_rotary: bool) -> Iterator[tuple[str, View]]:
+    yield from ((f"{_MODULES[role]}.weight", view) for role, view in roles.ends.items())
+    heads = {"q": roles.heads, "k": roles.kv_heads} if pairs_rotary else {}
+    for number, layer in enumerate(roles.layers):
+        stacked = {
+            role: views.stack([e[role] for e in layer.experts]) for e in layer.experts[:1] for role in e
+        }
+        for key, view in (layer.played | stacked).items():
+            role, _, leaf = key.partition(".")
+            name = f"blk.{number}.{_MODULES[role]}.{leaf or 'weight'}"
+            yield name, _paired(view, heads[role]) if role in heads else view
 
 
 def _paired(view: View, heads: int) -> View:

@@ -9,7 +9,7 @@ from shardcheck.models.companions import with_companions
 from shardcheck.models.model import Model
 from shardcheck.systems.hf import peft_names as peft
 from shardcheck.systems.hf.layout import HF
-from shardcheck.tensors.views import Stack, View, first_name
+from shardcheck.tensors.views import Stack, View
 
 # torch.compile, activation checkpointing and FSDP1 put these anywhere in a name.
 _WRAPPER = re.compile(r"(?<![^.])_(orig_mod|checkpoint_wrapped_module|fsdp_wrapped_module)\.")
@@ -54,8 +54,8 @@ def _form(checkpoint: Checkpoint, is_stacked: bool) -> str:
 
 def mtp_copies(model: Model) -> Iterator[tuple[str, View]]:
     """Published checkpoints give each MTP layer the embedding and the head once more."""
-    if decoder := model.decoder:
-        for mtp in decoder.mtp:
-            layer = first_name(mtp.projection).removesuffix(".eh_proj.weight")
-            yield f"{layer}.embed_tokens.weight", decoder.embedding
-            yield f"{layer}.shared_head.head.weight", decoder.head
+    for name, tensor in model.tensors.items():
+        if tensor.optional == "mtp" and name.endswith(ending := ".eh_proj.weight"):
+            layer, held = name.removesuffix(ending), model.in_memory
+            yield f"{layer}.embed_tokens.weight", held["model.embed_tokens.weight"]
+            yield f"{layer}.shared_head.head.weight", held["lm_head.weight"]

@@ -4,15 +4,15 @@ from typing import Any
 
 from shardcheck.forms.description import Settings
 from shardcheck.models.configs import meaning
-from shardcheck.models.decoder import Attention, Decoder, LatentAttention, Mlp, Moe
 from shardcheck.models.model import Model
-from shardcheck.systems.megatron.checks import decoder_of, expert_count
+from shardcheck.models.roles import Played, Roles
+from shardcheck.systems.megatron.checks import roles_of
 
 
 def parallel_args(model: Model, settings: Settings) -> dict[str, Any]:
-    decoder = decoder_of(model)
-    vocabulary, multiple = decoder.embedding.shape[0], settings["vocab_multiple"] * settings["tp"]
-    sparse = [int(isinstance(layer.mlp, Moe)) for layer in decoder.layers]
+    roles = roles_of(model)
+    vocabulary, multiple = roles.ends["embedding"].shape[0], settings["vocab_multiple"] * settings["tp"]
+    sparse = [int(bool(layer.experts)) for layer in roles.layers]
     return {
         "tensor_model_parallel_size": settings["tp"],
         "pipeline_model_parallel_size": settings["pp"],
@@ -35,14 +35,14 @@ def parallel_args(model: Model, settings: Settings) -> dict[str, Any]:
 
 
 def model_args(model: Model) -> dict[str, Any]:
-    decoder, config = decoder_of(model), meaning(model.config)
-    attention, hidden = decoder.layers[0].attention, decoder.embedding.shape[1]
-    dense = next((layer.mlp for layer in decoder.layers if isinstance(layer.mlp, Mlp)), None)
+    roles, config = roles_of(model), meaning(model.config)
+    first, hidden = roles.layers[0].played, roles.ends["embedding"].shape[1]
+    dense = next((layer.played["up"] for layer in roles.layers if "up" in layer.played), None)
     return {
-        "num_layers": len(decoder.layers),
+        "num_layers": len(roles.layers),
         "hidden_size": hidden,
-        "ffn_hidden_size": _width(dense) if dense else config.get("intermediate_size"),
-        "num_attention_heads": attention.heads,
+        "ffn_hidden_size": dense.shape[0] if dense else config.get("intermediate_size"),
+        "num_attention_heads": roles.heads,
         "max_position_embeddings": config.get("max_position_embeddings"),
         "seq_length": config.get("max_position_embeddings"),
         "position_embedding_type": "rope",
@@ -50,59 +50,61 @@ def model_args(model: Model) -> dict[str, Any]:
         "rotary_percent": config.get("partial_rotary_factor", 1.0),
         "normalization": "RMSNorm",
         "norm_epsilon": config.get("rms_norm_eps"),
-        "swiglu": True,
-        "add_bias_linear": attention.o.bias is not None,
-        "untie_embeddings_and_output_weights": not decoder.tied,
-        "mtp_num_layers": len(decoder.mtp) or None,
-        "bf16": decoder.embedding.dtype == "bfloat16",
-        "fp16": decoder.embedding.dtype == "float16",
-        "multi_latent_attention": isinstance(attention, LatentAttention),
-        **(_grouped(attention) if isinstance(attention, Attention) else _latent(attention)),
-        "num_experts": expert_count(decoder) or None,
-        **_experts(decoder, config),
+        "layernorm_zero_centered_gamma": roles.conventions.norm_offset == 1,
+        "rotary_interleaved": roles.conventions.rotary == "neighbours",
+        "swiglu": (config.get("hidden_activation") or config.get("hidden_act", "silu")) == "silu",
+        "add_bias_linear": "o.bias" in first,
+        "untie_embeddings_and_output_weights": not roles.tied,
+        "mtp_num_layers": len(roles.mtp) or None,
+        "bf16": roles.ends["embedding"].dtype == "bfloat16",
+        "fp16": roles.ends["embedding"].dtype == "float16",
+        "multi_latent_attention": "kv_down" in first,
+        **(_grouped(roles, first) if "q" in first else _latent(roles, first)),
+        "num_experts": roles.expert_count or None,
+        **_experts(roles, config),
     }
 
 
-def _grouped(attention: Attention) -> dict[str, Any]:
+def _grouped(roles: Roles, played: Played) -> dict[str, Any]:
     return {
         "group_query_attention": True,
-        "num_query_groups": attention.kv_heads,
-        "kv_channels": attention.q.weight.shape[0] // attention.heads,
-        "add_qkv_bias": attention.q.bias is not None,
-        "qk_layernorm": attention.q_norm is not None,
-        "softmax_type": "learnable" if attention.sinks else "vanilla",
+        "num_query_groups": roles.kv_heads,
+        "kv_channels": played["q"].shape[0] // roles.heads,
+        "add_qkv_bias": "q.bias" in played,
+        "qk_layernorm": "q_norm" in played,
+        "softmax_type": "learnable" if "sinks" in played else "vanilla",
     }
 
 
-def _latent(attention: LatentAttention) -> dict[str, Any]:
-    (kv_rank,), value = attention.kv_norm.shape, attention.o.weight.shape[1] // attention.heads
+def _latent(roles: Roles, played: Played) -> dict[str, Any]:
+    (kv_rank,), value = played["kv_down_norm"].shape, played["o"].shape[1] // roles.heads
     return {
         "group_query_attention": False,
-        "num_query_groups": attention.heads,
+        "num_query_groups": roles.heads,
         "kv_channels": value,
         "add_qkv_bias": False,
         "qk_layernorm": True,
-        "q_lora_rank": attention.q_norm and attention.q_norm.shape[0],
+        "q_lora_rank": _rows(played, "q_down"),
         "kv_lora_rank": kv_rank,
-        "qk_head_dim": attention.kv_up.weight.shape[0] // attention.heads - value,
-        "qk_pos_emb_head_dim": attention.kv_down.weight.shape[0] - kv_rank,
+        "qk_head_dim": played["kv_up"].shape[0] // roles.heads - value,
+        "qk_pos_emb_head_dim": played["kv_down"].shape[0] - kv_rank,
         "v_head_dim": value,
     }
 
 
-def _experts(decoder: Decoder, config: dict[str, Any]) -> dict[str, Any]:
-    moe = next((layer.mlp for layer in decoder.layers if isinstance(layer.mlp, Moe)), None)
-    if moe is None:
+def _experts(roles: Roles, config: dict[str, Any]) -> dict[str, Any]:
+    layer = next((layer for layer in roles.layers if layer.experts), None)
+    if layer is None:
         return {}
     return {
-        "moe_ffn_hidden_size": _width(moe.experts[0]),
-        "moe_shared_expert_intermediate_size": moe.shared and _width(moe.shared),
+        "moe_ffn_hidden_size": _rows(layer.experts[0], "expert_up"),
+        "moe_shared_expert_intermediate_size": _rows(layer.played, "shared_up"),
         "moe_router_topk": config.get("num_experts_per_tok"),
         "moe_router_topk_scaling_factor": config.get("routed_scaling_factor"),
-        "moe_router_enable_expert_bias": moe.score_bias is not None,
-        "moe_router_score_function": "sigmoid" if moe.score_bias else "softmax",
+        "moe_router_enable_expert_bias": "score_bias" in layer.played,
+        "moe_router_score_function": "sigmoid" if "score_bias" in layer.played else "softmax",
     }
 
 
-def _width(mlp: Mlp) -> int:
-    return mlp.up.weight.shape[0]
+def _rows(played: Played, role: str) -> int | None:
+    return played[role].shape[0] if role in played else None

@@ -13,7 +13,6 @@ from shardcheck.checkpoints.storage.files import SourceFile
 from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
 from shardcheck.contract.errors import Refusal
 from shardcheck.models.model import Model
-from shardcheck.systems.megatron.checks import decoder_of, expert_count
 from shardcheck.systems.megatron.reader import RANK_FOLDER, args_of
 from shardcheck.systems.megatron.run import Run
 from shardcheck.systems.megatron.saved import as_keys_show, as_ranks_show, run_of, whole_as_saved
@@ -29,8 +28,8 @@ _STATED = {
     "rotary_base": "rope_theta",
     "norm_epsilon": "rms_norm_eps",
 }
-# With one of these, the same numbers would make another model.
-_OTHER_MEANINGS = ("apply_layernorm_1p", "layernorm_zero_centered_gamma", "rotary_interleaved")
+# With one of these, the same numbers make another model.
+_ZERO_CENTRED, _NEIGHBOURS = ("apply_layernorm_1p", "layernorm_zero_centered_gamma"), ("rotary_interleaved",)
 
 
 def has_ranks(checkpoint: Checkpoint) -> bool:
@@ -55,7 +54,9 @@ def read_dist(checkpoint: Checkpoint, model: Model) -> Reading:
         embedding = checkpoint.tensors.get(prefix + EMBEDDING)
         shown = {"tensor_model_parallel_size": embedding and len(embedding.groups)}
         run = replace(run_of(model, {**shown, **args}), te=run.te and args.get("transformer_impl") != "local")
-    return Reading(_form("megatron-dist", run, has_experts=False), model, views, prefix, stated=_stated(args))
+    return Reading(
+        _form("megatron-dist", run, has_experts=False), model, views, prefix, stated=_stated(args, model)
+    )
 
 
 def read_ranks(checkpoint: Checkpoint, model: Model) -> Reading:
@@ -78,10 +79,10 @@ def read_ranks(checkpoint: Checkpoint, model: Model) -> Reading:
         for name, view in tensors.of_rank(ranks[folder]).items()
     }
     return Reading(
-        _form("megatron", run, expert_count(decoder_of(model)) > 0),
+        _form("megatron", run, model.roles().expert_count > 0),
         model,
         views,
-        stated=_stated(args),
+        stated=_stated(args, model),
         needs_all=True,
     )
 
@@ -115,7 +116,12 @@ def _common_args(checkpoint: Checkpoint) -> Mapping[str, Any]:
     return args if isinstance(args, dict) else {}
 
 
-def _stated(args: Mapping[str, Any]) -> dict[str, Any]:
-    for name in filter(args.get, _OTHER_MEANINGS):
-        raise Refusal(f"args.{name} is set, so its weights do not mean what transformers' do")
+def _stated(args: Mapping[str, Any], model: Model) -> dict[str, Any]:
+    conventions = model.roles().conventions
+    wanted = {_ZERO_CENTRED: conventions.norm_offset == 1, _NEIGHBOURS: conventions.rotary == "neighbours"}
+    for names, is_wanted in wanted.items():
+        given = sorted((name for name in names if name in args), key=lambda name: not args[name])
+        if given and bool(args[given[0]]) != is_wanted:
+            state = "not set" if is_wanted else "set"
+            raise Refusal(f"args.{given[0]} is {state}, so its weights do not mean what transformers' do")
     return {key: args[name] for name, key in _STATED.items() if args.get(name) is not None}

@@ -1,57 +1,48 @@
 """The models and sizes that Megatron cannot have."""
 
 from shardcheck.contract.errors import Refusal
-from shardcheck.models.decoder import Attention, Decoder, Layer, Mlp, Moe
 from shardcheck.models.model import Model
+from shardcheck.models.roles import Layer, Roles
 from shardcheck.systems.megatron.run import Run
 
 
-def decoder_of(model: Model) -> Decoder:
-    if model.decoder is None:
-        raise Refusal(f"Megatron's names for {model.config.get('model_type')} are not known")
-    return model.decoder
-
-
-def expert_count(decoder: Decoder) -> int:
-    return max((len(layer.mlp.experts) for layer in decoder.layers if isinstance(layer.mlp, Moe)), default=0)
-
-
-def check(decoder: Decoder, run: Run) -> None:
+def check(roles: Roles, run: Run) -> None:
     """A matrix that does not divide among its ranks is refused when it is cut."""
-    if sum(run.chunks) != len(decoder.layers):
-        raise Refusal(f"the stages have {sum(run.chunks)} layers, and the model {len(decoder.layers)}")
-    if run.padded_vocab < (vocabulary := decoder.embedding.shape[0]):
+    if sum(run.chunks) != len(roles.layers):
+        raise Refusal(f"the stages have {sum(run.chunks)} layers, and the model {len(roles.layers)}")
+    if run.padded_vocab < (vocabulary := roles.ends["embedding"].shape[0]):
         raise Refusal(f"the padded vocabulary of {run.padded_vocab} is less than the model's {vocabulary}")
-    if run.ep > 1 and not expert_count(decoder):
+    if run.ep > 1 and not roles.expert_count:
         raise Refusal(f"ep is {run.ep}, and the model has no experts")
-    for layer in decoder.layers:
-        _check_heads(layer, run.tp)
+    if roles.heads % run.tp:
+        raise Refusal(f"{roles.heads} attention heads do not divide among {run.tp} ranks")
+    for layer in roles.layers:
+        if "k" in layer.played and roles.kv_heads % run.tp and run.tp % roles.kv_heads:
+            raise Refusal(f"{roles.kv_heads} KV heads are neither a multiple nor a divisor of {run.tp} ranks")
         _check_biases(layer)
-        if isinstance(layer.mlp, Moe):
-            _check_experts(layer.mlp, run)
+        if len(layer.experts) % run.ep:
+            raise Refusal(f"{len(layer.experts)} experts do not divide among {run.ep} ranks")
+        if run.etp > 1 and layer.experts and "expert_down.bias" in layer.experts[0]:
+            raise Refusal(f"experts with biases need etp=1, not {run.etp}")
 
 
-def _check_heads(layer: Layer, tp: int) -> None:
-    attention = layer.attention
-    if attention.heads % tp:
-        raise Refusal(f"{attention.heads} attention heads do not divide among {tp} ranks")
-    if isinstance(attention, Attention) and attention.kv_heads % tp and tp % attention.kv_heads:
-        raise Refusal(f"{attention.kv_heads} KV heads are neither a multiple nor a divisor of {tp} ranks")
+def roles_of(model: Model) -> Roles:
+    """Raises `Refusal` unless they are those of a model that Megatron can build."""
+    roles = model.roles()
+    if others := roles.ends.keys() - {"embedding", "norm", "head"}:
+        raise Refusal(f"Megatron's model has no place for the role {min(others)}")
+    for layer in roles.layers:
+        for either in (("attention_norm",), ("q", "kv_down"), ("o",), ("mlp_norm",), ("down", "router")):
+            if layer.played.keys().isdisjoint(either):
+                raise Refusal(f"Megatron's layer needs a tensor with the role {' or '.join(either)}")
+    return roles
 
 
 def _check_biases(layer: Layer) -> None:
-    attention, mlp = layer.attention, layer.mlp
-    others = [mlp.down] if isinstance(mlp, Mlp) else [mlp.router, mlp.experts[0].down]
-    if isinstance(attention, Attention):
-        others += [attention.q] if attention.o.bias else []
-    elif attention.kv_down.bias:
+    played = layer.played | (layer.experts[0] if layer.experts else {})
+    if "kv_down.bias" in played:
         raise Refusal("Megatron's MLA has no bias on its down projections")
-    if any((other.bias is None) != (attention.o.bias is None) for other in others):
+    has_bias = "o.bias" in played
+    others = (role for role in ("down", "router", "expert_down", *["q"] * has_bias) if role in played)
+    if any((f"{role}.bias" in played) != has_bias for role in others):
         raise Refusal("Megatron gives a bias to every linear layer, to the QKV alone, or to none")
-
-
-def _check_experts(moe: Moe, run: Run) -> None:
-    if len(moe.experts) % run.ep:
-        raise Refusal(f"{len(moe.experts)} experts do not divide among {run.ep} ranks")
-    if run.etp > 1 and moe.experts[0].down.bias:
-        raise Refusal(f"experts with biases need etp=1, not {run.etp}")

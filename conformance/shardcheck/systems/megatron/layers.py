@@ -1,17 +1,74 @@
-"""Megatron's name for each tensor of a layer, and how tensor parallelism cuts it."""
+"""Megatron's name for each role of a layer, and how tensor parallelism cuts it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from shardcheck.models.decoder import Attention, LatentAttention, Layer, Linear, Mlp, Moe
+from shardcheck.contract.errors import Refusal
+from shardcheck.models.roles import Layer, Played
 from shardcheck.systems.megatron.run import Run
 from shardcheck.tensors import views
 from shardcheck.tensors.views import View
 
 ROWS, COLUMNS = 0, 1
+
+
+class _Module(NamedTuple):
+    # In the local spec.
+    name: str
+    # A rank has its share of the first, then its share of the second.
+    roles: tuple[str, ...]
+    # None if every rank has it whole.
+    axis: int | None = None
+    # The linear layer that has this norm in TransformerEngine's spec, if the layer has that one.
+    fuses_into: str = ""
+    # It is a tensor, with no `.weight`.
+    is_bare: bool = False
+
+
+_QKV, _FC1 = "self_attention.linear_qkv", "mlp.linear_fc1"
+_Q_UP, _KV_UP = "self_attention.linear_q_up_proj", "self_attention.linear_kv_up_proj"
+_LAYER = (
+    _Module("input_layernorm", ("attention_norm",), fuses_into=_QKV),
+    _Module("self_attention.core_attention.softmax_offset", ("sinks",), ROWS, is_bare=True),
+    _Module("self_attention.linear_proj", ("o",), COLUMNS),
+    # Megatron-Bridge's layers put a norm on an output inside the linear layer that gives it.
+    _Module("self_attention.linear_proj.post_layernorm", ("attention_output_norm",)),
+    _Module(_QKV, ("q", "k", "v"), ROWS),
+    _Module("self_attention.q_layernorm", ("q_norm",)),
+    _Module("self_attention.k_layernorm", ("k_norm",)),
+    _Module("self_attention.linear_q_proj", ("latent_q",), ROWS),
+    _Module("self_attention.linear_q_down_proj", ("q_down",), ROWS),
+    _Module("self_attention.q_layernorm", ("q_down_norm",), fuses_into=_Q_UP),
+    _Module(_Q_UP, ("q_up",), ROWS),
+    _Module("self_attention.linear_kv_down_proj", ("kv_down",), ROWS),
+    _Module("self_attention.kv_layernorm", ("kv_down_norm",), fuses_into=_KV_UP),
+    _Module(_KV_UP, ("kv_up",), ROWS),
+    _Module("pre_mlp_layernorm", ("mlp_norm",), fuses_into=_FC1),
+    _Module(_FC1, ("gate", "up"), ROWS),
+    _Module("mlp.linear_fc2", ("down",), COLUMNS),
+    _Module("mlp.linear_fc2.post_layernorm", ("mlp_output_norm",)),
+    _Module("mlp.router", ("router",)),
+    _Module("mlp.router.expert_bias", ("score_bias",), is_bare=True),
+)
+_EXPERT = (
+    _Module("linear_fc1", ("expert_gate", "expert_up"), ROWS),
+    _Module("linear_fc2", ("expert_down",), COLUMNS),
+)
+_SHARED = (
+    _Module("mlp.shared_experts.linear_fc1", ("shared_gate", "shared_up"), ROWS),
+    _Module("mlp.shared_experts.linear_fc2", ("shared_down",), COLUMNS),
+)
+# Around the layer of an MTP module.
+MTP_ROLES = {
+    "mtp_embedding_norm": "enorm.weight",
+    "mtp_hidden_norm": "hnorm.weight",
+    "mtp_projection": "eh_proj.weight",
+    "mtp_norm": "final_layernorm.weight",
+}
 FUSED_NORMS = {
-    "input_layernorm.weight": "self_attention.linear_qkv.layer_norm_weight",
-    "pre_mlp_layernorm.weight": "mlp.linear_fc1.layer_norm_weight",
+    f"{module.name}.weight": f"{module.fuses_into}.layer_norm_weight"
+    for module in _LAYER
+    if module.fuses_into in (_QKV, _FC1)
 }
 
 
@@ -25,72 +82,43 @@ class Parameter(NamedTuple):
     expert: int | None = None
 
 
-def layer_parameters(layer: Layer, run: Run) -> Iterator[Parameter]:
-    def norm(name: str, view: View, can_fuse: bool) -> Parameter:
-        return Parameter(FUSED_NORMS[name] if run.te and can_fuse else name, (view,))
-
-    attention, mlp = layer.attention, layer.mlp
-    yield norm("input_layernorm.weight", layer.attention_norm, isinstance(attention, Attention))
-    own = _grouped(attention) if isinstance(attention, Attention) else _latent(attention, run)
-    yield from _under("self_attention", own)
-    yield norm("pre_mlp_layernorm.weight", layer.mlp_norm, isinstance(mlp, Mlp))
-    yield from _under("mlp", _mlp(mlp)) if isinstance(mlp, Mlp) else _moe(mlp)
-
-
-def _grouped(attention: Attention) -> Iterator[Parameter]:
-    def by_kv_head(*three: View) -> View:
-        groups = attention.kv_heads
-        return views.concat([views.share(one, ROWS, n, groups) for n in range(groups) for one in three])
-
-    q, k, v = attention.q, attention.k, attention.v
-    if attention.sinks:
-        yield Parameter("core_attention.softmax_offset", (attention.sinks,), ROWS)
-    yield from _linear("linear_proj", COLUMNS, attention.o)
-    # With more ranks than KV heads, a rank's share is only a part of one group.
-    bias = q.bias and k.bias and v.bias and by_kv_head(q.bias, k.bias, v.bias)
-    yield from _linear("linear_qkv", ROWS, Linear(by_kv_head(q.weight, k.weight, v.weight), bias))
-    for name, norm in (("q", attention.q_norm), ("k", attention.k_norm)):
-        if norm:
-            yield Parameter(f"{name}_layernorm.weight", (norm,))
+def layer_parameters(layer: Layer, run: Run, kv_heads: int) -> Iterator[Parameter]:
+    """Raises `Refusal` if the layer has a role that Megatron's has no place for."""
+    left = {role: view for role, view in layer.played.items() if role not in MTP_ROLES}
+    present = {module.name for module in _LAYER if module.roles[0] in left}
+    for module in _LAYER:
+        if module.roles[0] in ("q_down", "kv_down") and run.te and not run.cuts_down_projections:
+            module = module._replace(axis=None)
+        for parameter in _take(module, left):
+            if module.name == _QKV:
+                parameter = parameter._replace(parts=(_by_kv_head(parameter.parts, kv_heads),))
+            if run.te and module.fuses_into in present:
+                leaf = parameter.name.rpartition(".")[2]
+                parameter = parameter._replace(name=f"{module.fuses_into}.layer_norm_{leaf}")
+            yield parameter
+    for number, expert in enumerate(map(dict, layer.experts)):
+        for module in _EXPERT:
+            yield from _take(module, expert, number)
+        _check_placed(expert)
+    for module in _SHARED:
+        yield from _take(module, left)
+    _check_placed(left)
 
 
-def _latent(attention: LatentAttention, run: Run) -> Iterator[Parameter]:
-    te, is_cut = run.te, run.cuts_down_projections or not run.te
-    yield from _linear("linear_proj", COLUMNS, attention.o)
-    for name, down, norm, up in (
-        ("q", attention.q_down, attention.q_norm, attention.q_up),
-        ("kv", attention.kv_down, attention.kv_norm, attention.kv_up),
-    ):
-        if down is None or norm is None:
-            yield from _linear(f"linear_{name}_proj", ROWS, up)
-            continue
-        yield from _linear(f"linear_{name}_down_proj", ROWS if is_cut else None, down)
-        yield Parameter(
-            f"linear_{name}_up_proj.layer_norm_weight" if te else f"{name}_layernorm.weight", (norm,)
-        )
-        yield from _linear(f"linear_{name}_up_proj", ROWS, up)
+def _take(module: _Module, left: dict[str, View], expert: int | None = None) -> Iterator[Parameter]:
+    name, roles, axis, _, is_bare = module
+    if all(map(left.__contains__, roles)):
+        yield Parameter(name if is_bare else f"{name}.weight", tuple(map(left.pop, roles)), axis, expert)
+        if all(f"{role}.bias" in left for role in roles):
+            biases = tuple(left.pop(f"{role}.bias") for role in roles)
+            yield Parameter(f"{name}.bias", biases, ROWS if axis == ROWS else None, expert)
 
 
-def _moe(moe: Moe) -> Iterator[Parameter]:
-    yield from _linear("mlp.router", None, moe.router)
-    if moe.score_bias:
-        yield Parameter("mlp.router.expert_bias", (moe.score_bias,))
-    for number, expert in enumerate(moe.experts):
-        yield from (Parameter(name, parts, axis, number) for name, parts, axis, _ in _mlp(expert))
-    if moe.shared:
-        yield from _under("mlp.shared_experts", _mlp(moe.shared))
+def _check_placed(left: Played) -> None:
+    for role, view in left.items():
+        raise Refusal(f"Megatron's layer has no place for {views.first_name(view)}, whose role is {role}")
 
 
-def _mlp(mlp: Mlp) -> Iterator[Parameter]:
-    yield from _linear("linear_fc1", ROWS, mlp.gate, mlp.up)
-    yield from _linear("linear_fc2", COLUMNS, mlp.down)
-
-
-def _linear(module: str, axis: int | None, *parts: Linear) -> Iterator[Parameter]:
-    yield Parameter(f"{module}.weight", tuple(part.weight for part in parts), axis)
-    if biases := tuple(part.bias for part in parts if part.bias):
-        yield Parameter(f"{module}.bias", biases, ROWS if axis == ROWS else None)
-
-
-def _under(module: str, parameters: Iterator[Parameter]) -> Iterator[Parameter]:
-    return (parameter._replace(name=f"{module}.{parameter.name}") for parameter in parameters)
+def _by_kv_head(qkv: Sequence[View], groups: int) -> View:
+    """With more ranks than KV heads, a rank's share is only a part of one group."""
+    return views.concat([views.share(one, ROWS, n, groups) for n in range(groups) for one in qkv])

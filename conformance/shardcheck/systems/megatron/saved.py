@@ -8,7 +8,7 @@ from typing import Any
 from shardcheck.contract import limits
 from shardcheck.contract.errors import Refusal
 from shardcheck.models.model import Model
-from shardcheck.systems.megatron.checks import decoder_of
+from shardcheck.systems.megatron.checks import roles_of
 from shardcheck.systems.megatron.run import Run
 from shardcheck.systems.megatron.stages import chunk_lengths, layout_chunks
 from shardcheck.systems.megatron.tensors import EMBEDDING, Tensors
@@ -25,7 +25,7 @@ def run_of(model: Model, args: Mapping[str, Any]) -> Run:
             raise Refusal(f"args.{key}: {value!r:.40} is not a size", "invalid_document")
         return value
 
-    decoder = decoder_of(model)
+    roles = roles_of(model)
     tp, pp, ep = (size(f"{kind}_model_parallel_size") or 1 for kind in ("tensor", "pipeline", "expert"))
     if layout := args.get("pipeline_model_parallel_layout"):
         spelled = layout_chunks(str(layout))
@@ -42,12 +42,12 @@ def run_of(model: Model, args: Mapping[str, Any]) -> Run:
             bool(args.get(f"account_for_{x}_in_pipeline_split")) for x in ("embedding", "loss")
         )
         vpp = size("virtual_pipeline_model_parallel_size") or 1
-        chunks, mtp_chunk = chunk_lengths(len(decoder.layers), pp, vpp, first, last, embedding, loss), -1
+        chunks, mtp_chunk = chunk_lengths(len(roles.layers), pp, vpp, first, last, embedding, loss), -1
     multiple = (size("make_vocab_size_divisible_by") or 128) * tp
     te = args.get("transformer_impl") != "local"
     return Run(
         chunks,
-        size("padded_vocab_size") or -(-decoder.embedding.shape[0] // multiple) * multiple,
+        size("padded_vocab_size") or -(-roles.ends["embedding"].shape[0] // multiple) * multiple,
         tp=tp,
         pp=pp,
         ep=ep,
@@ -80,14 +80,14 @@ def as_ranks_show(run: Run, shapes: Mapping[str, Shape]) -> Run:
 
 def as_keys_show(model: Model, shapes: Mapping[str, Shape]) -> Run:
     """A run on one rank that would save torch_dist with these keys. Bare megatron-core saves no `args`."""
-    decoder = decoder_of(model)
+    roles = roles_of(model)
     routers = (key.removesuffix("router.weight") for key in shapes if key.endswith(".mlp.router.weight"))
     is_local = any(key.endswith(".kv_layernorm.weight") for key in shapes) or any(
         f"{mlp}linear_fc1.layer_norm_weight" in shapes for mlp in routers
     )
     return Run(
-        (len(decoder.layers),),
-        (shapes.get(EMBEDDING) or decoder.embedding.shape)[0],
+        (len(roles.layers),),
+        (shapes.get(EMBEDDING) or roles.ends["embedding"].shape)[0],
         te=not is_local,
         stacked_layers=not any(re.match(r"decoder\.layers\.\d", key) for key in shapes),
     )

@@ -7,10 +7,10 @@ from functools import cached_property
 from itertools import accumulate, groupby, pairwise
 
 from shardcheck.models.companions import with_companions
-from shardcheck.models.decoder import Attention, Layer, Mtp
 from shardcheck.models.model import Model
-from shardcheck.systems.megatron.checks import check, decoder_of, expert_count
-from shardcheck.systems.megatron.layers import FUSED_NORMS, ROWS, Parameter, layer_parameters
+from shardcheck.models.roles import Layer
+from shardcheck.systems.megatron.checks import check, roles_of
+from shardcheck.systems.megatron.layers import FUSED_NORMS, MTP_ROLES, ROWS, Parameter, layer_parameters
 from shardcheck.systems.megatron.run import Run
 from shardcheck.tensors import views
 from shardcheck.tensors.boxes import Box
@@ -55,10 +55,10 @@ class Tensors:
     """Works out only what it is asked for. Raises `Refusal` if Megatron cannot hold the model so."""
 
     def __init__(self, model: Model, run: Run) -> None:
-        self._model, self._run, self._decoder = model, run, decoder_of(model)
-        check(self._decoder, run)
-        self._local_experts = expert_count(self._decoder) // run.ep
-        self._is_stacked = run.stacked_layers and len({type(one.mlp) for one in self._decoder.layers}) == 1
+        self._model, self._run, self._roles = model, run, roles_of(model)
+        check(self._roles, run)
+        self._local_experts = self._roles.expert_count // run.ep
+        self._is_stacked = run.stacked_layers and len({bool(one.experts) for one in self._roles.layers}) == 1
         spans = pairwise(accumulate(run.chunks, initial=0))
         self._chunks = [[*self._chunk(number, range(*span))] for number, span in enumerate(spans)]
 
@@ -92,33 +92,35 @@ class Tensors:
         return ((n, entry.key, entry) for n, some in enumerate(self._chunks) for entry in some if entry.key)
 
     def _chunk(self, number: int, layers: range) -> Iterator[_Entry]:
-        decoder, run = self._decoder, self._run
+        roles, run = self._roles, self._run
         is_first, is_last = number == 0, number == len(run.chunks) - 1
-        has_mtp = bool(decoder.mtp) and number == run.mtp_chunk % len(run.chunks)
+        has_mtp = bool(roles.mtp) and number == run.mtp_chunk % len(run.chunks)
         if is_first or has_mtp:
-            yield self._vocabulary(EMBEDDING, decoder.embedding, is_copy=not is_first)
+            yield self._vocabulary(EMBEDDING, roles.ends["embedding"], is_copy=not is_first)
         for local, layer in enumerate(layers):
             key, index = ("decoder.layers", (layer,)) if self._is_stacked else (f"decoder.layers.{layer}", ())
-            yield from self._layer(decoder.layers[layer], f"decoder.layers.{local}", key, index)
-        if len(decoder.layers) - 1 in layers if decoder.mtp else is_last:
-            yield self._plain("decoder.final_layernorm.weight", decoder.norm)
-        for depth, mtp in enumerate(decoder.mtp if has_mtp else ()):
+            yield from self._layer(roles.layers[layer], f"decoder.layers.{local}", key, index)
+        if len(roles.layers) - 1 in layers if roles.mtp else is_last:
+            yield self._plain("decoder.final_layernorm.weight", roles.ends["norm"])
+        for depth, mtp in enumerate(roles.mtp if has_mtp else ()):
             yield from self._mtp(mtp, f"mtp.layers.{depth}")
-        if is_last and not (decoder.tied and is_first):
-            yield self._vocabulary(HEAD, decoder.head, is_copy=decoder.tied)
+        if is_last and not (roles.tied and is_first):
+            yield self._vocabulary(HEAD, roles.ends["head"], is_copy=roles.tied)
 
-    def _mtp(self, mtp: Mtp, module: str) -> Iterator[_Entry]:
-        yield self._plain(f"{module}.enorm.weight", mtp.embedding_norm)
-        yield self._plain(f"{module}.hnorm.weight", mtp.hidden_norm)
-        yield self._plain(f"{module}.eh_proj.weight", mtp.projection, ROWS)
-        yield from self._layer(mtp.layer, f"{module}.{self._run.mtp_module}", f"{module}.transformer_layer")
-        yield self._plain(f"{module}.final_layernorm.weight", mtp.norm)
+    def _mtp(self, layer: Layer, module: str) -> Iterator[_Entry]:
+        *before, after = (
+            self._plain(f"{module}.{name}", layer.played[role], ROWS if role == "mtp_projection" else None)
+            for role, name in MTP_ROLES.items()
+        )
+        yield from before
+        yield from self._layer(layer, f"{module}.{self._run.mtp_module}", f"{module}.transformer_layer")
+        yield after
 
     def _layer(self, layer: Layer, module: str, key: str, index: tuple[int, ...] = ()) -> Iterator[_Entry]:
         run = self._run
         # The local spec saves its norms under the names of TransformerEngine's dense layer, but not with MLA.
-        renamed = FUSED_NORMS if not run.te and isinstance(layer.attention, Attention) else {}
-        for parameter in layer_parameters(layer, run):
+        renamed = FUSED_NORMS if not run.te and "q" in layer.played else {}
+        for parameter in layer_parameters(layer, run, self._roles.kv_heads):
             name, expert = parameter.name, parameter.expert
             if expert is None:
                 yield _Entry(f"{module}.{name}", f"{key}.{renamed.get(name, name)}", parameter, run.tp, index)

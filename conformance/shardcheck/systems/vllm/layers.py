@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from shardcheck.contract.errors import Refusal
-from shardcheck.models.decoder import Attention, LatentAttention, Linear, Mlp, Moe
+from shardcheck.models.roles import Layer, Played
 from shardcheck.tensors import views
 from shardcheck.tensors.views import View
 
@@ -14,12 +14,10 @@ Parameters: TypeAlias = Iterator[tuple[str, View]]
 
 @dataclass(frozen=True)
 class Traits:
-    """What differs among vLLM's model classes. The defaults are Llama's."""
+    """What differs among vLLM's model classes. The defaults are Llama's. An architecture states its own."""
 
     embedding: str = "embed_tokens"
     attention: str = "self_attn"
-    moe: str = "mlp"
-    router: str = "gate"
     # If not the model's.
     router_dtype: str | None = None
     # Each stage has the embedding, the final norm and the head, though it may not use them.
@@ -58,79 +56,83 @@ class Part(NamedTuple):
         return views.pad(views.cut(view, axis, self.rank * each, (self.rank + 1) * each), axis, each)
 
 
-def attention(module: str, heads: Attention | LatentAttention, tp: Part) -> Parameters:
-    if isinstance(heads, LatentAttention):
-        yield from _latent(module, heads, tp)
-    else:
-        # With fewer KV heads than ranks, neighbours hold the same head.
-        copies = max(1, tp.size // heads.kv_heads)
-        kv = Part(tp.rank // copies, tp.size // copies)
-        yield from _fused(f"{module}.qkv_proj", (heads.q, tp), (heads.k, kv), (heads.v, kv))
-        if heads.q_norm and heads.k_norm:
-            yield f"{module}.q_norm.weight", heads.q_norm
-            yield f"{module}.k_norm.weight", heads.k_norm
-        if heads.sinks:
-            yield f"{module}.sinks", tp.of(heads.sinks)
-    yield from _row_parallel(f"{module}.o_proj", heads.o, tp)
+_ROWS, _COLUMNS = 0, 1
+# These become one module, which has the rank's rows of each in turn. Every other keeps its own name.
+_FUSED = {
+    ("q", "k", "v"): "qkv_proj",
+    ("q_down", "kv_down"): "fused_qkv_a_proj",
+    ("gate", "up"): "gate_up_proj",
+    ("shared_gate", "shared_up"): "gate_up_proj",
+}
+# The axis that TP cuts. None if every rank has it whole.
+_CUTS: dict[str, int | None] = {
+    **dict.fromkeys(("q", "k", "v", "sinks", "latent_q", "q_up", "kv_up"), _ROWS),
+    **dict.fromkeys(("gate", "up", "shared_gate", "shared_up"), _ROWS),
+    **dict.fromkeys(("o", "down", "shared_down"), _COLUMNS),
+    **dict.fromkeys(("attention_norm", "attention_output_norm", "mlp_norm", "mlp_output_norm")),
+    **dict.fromkeys(("q_norm", "k_norm", "q_down", "q_down_norm", "kv_down", "kv_down_norm")),
+    **dict.fromkeys(("router", "score_bias")),
+}
 
 
-def shared_or_dense(module: str, mlp: Mlp, tp: Part) -> Parameters:
-    yield from _fused(f"{module}.gate_up_proj", (mlp.gate, tp), (mlp.up, tp))
-    yield from _row_parallel(f"{module}.down_proj", mlp.down, tp)
+def layer_parameters(layer: Layer, traits: Traits, kv_heads: int, tp: Part, ep: Part) -> Parameters:
+    """Raises `Refusal` if the layer has a role that vLLM's has no place for."""
+    played = layer.played
+    fused = {role: roles for roles in _FUSED if played.keys() >= {*roles} for role in roles}
+    # With fewer KV heads than ranks, neighbours hold the same head.
+    copies = max(1, tp.size // kv_heads)
+    parts = dict.fromkeys("kv", Part(tp.rank // copies, tp.size // copies))
+    if traits.copies_shared_experts and ep.size > tp.size:
+        # With TP, DP and EP together, each rank takes its own tokens through a whole copy.
+        parts |= dict.fromkeys(("shared_gate", "shared_up", "shared_down"), Part())
+
+    def share(role: str, bias: str) -> View:
+        view, axis = played[role + bias], _CUTS[role]
+        if role == "router":
+            return views.cast(view, traits.router_dtype or view.dtype)
+        return view if axis is None or (bias and axis == _COLUMNS) else parts.get(role, tp).of(view, axis)
+
+    for key, view in played.items():
+        role, name = key.removesuffix(".bias"), views.first_name(view)
+        if role not in _CUTS:
+            raise Refusal(f"vLLM has no parameter for {name}, whose role is {role}")
+        roles, bias = fused.get(role, (role,)), key.removeprefix(role)
+        if len({each + bias in played for each in roles}) > 1:
+            raise Refusal(f"vLLM fuses {' and '.join(roles)}, and only some of those have a bias")
+        if role in fused:
+            parent, _, leaf = name.rsplit(".", 2)
+            name = f"{parent}.{_FUSED[roles]}.{leaf}"
+        if role == roles[0]:
+            shares = [share(each, bias) for each in roles]
+            yield name.replace(".self_attn.", f".{traits.attention}."), views.concat(shares)
+    if layer.experts:
+        parent = views.first_name(played["router"]).rsplit(".", 2)[0]
+        yield from _experts(f"{parent}.experts.routed_experts", layer.experts, traits, tp, ep)
 
 
-def router(module: str, moe: Moe, traits: Traits) -> Parameters:
-    for name, view in _fused(module, (moe.router, Part())):
-        yield name, views.cast(view, traits.router_dtype or view.dtype)
-    if moe.score_bias:
-        yield f"{module}.e_score_correction_bias", moe.score_bias
-
-
-def experts(module: str, moe: Moe, traits: Traits, tp: Part, ep: Part) -> Parameters:
+def _experts(module: str, experts: Sequence[Played], traits: Traits, tp: Part, ep: Part) -> Parameters:
     """Some whole experts under EP, and otherwise a part of every one."""
     tp = tp._replace(block=traits.expert_block)
-    local, part = (_dealt(moe.experts, ep), Part()) if ep.size > 1 else (moe.experts, tp)
+    local, part = (_dealt(experts, ep), Part()) if ep.size > 1 else (experts, tp)
     join = views.interleave if traits.interleaves_experts else views.concat
-    w13 = [join([part.of(expert.gate.weight), part.of(expert.up.weight)]) for expert in local]
-    yield f"{module}.w13_weight", views.stack(w13)
-    yield f"{module}.w2_weight", views.stack([part.of(expert.down.weight, 1) for expert in local])
-    if biases := [
-        join([part.of(e.gate.bias), part.of(e.up.bias)]) for e in local if e.gate.bias and e.up.bias
-    ]:
-        yield f"{module}.w13_bias", views.stack(biases)
-    if biases := [expert.down.bias for expert in local if expert.down.bias]:
+
+    def gate_and_up(bias: str) -> View:
+        return views.stack(
+            [join([part.of(e[f"expert_gate{bias}"]), part.of(e[f"expert_up{bias}"])]) for e in local]
+        )
+
+    yield f"{module}.w13_weight", gate_and_up("")
+    yield f"{module}.w2_weight", views.stack([part.of(expert["expert_down"], _COLUMNS) for expert in local])
+    if "expert_gate.bias" in local[0]:
+        yield f"{module}.w13_bias", gate_and_up(".bias")
+    if "expert_down.bias" in local[0]:
         # The ranks' outputs are summed, so only the first may add it.
-        bias = views.stack(biases)
+        bias = views.stack([expert["expert_down.bias"] for expert in local])
         yield f"{module}.w2_bias", views.Zeros(bias.shape, bias.dtype) if part.rank else bias
 
 
-def _dealt(experts: Sequence[Mlp], ep: Part) -> Sequence[Mlp]:
+def _dealt(experts: Sequence[Played], ep: Part) -> Sequence[Played]:
     """The `linear` placement: the first ranks take one more, if some are spare."""
     each, spare = divmod(len(experts), ep.size)
     start, stop = (rank * each + min(rank, spare) for rank in (ep.rank, ep.rank + 1))
     return experts[start:stop]
-
-
-def _latent(module: str, heads: LatentAttention, tp: Part) -> Parameters:
-    if heads.q_down and heads.q_norm:
-        yield from _fused(f"{module}.fused_qkv_a_proj", (heads.q_down, Part()), (heads.kv_down, Part()))
-        yield f"{module}.q_a_layernorm.weight", heads.q_norm
-        yield from _fused(f"{module}.q_b_proj", (heads.q_up, tp))
-    else:
-        yield from _fused(f"{module}.kv_a_proj_with_mqa", (heads.kv_down, Part()))
-        yield from _fused(f"{module}.q_proj", (heads.q_up, tp))
-    yield f"{module}.kv_a_layernorm.weight", heads.kv_norm
-    yield from _fused(f"{module}.kv_b_proj", (heads.kv_up, tp))
-
-
-def _fused(module: str, *parts: tuple[Linear, Part]) -> Parameters:
-    """The rank's rows of each in turn."""
-    yield f"{module}.weight", views.concat([part.of(linear.weight) for linear, part in parts])
-    if biases := [part.of(linear.bias) for linear, part in parts if linear.bias]:
-        yield f"{module}.bias", views.concat(biases)
-
-
-def _row_parallel(module: str, linear: Linear, tp: Part) -> Parameters:
-    yield f"{module}.weight", tp.of(linear.weight, 1)
-    if linear.bias:
-        yield f"{module}.bias", linear.bias
