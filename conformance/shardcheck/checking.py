@@ -96,9 +96,8 @@ def _load(offer: Callable[[object], object], spec: str) -> object:
 
 def _model_cases(model: Mapping[str, Any] | File | None, reads: Form, writes: Form) -> list[Case]:
     models = [] if model is None else [model if isinstance(model, Mapping) else os.fspath(model)]
-    return [
-        case for case in model_cases((), reads, writes, specs_for(models, [writes.name]))[1] if not case.codes
-    ]
+    specs = specs_for(models, [writes.name], "quant" in reads.extras | writes.extras)
+    return [case for case in model_cases((), reads, writes, specs)[1] if not case.codes]
 
 
 def _recipe_cases(

@@ -142,3 +142,14 @@ def test_each_quantisation_has_its_cases(frozen, quant):
     assert (
         sum(not c.codes and c.request["source_form"]["settings"].get("quant") == quant for c in frozen) >= 8
     )
+
+
+def test_models_for_training_stay_out_of_sweeps_between_published_forms():
+    def swept(reads, specs):
+        made = model_cases([], Form.parse(reads), Form.parse("hf"), specs)[1]
+        return {case.request["model_name"] for case in made}
+
+    both = [builtin_models()["llama"], builtin_models()["llama-buffer"]]
+    assert swept("hf:files=2", both) == {"llama"}
+    assert swept("dcp:world=2", both) == {"llama", "llama-buffer"}
+    assert swept("hf:files=2", both[1:]) == {"llama-buffer"}

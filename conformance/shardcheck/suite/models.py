@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
+from shardcheck.authoring.sweeps.training import is_out_of_place
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.protocol import Greeting
 from shardcheck.corpus.case import Case
@@ -65,7 +66,8 @@ def narrowed(corpus: Corpus, greeting: Greeting, options: Options) -> Corpus:
         if (not specs or spec_of(case.request) in specs)
         # The user's own case that does not fit is skipped, with the reason.
         and not (
-            case.id in corpus.builtin_ids and (misfit(case, greeting) or _needs_opting_in(case, greeting))
+            case.id in corpus.builtin_ids
+            and (misfit(case, greeting) or _needs_opting_in(case, greeting) or _is_unasked(case, greeting))
         )
     ]
     made = _made(chosen, greeting, specs) if corpus.builtin_ids or options.model else []
@@ -84,7 +86,9 @@ def narrowed(corpus: Corpus, greeting: Greeting, options: Options) -> Corpus:
 
 def specs_of(greeting: Greeting) -> list[ModelSpec]:
     """What `--impl-model`, or else `models`, stands for."""
-    return specs_for(greeting.models or (), [form.name for form in declared_forms(greeting.writes)])
+    reads, writes = declared_forms(greeting.reads), declared_forms(greeting.writes)
+    quantised = any("quant" in form.extras for form in (*reads, *writes))
+    return specs_for(greeting.models or (), [form.name for form in writes], quantised)
 
 
 def result_fields(case: Case) -> dict[str, str]:
@@ -95,6 +99,13 @@ def result_fields(case: Case) -> dict[str, str]:
 
 def _needs_opting_in(case: Case, greeting: Greeting) -> bool:
     return any(feature in OPT_IN for feature in undeclared(case.features, greeting.features))
+
+
+def _is_unasked(case: Case, greeting: Greeting) -> bool:
+    """Whether it is of a model for training, and the converter has nothing to do with that."""
+    name = case.request["model_name"]
+    is_asked = name in (greeting.models or ()) or not declared_forms(greeting.reads)
+    return not is_asked and is_out_of_place(name, *forms_of(case.request))
 
 
 def _made(chosen: list[Case], greeting: Greeting, specs: list[ModelSpec]) -> list[Case]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from shardcheck.authoring.recipes import make_cases, parse_recipe
 from shardcheck.authoring.sweeps.sweeping import sweep, worth_sweeping
+from shardcheck.authoring.sweeps.training import is_out_of_place
 from shardcheck.contract.errors import InputError
 from shardcheck.corpus.case import Case
 from shardcheck.forms.conversion import OPERATION, misfit, spec_of
@@ -37,7 +38,9 @@ def model_cases(
     if own or not (chosen or entries):
         name = (own or [*misfits])[0]
         raise InputError(f"there is no case from {reads} to {writes}: for the model {name}, {misfits[name]}")
-    return chosen, made_cases(reads, writes, entries)
+    # Only now, so that the other cases keep their names.
+    usual = [entry for entry in entries if not is_out_of_place(entry["model"], reads, writes)]
+    return chosen, made_cases(reads, writes, usual or ([] if chosen else entries))
 
 
 def made_cases(reads: Form, writes: Form, entries: Sequence[dict[str, Any]]) -> list[Case]:

@@ -20,7 +20,7 @@ def recipe(
     from shardcheck.forms.form import Form
     from shardcheck.models.from_transformers import specs_for
 
-    spec = specs_for([model], [Form.parse(target).name])[0]
+    spec = specs_for([model], [Form.parse(target).name], "quant" in Form.parse(source).extras)[0]
     document = {"operation": "convert_model", "purpose": f"Converts {spec.name} from {source} to {target}."}
     document |= {"source": source, "target": target, **spec.recipe_keys()}
     make_cases(parse_recipe(document, model))

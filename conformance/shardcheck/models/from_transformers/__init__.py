@@ -2,33 +2,47 @@
 
 import re
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from importlib.util import find_spec
 from itertools import chain, count
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from shardcheck.contract.errors import InputError, Refusal
-from shardcheck.contract.text import load_json
+from shardcheck.contract.text import load_json, suggestion
 from shardcheck.models.catalogue import ModelSpec, builtin_models, models_named
 from shardcheck.models.configs import CONFIG_FILE, Config
 
+ALL = "all"
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
-def specs_for(models: Iterable[str | Config], targets: Collection[str]) -> list[ModelSpec]:
-    """Each of `models` is built in, a folder, a config.json, a hub id or a config. Raises `InputError`.
+class Needs(NamedTuple):
+    """What the cases need of a tiny model, whatever the real one has."""
 
-    `targets` are the names of the forms that they are to be converted to.
+    dtype: str | None = None
+    quantised: bool = False
+
+
+_ANYTHING = Needs()
+
+
+def specs_for(
+    models: Iterable[str | Config], targets: Collection[str], quantised: bool = False
+) -> list[ModelSpec]:
+    """Each of `models` is built in, a model type, `all`, a folder, a config.json, a hub id or a config.
+
+    `targets` are the names of the forms that they are to be converted to. Raises `InputError`.
     """
     # The judge of `any` needs every element to be unique.
-    dtype = "float32" if "any" in targets else None
+    needs = Needs("float32" if "any" in targets else None, quantised)
     specs: dict[str, ModelSpec] = {}
     for model in models:
         if isinstance(model, str):
-            found = _named(model, dtype)
+            found = _named(model, needs)
         else:
-            found = [own_model(dict(model), f"own-{model.get('model_type')}", "model", dtype)]
+            found = [own_model(dict(model), f"own-{model.get('model_type')}", "model", needs)]
         for spec in found:
             names = chain([spec.name], (f"{spec.name}-{number}" for number in count(2)))
             # Two folders may have one name.
@@ -38,23 +52,60 @@ def specs_for(models: Iterable[str | Config], targets: Collection[str]) -> list[
     return [*specs.values()]
 
 
-def _named(name: str, dtype: str | None) -> list[ModelSpec]:
+def _named(name: str, needs: Needs) -> list[ModelSpec]:
+    if name == ALL:
+        return _every_model(needs)
     try:
         return models_named(name)
     except InputError as error:
         path = Path(name).expanduser()
         if not path.exists() and len(path.parts) == 1 and path.suffix != ".json":
-            raise InputError(f"{error}; or give a folder, a config.json or a hub id, OWNER/NAME") from error
+            return [_of_type(name, needs, error)]
     _need_transformers(name)
     if not path.exists() and _HUB_ID.fullmatch(name) and path.suffix != ".json":
         file = _from_hub(name)
     else:
         file = path / CONFIG_FILE if path.is_dir() else path
         path = file.absolute().parent.resolve() if file.name == CONFIG_FILE else file.with_suffix("")
-    return [own_model(load_json(file), path.name, name, dtype)]
+    return [own_model(load_json(file), path.name, name, needs)]
 
 
-def own_model(config: Any, name: str, origin: str, dtype: str | None = None) -> ModelSpec:
+def _every_model(needs: Needs) -> list[ModelSpec]:
+    _need_transformers(ALL)
+    from shardcheck.models.from_transformers.model_types import causal_types
+
+    specs: list[ModelSpec] = []
+    for kind in causal_types():
+        with suppress(InputError):
+            spec = builtin_models().get(kind) or _default_model(kind, needs)
+            # Some types are other names for one that is in the list too.
+            if spec.config["model_type"] == kind or spec.config["model_type"] not in causal_types():
+                specs.append(spec)
+    return specs
+
+
+def _of_type(name: str, needs: Needs, unknown: InputError) -> ModelSpec:
+    others = "a folder, a config.json, a hub id (OWNER/NAME), a transformers model_type or all"
+    if not find_spec("transformers"):
+        raise InputError(f"{unknown}; or give {others}, which need pip install 'shardcheck[models]'")
+    from shardcheck.models.from_transformers.model_types import causal_types, is_model_type
+
+    if not is_model_type(name):
+        hint = suggestion(name, causal_types())
+        raise InputError(f"{unknown}; or give {others}{hint if hint not in str(unknown) else ''}")
+    return _default_model(name, needs)
+
+
+def _default_model(model_type: str, needs: Needs) -> ModelSpec:
+    from shardcheck.models.from_transformers.model_types import default_config
+
+    try:
+        return own_model(default_config(model_type), model_type, model_type, needs)
+    except Refusal as refusal:
+        raise InputError(f"{model_type}: {refusal}") from refusal
+
+
+def own_model(config: Any, name: str, origin: str, needs: Needs = _ANYTHING) -> ModelSpec:
     """Raises an `InputError` that starts with `origin`."""
     _need_transformers(origin)
     from shardcheck.models.from_transformers.specifying import specify
@@ -62,9 +113,9 @@ def own_model(config: Any, name: str, origin: str, dtype: str | None = None) -> 
     if not isinstance(config, dict):
         raise InputError(f"{origin}: a config is a JSON object")
     slug = re.sub(r"[^A-Za-z0-9._-]+", "-", name).strip("-._") or "model"
-    stated: Config = config | ({"dtype": dtype} if dtype else {})
+    stated: Config = config | ({"dtype": needs.dtype} if needs.dtype else {})
     try:
-        return specify(f"own-{slug}" if slug in builtin_models() else slug, stated)
+        return specify(f"own-{slug}" if slug in builtin_models() else slug, stated, needs.quantised)
     except Refusal as refusal:
         raise InputError(f"{origin}: {refusal}") from refusal
 

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 import transformers
 from transformers.core_model_loading import revert_weight_conversion
+from transformers.initialization import no_init_weights
 from transformers.modeling_utils import remove_tied_weights_from_state_dict
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
@@ -77,16 +78,14 @@ def in_full(config: Config) -> dict[str, Any]:
     return _saved(_parsed(config))
 
 
-def as_built(config: Config) -> dict[str, Any]:
-    """The same, after a model has had it. Some classes alter their config."""
-    return _saved(skeleton(config).config)
-
-
 def skeleton(config: Config) -> Any:
     """The model with no weights. It is in bfloat16, so that what stays float32 shows."""
     parsed = _parsed(config)
     with asking("build it"), torch.device("meta"):
-        return class_of(config)._from_config(parsed, dtype=torch.bfloat16)
+        with no_init_weights():
+            model = class_of(config)._from_config(parsed, dtype=torch.bfloat16)
+        model.tie_weights()
+        return model
 
 
 def float32_patterns(model: Any) -> tuple[list[str], list[str]]:

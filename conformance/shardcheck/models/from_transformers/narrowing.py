@@ -10,6 +10,8 @@ from shardcheck.models.from_transformers.keys import Key, entries, role, section
 
 # Widths are multiples of it, so that they divide among ranks.
 _STEP = 8
+# The longest run of elements that a quantiser's usual schemes give one scale.
+_GROUP = 128
 _VOCABULARY = 100
 # Expert 10 sorts before expert 2.
 _EXPERTS = 12
@@ -21,8 +23,9 @@ _FIRST_SPARE_TOKEN = 48
 class Narrower:
     """`changes` has the new value of each key that changes."""
 
-    def __init__(self, config: Config, key_heads: int) -> None:
+    def __init__(self, config: Config, key_heads: int, quantised: bool = False) -> None:
         self._key_heads = key_heads
+        self._group = _GROUP if quantised else 0
         self.changes: dict[Key, Any] = {}
         # Lengths that some axis may have already.
         self._taken: set[int] = set()
@@ -62,7 +65,7 @@ class Narrower:
                 )
                 self.changes[key] = value
 
-        experts = _experts(every("experts"))
+        experts = _experts(every("experts"), 4 if self._group else _EXPERTS)
         self._taken |= {*experts.values()}
         put(experts, "experts")
         put({n: min(n, 2) for n in every("chosen")}, "chosen")
@@ -82,6 +85,7 @@ class Narrower:
         pairs = _pairs(of("heads"), of("head_size"))
         sizes = self._attention(section, hidden, heads, every("heads"), every("head_size"), pairs)
         put(sizes, "head_size")
+        self._follow(section, sizes, hidden, heads)
         self._fit_rotary(section, sizes, hidden, heads, every("heads"))
         for many, size in product(heads, sizes):
             self._take(heads[many] * sizes[size])
@@ -89,6 +93,15 @@ class Narrower:
             self._widths.setdefault(many * size, heads[many] * sizes[size])
         put({n: self._width(n, hidden) for n in every("hidden", "width")}, "hidden", "width")
         put({n: self._vocabulary(n) for n in every("vocabulary")}, "vocabulary")
+
+    def _follow(
+        self, section: Mapping[Key, Any], sizes: Mapping[int, int], hidden: int, heads: Mapping[int, int]
+    ) -> None:
+        """A scale that is given as the size of a head, or as its share of the hidden size, stays that."""
+        shares = {hidden / many: self._widths[hidden] // few for many, few in heads.items() if hidden}
+        for key, value in section.items():
+            if key[-1] == "query_pre_attn_scalar" and (new := sizes.get(value) or shares.get(value)):
+                self.changes[key] = new
 
     def _group_experts(self, section: Mapping[Key, Any], groups: Mapping[Key, int]) -> None:
         for key, number in groups.items():
@@ -108,6 +121,8 @@ class Narrower:
         """Sets the hidden size, and gives the new head sizes."""
         partly_rotary = any("rotary" in key[-1] and value not in (None, 1) for key, value in section.items())
         unit = 4 if max(heads.values(), default=0) >= 16 and not partly_rotary and len(old) < 2 else _STEP
+        if self._group:
+            unit = max(_STEP, self._group // math.gcd(self._group, *(heads[many] for many in queries)))
         # Heads that fill the hidden size, or twice it, go on doing so.
         filling = [(many, size) for many, size in pairs if hidden and many * size in (hidden, 2 * hidden)]
         dividing = [heads[many] for many in queries if hidden % many == 0]
@@ -115,7 +130,9 @@ class Narrower:
         implied = [heads[many] for many in queries if many not in dict(pairs)]
         step = math.lcm(*(heads[many] for many, _ in filling), *implied[:1]) * unit
         if hidden and (self._widths.get(hidden, 1) % step):
-            if step > unit:
+            if self._group:
+                self._widths[hidden] = math.lcm(step, 2 * self._group)
+            elif step > unit:
                 self._widths[hidden] = self._fresh(max(step, 24), step)
             else:
                 # transformers often wants the heads to divide it all the same.
@@ -125,7 +142,8 @@ class Narrower:
         for size in sorted(old):
             parts = next(((a, b) for a in new for b in new if a + b == size), None)
             if size not in new:
-                spare = (n for n in count(unit, 2) if n not in new.values() and n not in self._taken)
+                every = count(unit, unit if self._group else 2)
+                spare = (n for n in every if n not in new.values() and (self._group or n not in self._taken))
                 fitting = (n for n in spare if not partly_rotary or n % _STEP == 0)
                 new[size] = new[parts[0]] + new[parts[1]] if parts else min(size, next(fitting))
         self._taken |= {*new.values()}
@@ -158,7 +176,12 @@ class Narrower:
         if size not in self._widths:
             scale = self._widths[hidden] / hidden if hidden in self._widths else 1 / 64
             is_multiple = hidden in self._widths and size % hidden == 0 and size <= 8 * hidden
-            small = self._take(round(size * scale)) if is_multiple else self._fresh(min(size * scale, 512))
+            if is_multiple:
+                small = self._take(round(size * scale))
+            elif self._group:
+                small = math.ceil(min(size * scale, 512) / self._group) * self._group
+            else:
+                small = self._fresh(min(size * scale, 512))
             self._widths[size] = small
         return self._widths[size]
 
@@ -183,8 +206,8 @@ class Narrower:
                 self.changes[key] = tokens if is_list else tokens[0]
 
 
-def _experts(counts: list[int]) -> dict[int, int]:
-    return {n: min(n, _EXPERTS + 4 * number) for number, n in enumerate(sorted(counts))}
+def _experts(counts: list[int], most: int) -> dict[int, int]:
+    return {n: min(n, most + 4 * number) for number, n in enumerate(sorted(counts))}
 
 
 def _heads(counts: list[int], most: int) -> dict[int, int]:

@@ -1,8 +1,10 @@
 """A tiny config for a real one. Rules propose the sizes, and transformers says whether they make a model."""
 
+import json
 import math
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 from shardcheck.contract import limits
@@ -22,8 +24,8 @@ _LONG_AXIS = 128
 _QUICK = 2**21
 
 
-def shrink(config: Config) -> dict[str, Any]:
-    """Raises `Refusal`, which names the key."""
+def shrink(config: Config, quantised: bool = False) -> dict[str, Any]:
+    """If it is to be `quantised`, its widths are whole groups. Raises `Refusal`, which names the key."""
     dtype = config.get("dtype") or config.get("torch_dtype") or _text_dtype(config) or "float32"
     if dtype not in ("float32", "bfloat16", "float16"):
         raise Refusal(f"dtype: {dtype!r:.40} is not float32, bfloat16 or float16")
@@ -34,7 +36,7 @@ def shrink(config: Config) -> dict[str, Any]:
     # A size that the file leaves out has a default, which is large too.
     full = _plain(_over(library.in_full(stated), stated), dtype)
     for key_heads, most in ((4, _QUICK), (2, limits.MAX_MODEL_ELEMENTS), (1, limits.MAX_MODEL_ELEMENTS)):
-        tiny, shapes = _shallow(*_narrowed(full, key_heads))
+        tiny, shapes = _shallow(*_narrowed(full, Narrower(full, key_heads, quantised)))
         if _elements(shapes) <= most:
             return _respelled(stated, full, tiny) | {"torch_dtype": dtype}
     raise _too_large(tiny, shapes)
@@ -89,19 +91,29 @@ def _over(below: Config, above: Config) -> dict[str, Any]:
 
 
 def _shapes(config: Config) -> dict[str, Shape]:
-    return {name: tuple(tensor.shape) for name, tensor in library.skeleton(config).state_dict().items()}
+    return _built(json.dumps(config, sort_keys=True))[0]
+
+
+@lru_cache(maxsize=8)
+def _built(config: str) -> tuple[dict[str, Shape], dict[str, Any]]:
+    """Its tensors' shapes, and the config as the model would save it. Building is most of the cost."""
+    model = library.skeleton(json.loads(config))
+    shapes = {name: tuple(tensor.shape) for name, tensor in model.state_dict().items()}
+    with library.asking("write the config"):
+        return shapes, json.loads(model.config.to_json_string())
 
 
 def _kinds(shapes: Mapping[str, Shape]) -> dict[str, set[Any]]:
     return {name: {*kinds} for name, kinds in stacks(shapes).items()}
 
 
-def _narrowed(full: Config, key_heads: int) -> tuple[dict[str, Any], dict[str, Shape]]:
-    narrower, before = Narrower(full, key_heads), dict(entries(full))
+def _narrowed(full: Config, narrower: Narrower) -> tuple[dict[str, Any], dict[str, Shape]]:
+    before = dict(entries(full))
     changes = {key: value for key, value in narrower.changes.items() if value != before[key]}
     changes, shapes = _accepted(full, changes)
     # Whatever its name, a number that is the length of a long axis is a size. Tables of positions add two.
     axes = {size - more for shape in shapes.values() for size in shape for more in (0, 1, 2)}
+    axes -= {size for value in narrower.changes.values() for size in sizes_in(value)}
     rest = {k: v for k, v in before.items() if k not in changes and type(v) is int and v in axes}
     if smaller := {size: narrower.table(size) for size in sorted({*rest.values()}) if size > _LONG_AXIS}:
         more = changes | {key: smaller[size] for key, size in rest.items() if size in smaller}
@@ -169,7 +181,7 @@ def _respelled(stated: Config, full: Config, tiny: Config) -> dict[str, Any]:
 
 
 def as_saved(config: Config) -> dict[str, Any]:
-    return _plain(library.as_built(config) | {"torch_dtype": None}, config["dtype"])
+    return _plain(_built(json.dumps(config, sort_keys=True))[1] | {"torch_dtype": None}, config["dtype"])
 
 
 def is_stable(config: Config) -> bool:

@@ -21,9 +21,9 @@ from shardcheck.tensors import view_data, views
 from shardcheck.tensors.fitting import Fitter
 
 
-def specify(name: str, config: Config) -> ModelSpec:
+def specify(name: str, config: Config, quantised: bool = False) -> ModelSpec:
     """Raises `Refusal`."""
-    tiny = shrink(config)
+    tiny = shrink(config, quantised)
     listed = _listed(name, tiny)
     if not is_built_in(tiny):
         return listed
