@@ -63,7 +63,8 @@ def test_arguments_keep_their_names():
     assert found == REQUEST_METHODS
     arguments = " ".join(inspect.signature(shardcheck.check).parameters)
     assert (
-        arguments == "function recipe tensors sizes output_dtype exact_codes model reads writes distributed"
+        arguments
+        == "function recipe tensors sizes output_dtype exact_codes model reads writes distributed engine"
     )
 
 

@@ -5,7 +5,7 @@ import json
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -13,14 +13,18 @@ from typing import Any
 
 from shardcheck.authoring.recipes import make_cases, parse_recipe
 from shardcheck.authoring.sweeps.choosing import model_cases
+from shardcheck.authoring.sweeps.probing import engine_cases
 from shardcheck.contract.errors import InputError, Refusal
 from shardcheck.contract.files import reader_of
 from shardcheck.contract.text import clean, inert, load_toml, parse_toml
 from shardcheck.corpus.case import Case
+from shardcheck.corpus.discovery import load_corpus
 from shardcheck.forms.form import Form
+from shardcheck.models.catalogue import ModelSpec
 from shardcheck.models.from_transformers import specs_for
 from shardcheck.runner import loading
 from shardcheck.runner.clients import Client, InProcess, Limits
+from shardcheck.runner.engines import EngineRunner, connect_engine, with_engine
 from shardcheck.runner.forms import EVERY_FORM
 from shardcheck.runner.running import Runner
 from shardcheck.tensors.tensorfile import read_header
@@ -40,6 +44,7 @@ def check(
     reads: str | None = None,
     writes: str | None = None,
     distributed: bool = False,
+    engine: str | Callable[[Path, list[int]], Any] | None = None,
 ) -> None:
     """Raise `AssertionError`, with a diagnosis, unless `function(request)` passes every case of the recipe.
 
@@ -50,28 +55,53 @@ def check(
     In place of a recipe, `reads` and `writes` name two forms, for valid cases of `convert_model`.
     `model` is then what `--impl-model` takes, or a config as a dict; by default, every built-in model.
     With `distributed`, the function runs on each rank of a gloo group.
+    In place of `writes`, `engine` judges by logits: it is such a function, or what `--impl-engine` takes.
     """
     __tracebackhide__ = True
     if isinstance(function, type) or not callable(function):
         raise TypeError(f"check() first takes a function, such as MyLoader().reshard, not {function!r:.60}")
     if recipe is not None and (model, reads, writes) == (None, None, None):
         cases = _recipe_cases(recipe, tensors, sizes)
-    elif reads and writes and (recipe, tensors, sizes) == (None, None, None):
+    elif reads and engine and writes in (None, "any") and (recipe, tensors, sizes) == (None, None, None):
+        cases = engine_cases(
+            load_corpus().cases.values(),
+            Form.parse(reads),
+            _specs(model, Form.parse(reads), Form.parse("any")),
+        )
+    elif reads and writes and not engine and (recipe, tensors, sizes) == (None, None, None):
         cases = _model_cases(model, Form.parse(reads), Form.parse(writes))
     else:
-        raise TypeError("check() takes either a recipe, or reads= and writes= and perhaps model=")
+        raise TypeError(
+            "check() takes either a recipe, or reads= and writes= (or engine=) and perhaps model="
+        )
     offer = partial(_offering, {case.operation for case in cases}, output_dtype)
-    client = _on_ranks(function, offer) if distributed else InProcess(offer(function), debug=True)
-    with closing(client):
-        runner = Runner(client, {case.id: case for case in cases if not case.codes}, exact_codes)
+    client = _on_ranks(function, offer) if distributed else InProcess(offer(function), debug=not engine)
+    with closing(client), ExitStack() as cleanup:
+        twins = {case.id: case for case in cases if not case.twin}
+        runner = Runner(client, twins, exact_codes)
+        if engine:
+            client.greeting = with_engine(client.greeting, "engine=")
+            runner = EngineRunner(client, cleanup.enter_context(closing(_engine(engine))), twins, exact_codes)
         outcomes = {case.id.partition("/")[2]: runner.run(case) for case in cases}
     # A case that was asked for by name and then declined has shown nothing, so it fails too.
     is_swept = recipe is None and any(outcome.verdict == "pass" for outcome in outcomes.values())
-    fine = ("pass", "unsupported") if is_swept else ("pass",)
+    fine: tuple[str, ...] = ("pass", "unsupported") if is_swept else ("pass",)
+    # Such a case only says that its twin failed.
+    fine += ("unproven",) * bool(engine)
     failures = [f"{name}: {o.verdict}: {o.message}" for name, o in outcomes.items() if o.verdict not in fine]
     if failures:
         more = [f"and {len(failures) - 3} more"] * (len(failures) > 3)
         raise AssertionError(inert("\n\n".join(failures[:3] + more), keep="\n"))
+
+
+def _engine(engine: str | Callable[[Path, list[int]], Any]) -> Client:
+    if isinstance(engine, str):
+        return connect_engine(engine, Limits())
+    if isinstance(engine, type) or not callable(engine):
+        raise TypeError(
+            f"engine= takes a name or a function, logits(checkpoint, token_ids), not {engine!r:.60}"
+        )
+    return InProcess(SimpleNamespace(logits=engine))
 
 
 def _offering(operations: set[str], output_dtype: str | None, function: object) -> object:
@@ -95,9 +125,14 @@ def _load(offer: Callable[[object], object], spec: str) -> object:
 
 
 def _model_cases(model: Mapping[str, Any] | File | None, reads: Form, writes: Form) -> list[Case]:
+    return [
+        case for case in model_cases((), reads, writes, _specs(model, reads, writes))[1] if not case.codes
+    ]
+
+
+def _specs(model: Mapping[str, Any] | File | None, reads: Form, writes: Form) -> list[ModelSpec]:
     models = [] if model is None else [model if isinstance(model, Mapping) else os.fspath(model)]
-    specs = specs_for(models, [writes.name], "quant" in reads.extras | writes.extras)
-    return [case for case in model_cases((), reads, writes, specs)[1] if not case.codes]
+    return specs_for(models, [writes.name], "quant" in reads.extras | writes.extras)
 
 
 def _recipe_cases(

@@ -139,7 +139,7 @@ def test_too_few_passes_fail_the_run(suite):
         (["-k", "nothing"], "no case ran"),
         (["-k", "fuzz"], "needs --impl-fuzz=N"),
         (["--impl-profile=fsdp"], "the profiles are fsdp2, "),
-        (["--impl-grade=value"], "the grades are values, structure, integrity"),
+        (["--impl-grade=value"], "the grades are values, settings, structure, integrity"),
         (["--impl-cases=nowhere"], "nowhere: no such folder"),
     ],
 )

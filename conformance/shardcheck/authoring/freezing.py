@@ -6,9 +6,10 @@ from pathlib import Path
 
 import tomli_w
 
+from shardcheck.authoring.models.probed import measured, with_measurements
 from shardcheck.authoring.recipes import Recipe, make_cases
-from shardcheck.contract.errors import InputError
-from shardcheck.corpus.case import Case, case_files, read_case_file
+from shardcheck.contract.errors import InputError, Unsupported
+from shardcheck.corpus.case import Case, case_files, load_case, read_case_file
 from shardcheck.corpus.discovery import case_folders, load_folder
 from shardcheck.corpus.index import write_index
 
@@ -21,7 +22,7 @@ def freeze(recipes: Sequence[Recipe], root: Path, force: bool = False) -> list[C
     written: list[Case] = []
     entries: dict[str, Mapping[str, bytes] | bytes] = {}
     for recipe in recipes:
-        cases = make_cases(recipe)
+        cases = [_measured(case, root / case.id, force) for case in make_cases(recipe)]
         fresh = [case for case in cases if first_difference(root / case.id, case) is not None]
         taken = [case for case in fresh if (root / case.id).exists()] if fresh else cases
         if taken and not force:
@@ -45,6 +46,16 @@ def freeze(recipes: Sequence[Recipe], root: Path, force: bool = False) -> list[C
     except OSError as error:
         raise InputError(f"{error.filename or root}: cannot be written: {error.strerror}") from error
     return written
+
+
+def _measured(case: Case, folder: Path, force: bool) -> Case:
+    """A case that is frozen already keeps its logits."""
+    if case.needs_engine and folder.exists() and not force:
+        return with_measurements(case, load_case(folder))
+    try:
+        return measured(case)
+    except Unsupported as unsupported:
+        raise InputError(f"{case.id}: {unsupported}") from unsupported
 
 
 def reindex(root: Path) -> None:

@@ -13,7 +13,7 @@ from shardcheck.authoring.draft import Draft, merged
 from shardcheck.authoring.operations import DRAFTERS
 from shardcheck.contract import schemas
 from shardcheck.contract.errors import InputError
-from shardcheck.contract.operations import REQUEST_FILE
+from shardcheck.contract.operations import REQUEST_FILE, SETTINGS
 from shardcheck.contract.text import load_text, parse_toml
 from shardcheck.corpus.case import Case, format_json
 from shardcheck.corpus.features import derive_features
@@ -111,6 +111,15 @@ def _variant_cases(recipe: Recipe, variant: Mapping[str, Any]) -> Iterator[Case]
         deferred=valid.deferred,
     )
     yield twin
+    for setting in variant.get("settings", ()):
+        yield replace(
+            twin,
+            id=f"{twin.id}-{setting}",
+            grade=SETTINGS,
+            purpose=f"A change of {setting} is silently ignored or misread.",
+            twin=twin.id,
+            deferred={"setting": setting},
+        )
     defects = variant.get("defect", [])
     for defect in defects if isinstance(defects, list) else [defects]:
         broken = draft({key: value for key, value in defect.items() if key not in ("name", "purpose")})

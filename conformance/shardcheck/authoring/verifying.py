@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from shardcheck.authoring.freezing import first_difference
+from shardcheck.authoring.models.probed import with_measurements
 from shardcheck.authoring.recipes import load_recipe, make_cases
 from shardcheck.contract import schemas
 from shardcheck.contract.errors import InputError
@@ -46,6 +47,7 @@ def _regenerate(root: Path, cases: list[Case]) -> Iterator[str]:
     if (root / INDEX_FILE).exists():
         for path in sorted(set(root.absolute().glob("[!.]*/*.toml")) - frozen.keys()):
             yield f"{path}: no case comes from this recipe; run `shardcheck new` on it"
+    loaded = {case.folder: case for case in cases}
     for path, folders in frozen.items():
         try:
             made = {case.id: case for case in make_cases(load_recipe(path))}
@@ -59,7 +61,7 @@ def _regenerate(root: Path, cases: list[Case]) -> Iterator[str]:
         for case_id, folder in folders.items():
             if case_id not in made:
                 yield f"{folder}: {path.name} does not make this case"
-            elif name := first_difference(folder, made[case_id]):
+            elif name := first_difference(folder, with_measurements(made[case_id], loaded[folder])):
                 yield f"{folder / name}: is not what {path.name} makes"
 
 

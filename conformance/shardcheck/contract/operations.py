@@ -1,6 +1,6 @@
 """The operations, and what goes into and comes out of one."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -35,11 +35,21 @@ OPERATIONS = tuple(TRAITS)
 ANSWERED_WITH_FACTS = tuple(name for name, operation in TRAITS.items() if operation.gives_facts)
 
 GRADES = ("values", "structure", "integrity")
+# The grade of a valid case that an engine answers, and that differs from its twin by one setting.
+SETTINGS = "settings"
+ALL_GRADES = (GRADES[0], SETTINGS, *GRADES[1:])
+# An engine's operation. No case is of it: it is asked of what `convert_model` wrote.
+LOGITS_OPERATION = "logits"
 PROFILES = ("fsdp2", "hsdp", "megatron-tp", "zero2", "zero3", "hf-to-tp")
 
 PROTOCOL_VERSION = 1
 REQUEST_FILE = "request.json"
 RESULT_FILE = "result.safetensors"
+
+
+def grades_shown(present: Iterable[str]) -> tuple[str, ...]:
+    """The columns of a table of results. Only a run with an engine has `settings`."""
+    return ALL_GRADES if SETTINGS in present else GRADES
 
 
 @dataclass(frozen=True)

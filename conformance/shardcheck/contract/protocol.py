@@ -22,6 +22,8 @@ class Greeting:
     reads: str | tuple[str, ...] | None = None
     writes: str | tuple[str, ...] | None = None
     models: tuple[str, ...] | None = None
+    # What runs its answers, as `--impl-engine` names it.
+    engine: str | None = None
     # Names of its own that are ignored, each with the name that it resembles.
     near_misses: tuple[tuple[str, str], ...] | None = None
 

@@ -51,6 +51,11 @@ class Case:
         return self.id.partition("/")[0]
 
     @property
+    def needs_engine(self) -> bool:
+        """It is judged by the logits of its answer."""
+        return "logits" in self.features
+
+    @property
     def request(self) -> Any:
         """A fresh copy each time."""
         return json.loads(self.inputs[REQUEST_FILE])

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from shardcheck.contract.operations import GRADES
+from shardcheck.contract.operations import ALL_GRADES
 from shardcheck.contract.text import printable
 from shardcheck.judge.outcome import FAILURES, VERDICTS
 from shardcheck.report.changes import changes, headline
-from shardcheck.report.runs import MEANINGS, NOT_CHECKED, Run, Tally, corpus_warning
+from shardcheck.report.runs import MEANINGS, NOT_CHECKED, Run, Tally, corpus_warning, grades_of
 
 # GitHub drops a step summary of more than 1 MiB.
 _MOST_ROWS, _LONGEST_MESSAGE = 50, 200
@@ -44,16 +44,16 @@ def _grade_table(runs: Sequence[Run]) -> str:
     rows = (
         [
             escape(run.title),
-            *(_score(run.tally(grade)) for grade in GRADES),
+            *(_score(run.tally(grade)) for grade in grades_of(runs)),
             *(str(run.tally()[verdict] or "") for verdict in verdicts),
         ]
         for run in runs
     )
-    return table(["Implementation", *GRADES, *verdicts], rows)
+    return table(["Implementation", *grades_of(runs), *verdicts], rows)
 
 
 def _legend(runs: Sequence[Run]) -> str:
-    grades = ", ".join(f"`{grade}` ({MEANINGS[grade]})" for grade in GRADES)
+    grades = ", ".join(f"`{grade}` ({MEANINGS[grade]})" for grade in grades_of(runs))
     verdicts = "".join(f" `{verdict}`: {MEANINGS[verdict]}." for verdict in _other_verdicts(runs))
     return f"Passes out of the cases run, by grade: {grades}.{verdicts}"
 
@@ -69,9 +69,11 @@ def _score(tally: Tally) -> str:
 
 
 def _family_table(runs: Sequence[Run]) -> str:
-    groups = {(result.family, GRADES.index(result.grade)) for run in runs for result in run.results.values()}
+    groups = {
+        (result.family, ALL_GRADES.index(result.grade)) for run in runs for result in run.results.values()
+    }
     rows = (
-        [escape(family), GRADES[grade], *(_score(run.tally(GRADES[grade], family)) for run in runs)]
+        [escape(family), ALL_GRADES[grade], *(_score(run.tally(ALL_GRADES[grade], family)) for run in runs)]
         for family, grade in sorted(groups)
     )
     return table(["Family", "Grade", *(escape(run.title) for run in runs)], rows)

@@ -9,13 +9,12 @@ from urllib.parse import urlencode
 
 import jinja2
 
-from shardcheck.contract.operations import GRADES
 from shardcheck.contract.text import printable
 from shardcheck.corpus.discovery import Corpus
 from shardcheck.judge.outcome import FAILURES
 from shardcheck.report.changes import KINDS, changes
 from shardcheck.report.page_data import STANDINGS, PageData
-from shardcheck.report.runs import MEANINGS, Run, corpus_warning
+from shardcheck.report.runs import MEANINGS, Run, corpus_warning, grades_of
 from shardcheck.report.scores import conversions
 
 # They become one script, in this order.
@@ -49,7 +48,7 @@ def render(runs: Sequence[Run], corpus: Corpus, show_changes: bool = False) -> s
         kinds=KINDS,
         conversions=rows,
         architectures=sorted({name for row in rows for name in row.by_architecture}),
-        grades=GRADES,
+        grades=grades_of(runs),
         standings=STANDINGS,
         failures=FAILURES,
         meanings=MEANINGS,

@@ -4,7 +4,6 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from shardcheck.contract.operations import GRADES
 from shardcheck.contract.text import printable
 from shardcheck.corpus.discovery import Corpus
 from shardcheck.judge.diagnosis.causes import CAUSES
@@ -12,7 +11,7 @@ from shardcheck.judge.outcome import FAILURES, VERDICTS
 from shardcheck.report.changes import KINDS, Change
 from shardcheck.report.model_picture import draw_model
 from shardcheck.report.pictures import Panel, Pictures
-from shardcheck.report.runs import MEANINGS, NOT_CHECKED, Result, Run
+from shardcheck.report.runs import MEANINGS, NOT_CHECKED, Result, Run, grades_of
 from shardcheck.report.scores import architecture_of, forms_of
 
 STANDINGS = (*(verdict for verdict in VERDICTS if verdict != "accepted"), NOT_CHECKED)
@@ -40,7 +39,7 @@ class PageData:
         return {
             "runs": [printable(run.title) for run in self._runs],
             "keys": keys,
-            "grades": GRADES,
+            "grades": grades_of(self._runs),
             "verdicts": VERDICTS,
             "standings": STANDINGS,
             "failures": FAILURES,

@@ -11,12 +11,14 @@ import msgspec
 from shardcheck.authoring.restating import Declaration
 from shardcheck.contract import schemas
 from shardcheck.contract.errors import InputError
+from shardcheck.contract.operations import grades_shown
 from shardcheck.contract.text import load_json
 from shardcheck.judge.outcome import FAILURES
 
 NOT_CHECKED = "not checked"
 MEANINGS = {
     "values": "valid input",
+    "settings": "one setting changed",
     "structure": "impossible layouts",
     "integrity": "damaged bytes",
     "pass": "right tensors, or a refusal where one is due",
@@ -121,6 +123,10 @@ def load_runs(paths: Sequence[Path]) -> list[Run]:
         else run
         for run, path in zip(runs, paths, strict=True)
     ]
+
+
+def grades_of(runs: Sequence[Run]) -> tuple[str, ...]:
+    return grades_shown(result.grade for run in runs for result in run.results.values())
 
 
 def corpus_warning(runs: Iterable[Run]) -> str | None:

@@ -11,10 +11,12 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from shardcheck.contract.errors import InputError, Refusal, Unsupported
 from shardcheck.contract.operations import (
     ANSWERED_WITH_FACTS,
+    LOGITS_OPERATION,
     OPERATIONS,
     PROTOCOL_VERSION,
     RESULT_FILE,
@@ -46,7 +48,9 @@ def instantiate(implementation: Any) -> Any:
 def greet(implementation: Any) -> Greeting:
     """What a class or its instance declares."""
     kind = implementation if isinstance(implementation, type) else type(implementation)
-    operations = [name for name in OPERATIONS if callable(getattr(implementation, name, None))]
+    operations = [
+        name for name in (*OPERATIONS, LOGITS_OPERATION) if callable(getattr(implementation, name, None))
+    ]
     near_misses = spelling.in_class(implementation)
     if not operations:
         methods = ", ".join(OPERATIONS) + "".join(f"; is {a!r} meant to be {b!r}?" for a, b in near_misses)
@@ -76,6 +80,9 @@ def greet(implementation: Any) -> Greeting:
         "distributed": bool(getattr(implementation, "distributed", False)),
         "near_misses": [list(pair) for pair in near_misses] or None,
     }
+    # A loader may well keep the engine that it fills under this name.
+    if "convert_model" in operations and isinstance(engine := getattr(implementation, "engine", None), str):
+        declared["engine"] = engine
     for key in ("reads", "writes"):
         forms = getattr(implementation, key, None)
         declared[key] = forms if isinstance(forms, str) else _listed(forms)
@@ -89,13 +96,19 @@ def call(
 
     With `debug`, a crash is raised, so that a debugger can open in it.
     """
-    if operation not in OPERATIONS or not callable(method := getattr(instance, operation, None)):
+    if operation not in (*OPERATIONS, LOGITS_OPERATION) or not callable(
+        method := getattr(instance, operation, None)
+    ):
         return Reply("unsupported", f"does not offer {operation}")
     try:
         request = replace(REQUESTS.get(operation, Request).read(root), **{"output": answer, **context})
     except Refusal as refusal:
         return Reply("unsupported", f"the request cannot be read: {refusal}")
     try:
+        if operation == LOGITS_OPERATION:
+            return _deliver_logits(
+                method(Path(request.document["checkpoint"]), request.document["token_ids"]), answer
+            )
         returned = method(request)
         if isinstance(request, ModelRequest):
             returned = model_answer(request, returned)
@@ -148,6 +161,18 @@ def _deliver(operation: str, returned: object, output: Path) -> Reply:
         (output / name).write_bytes(data)
     # Through JSON, so that facts are the same in this process as across the protocol.
     return Reply("ok", facts=json.loads(json.dumps(dict(returned.facts), default=_plain)))
+
+
+def _deliver_logits(returned: Any, output: Path) -> Reply:
+    try:
+        logits = np.asarray(to_numpy(returned) if hasattr(returned, "detach") else returned)
+        if logits.dtype == object:
+            raise TypeError("it is no array of numbers")
+        data = tensorfile.encode({LOGITS_OPERATION: logits.astype(np.float32)})
+    except (TypeError, ValueError) as error:
+        return Reply("error", f"logits() returned an unusable {type(returned).__name__}: {error}")
+    (output / RESULT_FILE).write_bytes(data)
+    return Reply("ok")
 
 
 def _plain(value: Any) -> Any:

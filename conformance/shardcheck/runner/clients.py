@@ -110,7 +110,9 @@ class Remote:
             # Our own worker's last line is already the whole story.
             if (last := said.rpartition("\n")[2]).startswith("shardcheck: "):
                 raise InputError(last.removeprefix("shardcheck: ")) from broken
-            raise InputError(f"--impl={self._spec}: did not start: {broken}\n{said}".rstrip()) from broken
+            raise InputError(
+                f"{loading.as_option(self._spec)}: did not start: {broken}\n{said}".rstrip()
+            ) from broken
 
     def _start(self) -> None:
         self._worker.start()

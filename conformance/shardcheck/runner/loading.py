@@ -7,16 +7,21 @@ import os
 import shlex
 import sys
 import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib.metadata import entry_points
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.text import suggestion
 from shardcheck.impls import BUILTINS
+from shardcheck.impls.engines import ENGINES
 
 ENTRY_POINTS = "shardcheck.impls"
+# Before the value of `--impl-engine`, it makes the spec of an implementation that has only `logits`.
+ENGINE = "--impl-engine:"
 
 
 def program(spec: str) -> list[str] | None:
@@ -24,6 +29,10 @@ def program(spec: str) -> list[str] | None:
     if spec in BUILTINS and BUILTINS[spec].is_program:
         return list(load(spec)())
     return split(spec) if spec.startswith("cmd:") else None
+
+
+def as_option(spec: str) -> str:
+    return spec.replace(":", "=", 1) if spec.startswith(ENGINE) else f"--impl={spec}"
 
 
 def split(spec: str) -> list[str]:
@@ -53,29 +62,61 @@ def registered_name(spec: str) -> str | None:
 
 def load(spec: str) -> Any:
     """The class or object that a spec names."""
-    name = registered_name(spec)
-    builtin = BUILTINS.get(spec)
-    try:
-        if name and not builtin:
+    if spec.startswith(ENGINE):
+        return SimpleNamespace(name=spec, logits=load_engine(spec.removeprefix(ENGINE)))
+    name, origin = registered_name(spec), f"--impl={spec}"
+    if builtin := BUILTINS.get(spec):
+        return _member(f"shardcheck.impls.{builtin.target}", origin, builtin.extra)
+    if name:
+        with _importing(origin):
             return entry_points(group=ENTRY_POINTS)[name].load()
-        place, _, attribute = (f"shardcheck.impls.{builtin.target}" if builtin else spec).rpartition(":")
-        if not builtin:
-            sys.path.insert(0, str(Path.cwd()))
-        module = (
-            _import_file(Path(place).expanduser())
-            if place.endswith(".py")
-            else importlib.import_module(place)
-        )
+    sys.path.insert(0, str(Path.cwd()))
+    return _member(spec, origin)
+
+
+def load_engine(spec: str, option: str = "--impl-engine") -> Callable[[Path, list[int]], Any]:
+    """The `logits` of a built-in engine, of file.py:function or of module:function. Raises `InputError`."""
+    origin = f"{option}={spec}"
+    if spec in ENGINES:
+        module, extra = ENGINES[spec]
+        found = _member(f"shardcheck.impls.engines.{module}:logits", origin, extra)
+    elif ":" in spec:
+        sys.path.insert(0, str(Path.cwd()))
+        found = _member(spec, origin)
+    elif spec.endswith(".py"):
+        raise InputError(f"{origin}: name the function too, as in {origin}:logits")
+    else:
+        forms = f"{', '.join(ENGINES)}, file.py:function or module:function"
+        raise InputError(f"{origin}: no such engine{suggestion(spec, ENGINES) or '.'} Use {forms}")
+    if isinstance(found, type) or not callable(found):
+        raise InputError(f"{origin}: is not a function, logits(checkpoint, token_ids)")
+    engine: Callable[[Path, list[int]], Any] = found
+    return engine
+
+
+def _member(target: str, origin: str, extra: str | None = None) -> Any:
+    place, _, attribute = target.rpartition(":")
+    with _importing(origin, extra):
+        if place.endswith(".py"):
+            module = _import_file(Path(place).expanduser(), origin.partition("=")[0])
+        else:
+            module = importlib.import_module(place)
+    if not hasattr(module, attribute):
+        raise InputError(f"{origin}: {place} has no {attribute!r}{suggestion(attribute, vars(module))}")
+    return getattr(module, attribute)
+
+
+@contextmanager
+def _importing(origin: str, extra: str | None = None) -> Iterator[None]:
+    try:
+        yield
     except InputError:
         raise
     except ModuleNotFoundError as error:
-        hint = f"; install shardcheck with its `{builtin.extra}` extra" if builtin and builtin.extra else ""
-        raise InputError(f"--impl={spec}: {error}{hint}") from error
+        hint = f"; install shardcheck with its `{extra}` extra" if extra else ""
+        raise InputError(f"{origin}: {error}{hint}") from error
     except Exception as error:
-        raise InputError(f"--impl={spec}: importing it raised {summarize(error)}") from error
-    if not hasattr(module, attribute):
-        raise InputError(f"--impl={spec}: {place} has no {attribute!r}{suggestion(attribute, vars(module))}")
-    return getattr(module, attribute)
+        raise InputError(f"{origin}: importing it raised {summarize(error)}") from error
 
 
 def summarize(error: BaseException) -> str:
@@ -86,9 +127,9 @@ def summarize(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}{where}"
 
 
-def _import_file(path: Path) -> ModuleType:
+def _import_file(path: Path, option: str) -> ModuleType:
     if not path.is_file():
-        raise InputError(f"--impl: {path}: no such file")
+        raise InputError(f"{option}: {path}: no such file")
     # As for a script, its neighbours can be imported. Its own name must not hide a library's.
     sys.path.insert(0, str(path.resolve().parent))
     tree = ast.parse(path.read_bytes(), path)
@@ -97,7 +138,7 @@ def _import_file(path: Path) -> ModuleType:
     name = f"_impl_{path.stem}" if path.stem in sys.modules else path.stem
     found = importlib.util.spec_from_file_location(name, path.resolve())
     if found is None or found.loader is None:
-        raise InputError(f"--impl: {path}: cannot be imported")
+        raise InputError(f"{option}: {path}: cannot be imported")
     module = sys.modules[name] = importlib.util.module_from_spec(found)
     found.loader.exec_module(module)
     return module

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import shutil
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -10,9 +11,10 @@ from pathlib import Path
 
 from shardcheck.authoring.restating import Declaration
 from shardcheck.contract.errors import Unsupported
+from shardcheck.contract.protocol import Reply
 from shardcheck.corpus.case import Case
 from shardcheck.corpus.features.opt_in import undeclared
-from shardcheck.corpus.staging import staged
+from shardcheck.corpus.staging import Stage, staged
 from shardcheck.judge.grading import judge
 from shardcheck.judge.outcome import Outcome
 from shardcheck.runner.clients import Client, Remote
@@ -21,10 +23,18 @@ from shardcheck.runner.forms import misfit
 
 
 class Runner:
-    def __init__(self, client: Client, twins: Mapping[str, Case], exact_codes: bool = False) -> None:
+    def __init__(
+        self,
+        client: Client,
+        twins: Mapping[str, Case],
+        exact_codes: bool = False,
+        unsupported: str | None = None,
+    ) -> None:
+        """A failure whose output matches `unsupported` only declines the case."""
         self.client = client
         self._twins = twins
         self._exact_codes = exact_codes
+        self._unsupported = unsupported
         self._twin_outcomes: dict[str, Outcome] = {}
 
     def run(self, case: Case) -> Outcome:
@@ -44,6 +54,8 @@ class Runner:
 
     def restate(self, case: Case) -> Case:
         """The case as this implementation is asked it. Raises `Unsupported`."""
+        if case.needs_engine:
+            raise Unsupported("needs --impl-engine")
         declaration = Declaration(self.client.greeting.statements, self.client.greeting.output_dtype)
         return declaration.restate(case, self._twins[case.twin] if case.twin else None)
 
@@ -68,16 +80,30 @@ class Runner:
     def _put(self, case: Case) -> Outcome:
         with ExitStack() as cleanup:
             stage = cleanup.enter_context(staged(case))
-            reply = self.client.ask(case.operation, stage.input, stage.output)
+            reply = self._declined(self.client.ask(case.operation, stage.input, stage.output), self.client)
             if isinstance(self.client, Command) and reply.status == "refused" and not case.codes:
                 reply = replace(reply, status="error")
-            outcome = judge(case, reply, stage, self._exact_codes)
-            outcome = replace(outcome, stderr=self.client.stderr())
+            # Read before an engine, which may be the same program, writes more.
+            stderr, outcome = self.client.stderr(), self._judge(case, reply, stage)
+            outcome = replace(outcome, stderr=outcome.stderr or stderr)
             if outcome.failed:
                 _check_room(stage.output.parent, outcome)
             if isinstance(self.client, Remote):
                 self.client.chores.push(cleanup.pop_all())
         return outcome
+
+    def _judge(self, case: Case, reply: Reply, stage: Stage) -> Outcome:
+        return judge(case, reply, stage, self._exact_codes)
+
+    def _declined(self, reply: Reply, client: Client) -> Reply:
+        if not self._unsupported or reply.status not in ("error", "refused") or reply.timed_out:
+            return reply
+        output = f"{reply.message or ''}\n{client.stderr()}"
+        # The last, since a traceback quotes the line that raises before it gives the message.
+        starts = [found.start() for found in re.finditer(self._unsupported, output, re.MULTILINE)]
+        if not starts:
+            return reply
+        return Reply("unsupported", output.split("\n")[output.count("\n", 0, starts[-1])].strip())
 
 
 def _check_room(folder: Path, outcome: Outcome) -> None:

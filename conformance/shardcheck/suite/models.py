@@ -1,5 +1,6 @@
 """The model cases of a run: what the converter declares, what the options say instead, and what fits."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
@@ -7,6 +8,7 @@ from typing import Any
 
 from shardcheck.authoring.sweeps.training import is_out_of_place
 from shardcheck.contract.errors import InputError
+from shardcheck.contract.operations import SETTINGS
 from shardcheck.contract.protocol import Greeting
 from shardcheck.corpus.case import Case
 from shardcheck.corpus.discovery import Corpus
@@ -20,6 +22,7 @@ from shardcheck.runner.clients import Client
 from shardcheck.runner.commands import template
 from shardcheck.runner.commands.client import Command
 from shardcheck.runner.declarations import refuse_unused
+from shardcheck.runner.engines import has_engine, with_engine
 from shardcheck.runner.forms import declared_forms, misfit
 from shardcheck.suite.options import Options
 
@@ -31,14 +34,21 @@ def declared(client: Client, options: Options) -> Greeting:
     greeting = replace(
         client.greeting, **given, output_dtype=options.output_dtype or client.greeting.output_dtype
     )
-    if given and OPERATION not in greeting.operations:
+    if (given or options.engine) and OPERATION not in greeting.operations:
         raise InputError(
-            f"{greeting.name} does not offer {OPERATION}, which --impl-reads, --impl-writes and "
-            "--impl-model are for. A converter's own command line goes after --impl=run:"
+            f"{greeting.name} does not offer {OPERATION}, which --impl-reads, --impl-writes, "
+            "--impl-engine and --impl-model are for. A converter's own command line goes after --impl=run:"
         )
     refuse_unused(greeting)
     if OPERATION not in greeting.operations:
         return greeting
+    greeting = with_engine(greeting, options.engine)
+    if has_engine(greeting) and (greeting.output_dtype not in (None, "float32") or options.fuzz):
+        raise InputError(
+            "--impl-fuzz generates no cases for an engine"
+            if options.fuzz
+            else f"an engine needs float32: in {greeting.output_dtype}, rounding would hide a fault"
+        )
     for key in ("reads", "writes"):
         if not getattr(greeting, key):
             how = f"--impl-{key}=FORM" + ("" if isinstance(client, Command) else f", or declare `{key}`")
@@ -59,7 +69,13 @@ def narrowed(corpus: Corpus, greeting: Greeting, options: Options) -> Corpus:
     if OPERATION not in greeting.operations:
         return corpus
     specs = specs_of(greeting)
-    frozen = [case for case in corpus.cases.values() if case.operation == OPERATION]
+    if has_engine(greeting):
+        return _for_engine(corpus, greeting, options, specs)
+    frozen = [
+        case
+        for case in corpus.cases.values()
+        if case.operation == OPERATION and not (case.needs_engine and case.id in corpus.builtin_ids)
+    ]
     chosen = [
         case
         for case in frozen
@@ -71,7 +87,9 @@ def narrowed(corpus: Corpus, greeting: Greeting, options: Options) -> Corpus:
         )
     ]
     made = _made(chosen, greeting, specs) if corpus.builtin_ids or options.model else []
-    only_models = greeting.operations == (OPERATION,) or options.reads or options.writes or options.model
+    only_models = (
+        {*greeting.operations} <= {OPERATION, "logits"} or options.reads or options.writes or options.model
+    )
     others = [
         case
         for case in corpus.cases.values()
@@ -82,6 +100,22 @@ def narrowed(corpus: Corpus, greeting: Greeting, options: Options) -> Corpus:
         raise InputError(f"no case is of the models {', '.join(greeting.models or ())}")
     twins = corpus.twins | {case.twin: cases[case.twin] for case in made if case.twin}
     return Corpus(cases, twins, corpus.builtin_ids | {case.id for case in made})
+
+
+def _for_engine(corpus: Corpus, greeting: Greeting, options: Options, specs: list[ModelSpec]) -> Corpus:
+    from shardcheck.authoring.sweeps.probing import engine_cases
+
+    def wants_settings(case_id: str) -> bool:
+        starts = (re.split(r"[*?[]", pattern)[0] for pattern in options.select or ["*"])
+        is_selected = any(case_id.startswith(start) or start.startswith(case_id) for start in starts)
+        return is_selected and options.grade in (None, SETTINGS)
+
+    builtin = [case for case in corpus.cases.values() if case.id in corpus.builtin_ids]
+    sources = declared_forms(greeting.reads) or [Form.parse("hf")] if builtin or options.model else []
+    ours = {case.id: case for form in sources for case in engine_cases(builtin, form, specs, wants_settings)}
+    cases = ours | {case.id: case for case in corpus.cases.values() if case.id not in corpus.builtin_ids}
+    twins = corpus.twins | {case.twin: ours[case.twin] for case in ours.values() if case.twin}
+    return Corpus(dict(sorted(cases.items())), twins, corpus.builtin_ids | {*ours})
 
 
 def specs_of(greeting: Greeting) -> list[ModelSpec]:

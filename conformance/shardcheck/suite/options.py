@@ -3,6 +3,7 @@
 import errno
 import math
 import os
+import re
 import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
@@ -11,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from shardcheck.contract.errors import InputError
-from shardcheck.contract.operations import GRADES
+from shardcheck.contract.operations import ALL_GRADES
 from shardcheck.runner.clients import Limits
 
 _OUTPUT_DTYPES = ("float16", "bfloat16", "float32", "float64")
@@ -41,6 +42,8 @@ class Options:
     model: list[str] | None
     output_dtype: str | None
     no_preload: bool
+    engine: str | None
+    unsupported: str | None
     # The options that this project spells `--impl` or `--impl-NAME`. The rest are `--shardcheck-NAME`.
     short_names: frozenset[str]
 
@@ -55,7 +58,8 @@ class Options:
         words = ["pytest", f"--impl={self.impl}"]
         for name in ("reads", "writes", "model"):
             words += [f"--impl-{name}={value}" for value in getattr(self, name) or ()]
-        words += [f"--impl-output-dtype={self.output_dtype}"] * bool(self.output_dtype)
+        for name in ("engine", "unsupported", "output_dtype"):
+            words += [f"--impl-{name.replace('_', '-')}={getattr(self, name)}"] * bool(getattr(self, name))
         words += ["--impl-no-preload"] * self.no_preload
         words += ["--impl-exact-codes"] * self.exact_codes
         words += [f"--impl-timeout={self.timeout:g}"] * (self.timeout != Limits.timeout)
@@ -82,8 +86,8 @@ def read_options(config: pytest.Config, short_names: Iterable[str]) -> Options:
     )
     given["short_names"] = frozenset(short_names) - ({"--impl"} if long_form else set())
     options = Options(**given)  # type: ignore[arg-type]
-    if options.grade not in (None, *GRADES):
-        raise InputError(f"--impl-grade={options.grade}: the grades are {', '.join(GRADES)}")
+    if options.grade not in (None, *ALL_GRADES):
+        raise InputError(f"--impl-grade={options.grade}: the grades are {', '.join(ALL_GRADES)}")
     if options.output_dtype not in (None, *_OUTPUT_DTYPES):
         raise InputError(
             f"--impl-output-dtype={options.output_dtype}: the dtypes are {', '.join(_OUTPUT_DTYPES)}"
@@ -94,6 +98,14 @@ def read_options(config: pytest.Config, short_names: Iterable[str]) -> Options:
     for name in ("min_pass", "fuzz"):
         if (getattr(options, name) or 0) < 0:
             raise InputError(f"--impl-{name.replace('_', '-')}: cannot be negative")
+    try:
+        re.compile(options.unsupported or "")
+    except re.error as error:
+        raise InputError(
+            f"--impl-unsupported={options.unsupported}: is no regular expression: {error}"
+        ) from error
+    if options.engine and options.writes not in (None, ["any"]):
+        raise InputError("--impl-engine judges whatever is written, so leave out --impl-writes")
     if options.save and not options.fuzz:
         raise InputError("--impl-save needs --impl-fuzz=N; --impl-keep=DIR keeps the failures of fixed cases")
     if options.report and Path(options.report).suffix.lower() in (".html", ".md"):

@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 
-from shardcheck.contract.operations import GRADES, OPERATIONS
+from shardcheck.contract.operations import ALL_GRADES, OPERATIONS
 from shardcheck.contract.text import inert, suggestion
 from shardcheck.corpus.case import format_json
 from shardcheck.corpus.discovery import load_corpus
@@ -16,6 +16,7 @@ from shardcheck.judge.outcome import FAILURES
 from shardcheck.runner import known_failures
 from shardcheck.runner.clients import Client
 from shardcheck.runner.commands.client import Command
+from shardcheck.runner.engines import EngineRunner, connect_engine, has_engine
 from shardcheck.runner.running import Runner
 from shardcheck.suite import hosting, models, selection
 from shardcheck.suite.items import (
@@ -41,7 +42,7 @@ class Suite:
         self.corpus = models.narrowed(self.whole_corpus, self.greeting, options)
         self.profile = selection.chosen_profile(options, self.greeting, self.corpus)
         self.cases = selection.select(options, self.corpus, self.profile)
-        self.runner = Runner(client, self.corpus.twins, options.exact_codes)
+        self.runner = self._runner(client)
         selection.check_declaration(self.runner, self.cases)
         self.context = Context(
             options, self.runner, selection.expected_failures(options, self.greeting, self.whole_corpus)
@@ -51,7 +52,7 @@ class Suite:
         self.complaint: str | None = None
         meanings = {name: "shardcheck cases" for case in self.cases for name in markers(case)}
         for name, meaning in (
-            meanings | dict.fromkeys(GRADES + OPERATIONS, "shardcheck cases") | vocabulary()
+            meanings | dict.fromkeys(ALL_GRADES + OPERATIONS, "shardcheck cases") | vocabulary()
         ).items():
             config.addinivalue_line("markers", f"{name}: {meaning}")
         config.pluginmanager.register(hosting)
@@ -145,6 +146,17 @@ class Suite:
             )
         if self.complaint:
             terminalreporter.line(inert(f"ERROR: {self.complaint}"), red=True, bold=True)
+
+    def _runner(self, client: Client) -> Runner:
+        options, engine = self.options, client
+        rules = self.corpus.twins, options.exact_codes, options.unsupported
+        if not has_engine(self.greeting):
+            return Runner(client, *rules)
+        if self.greeting.engine:
+            is_debugged, path = self.config.getoption("usepdb", False), self.config.getini("pythonpath")
+            engine = connect_engine(self.greeting.engine, options.limits, is_debugged, path)
+            self.config.add_cleanup(engine.close)
+        return EngineRunner(client, engine, *rules)
 
     def _items(self, parent: pytest.Collector) -> Iterator[pytest.Item]:
         for case in self.cases:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from shardcheck.contract.operations import GRADES
+from shardcheck.contract.operations import grades_shown
 from shardcheck.contract.text import inert
 from shardcheck.judge.outcome import FAILURES, SKIPS, VERDICTS
 from shardcheck.suite.model_summary import model_lines
@@ -44,9 +44,10 @@ def _table(results: Sequence[Result]) -> Iterator[str]:
     families: dict[str, list[Result]] = defaultdict(list)
     for result in results:
         families[result["case"].partition("/")[0]].append(result)
-    rows = [["family", *GRADES, "not passed"]]
+    grades = grades_shown(result["grade"] for result in results)
+    rows = [["family", *grades, "not passed"]]
     for family, members in [*sorted(families.items()), ("total", results)]:
-        graded = [[result["verdict"] for result in members if result["grade"] == grade] for grade in GRADES]
+        graded = [[result["verdict"] for result in members if result["grade"] == grade] for grade in grades]
         counts = Counter(result["verdict"] for result in members)
         rest = ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS[1:] if counts[verdict])
         rows.append([family, *(f"{v.count('pass')}/{len(v)}" if v else "-" for v in graded), rest])

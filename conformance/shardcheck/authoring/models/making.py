@@ -36,13 +36,19 @@ class Made:
         return {"source": _digest(by_rank(self.source.ranks)), "answer": _digest(self.answer)}
 
 
-def make(request: Mapping[str, Any], defect: Mapping[str, Any] | None = None, seed: int = 0) -> Made:
-    """Raises `Refusal` if there can be no such conversion."""
+def make(
+    request: Mapping[str, Any],
+    defect: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    values: Mapping[str, Array] | None = None,
+) -> Made:
+    """`values` replace the made-up ones. Raises `Refusal` if there can be no such conversion."""
     conversion = conversion_of(request)
     source = conversion.source
     stored = model_values(source.model, seed)
     for extra, choice in source.form.extras.items():
         stored |= EXTRA_VALUES[extra].fill(source.model, choice, stored, seed)
+    stored |= values or {}
     remains = omissions.Remains(source.holding)
     grade = omissions.defect.apply(remains, defect) if defect else "values"
     wanted, answer = _answer(conversion, stored, is_cast="output_dtype" in request)
@@ -66,13 +72,15 @@ def _answer(
     return wanted, Evaluator(wanted).all(target.holding.whole or by_rank(target.holding.ranks))
 
 
-def made_whole(case: Case, output_dtype: str | None = None) -> Case:
+def made_whole(
+    case: Case, output_dtype: str | None = None, values: Mapping[str, Array] | None = None
+) -> Case:
     """The case with its files and its answer, for an implementation that may cast. Raises `Unsupported`."""
     request, defect = case.request, case.deferred.get("defect")
     # A case that --impl-keep wrote has the cast of the implementation that failed it.
     request.pop("output_dtype", None)
     try:
-        made = make(request, defect)
+        made = make(request, defect, values=values)
     except Refusal as refusal:
         raise InputError(f"{case.folder or case.id}: {refusal}; the case is damaged") from refusal
     if case.deferred.get("digests") not in (None, made.digests()):

@@ -6,7 +6,7 @@ from shardcheck.authoring.models import omissions
 from shardcheck.authoring.models.making import make
 from shardcheck.contract.errors import InputError, Refusal
 from shardcheck.contract.text import parse_json
-from shardcheck.forms.conversion import OPERATION
+from shardcheck.forms.conversion import OPERATION, conversion_of, spec_of
 from shardcheck.forms.form import Form
 from shardcheck.models.catalogue import SPEC_KEYS
 
@@ -16,6 +16,12 @@ SCHEMA = "recipe-convert_model"
 def draft(body: Mapping[str, Any], defect: Mapping[str, Any] | None) -> Draft:
     request = request_of(body)
     try:
+        if body.get("logits"):
+            if defect:
+                raise Refusal("a case with `logits` has no defects")
+            conversion_of(request)
+            # The rest is measured when the case is frozen or run.
+            return Draft(request)
         made = make(request, defect)
     except Refusal as refusal:
         raise InputError(f"{body['model']}: {refusal}") from refusal
@@ -37,7 +43,12 @@ def request_of(body: Mapping[str, Any]) -> dict[str, Any]:
     if "config" in body:
         config = _config(body["config"])
         request["base_config"] = {"dtype": config.get("torch_dtype") or "float32", **config}
-    return request | {key: body[key] for key in (*SPEC_KEYS, "reload") if body.get(key)}
+    request |= {key: body[key] for key in (*SPEC_KEYS, "reload", "logits") if body.get(key)}
+    if body.get("logits"):
+        spec = spec_of(request)
+        request["base_config"] = {**spec.config, "dtype": "float32", "torch_dtype": "float32"}
+        request |= {"tensors": spec.tensors} if spec.tensors else {}
+    return request
 
 
 def _config(given: Any) -> Mapping[str, Any]:

@@ -25,7 +25,7 @@ def model_cases(
     """
     wanted = {spec.name: spec for spec in specs}
     fitting = (c for c in frozen if c.operation == OPERATION and not misfit(c.request, [reads], [writes]))
-    chosen = [case for case in fitting if not specs or _is_of(case, wanted)]
+    chosen = [case for case in fitting if not case.needs_engine and (not specs or _is_of(case, wanted))]
     covered = {case.request["model_name"] for case in chosen}
     rest = [spec for spec in specs or builtin_models().values() if spec.name not in covered]
     # A large model is used if nothing else is left.

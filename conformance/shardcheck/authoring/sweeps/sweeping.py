@@ -43,7 +43,7 @@ def sweep(
             misfits[spec.name] = reasons[0]
             continue
         turn += each + (count % each == 0 and each > 1)
-        if (len({entry["model"] for entry in entries})) % defects_every == 0:
+        if defects_every and len({entry["model"] for entry in entries}) % defects_every == 0:
             fitting[0]["defect"] = defects_for(fitting[0], len(entries) // (each * defects_every))
         entries += fitting
     return entries, misfits

@@ -5,4 +5,4 @@ from typing import Any
 
 
 def derive(request: Mapping[str, Any], files: Mapping[str, bytes]) -> set[str]:
-    return {"reload"} if request.get("reload") else set()
+    return {feature for feature in ("reload", "logits") if request.get(feature)}

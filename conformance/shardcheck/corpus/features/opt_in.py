@@ -10,6 +10,7 @@ STANDARD = "standard"
 
 VOCABULARY = {
     "reload": "An older checkpoint is loaded into the same engine first",
+    "logits": "An engine runs the answer, and its logits are judged",
     "stack": "A statement stacks tensors along a new axis",
     "unstack": "A statement makes a tensor of each index of an axis",
     "reshape": "A statement reshapes a tensor",

@@ -1,0 +1,135 @@
+"""Measuring a tiny model: its probe, its expected logits, and a change that shows for each setting."""
+
+import math
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+
+from shardcheck.contract.errors import Refusal
+from shardcheck.logits import sight, tokens
+from shardcheck.logits.error import SHOWS, error
+from shardcheck.logits.probe import Changes, Probe
+from shardcheck.logits.reference import Reference
+from shardcheck.logits.scaling import calibrated
+from shardcheck.logits.settings import IS_CAP, IS_EPSILON, Settings
+from shardcheck.models.from_transformers import library
+from shardcheck.models.model import Model
+from shardcheck.tensors.dtypes import Array
+
+_ROUNDS = 4
+# For each kind of cap, the tensors whose growth takes activations up to it. The first that matches counts.
+_BELOW_CAPS = {
+    r"att": r"\b(q_proj|q_norm|q_b_proj|q_attn|query|Wq)\.weight",
+    r"logit": r"^(\w+\.){1,2}\w*(norm|ln_f)\w*\.weight|lm_head\.weight",
+    r"qkv": r"(v_proj|Wqkv)\.weight",
+    r"swiglu": r"(gate_proj|up_proj|w1|w3)(\.weight)?$",
+}
+
+
+@dataclass(frozen=True)
+class Study:
+    probe: Probe
+    # By setting, the further change that shows.
+    shown: Mapping[str, Changes]
+
+
+def settings_of(reference: Reference) -> Settings:
+    return Settings(reference.config, library.in_full(reference.config))
+
+
+def study(model: Model, values: Mapping[str, Array]) -> Study:
+    """Raises `Refusal` if transformers cannot run the model."""
+    reference = Reference(model.config, model.in_memory)
+    windows = settings_of(reference).short_windows()
+    reference = reference.changed(windows)
+    settings = settings_of(reference)
+    draw = partial(tokens.sequences, _vocabulary(reference), settings.values)
+    epsilon = next((e for e in settings.matching(IS_EPSILON).values() if type(e) is float), None)
+    probe = replace(calibrated(reference, values, draw(0), epsilon), changes=windows)
+    for name, cap in settings.matching(IS_CAP).items():
+        if type(cap) in (int, float) and cap:
+            with suppress(Refusal):
+                lifted = reference.changed(settings.set(name, cap * 4.0))
+                probe = _up_to_cap(name, probe, reference, lifted, values, draw(0)[:1])
+    for last in reversed(range(_ROUNDS)):
+        scaled = probe.scaled(values)
+        ids, logits = tokens.clear_of_ties(reference, scaled, draw)
+        estimates = sight.estimates(reference, scaled, ids)
+        if not last or not (louder := _louder(estimates, scaled)):
+            break
+        probe = _raised(probe, louder)
+    doubtful = [part for part, estimate in estimates.items() if estimate < sight.SURE]
+    blind = sight.named(sight.unseen_among(doubtful, reference, scaled, ids, logits), estimates)
+    shown, hidden = _settings_seen(reference, settings, scaled, ids[:1], logits)
+    return Study(replace(probe, unseen=(*blind, *hidden)), shown)
+
+
+def expected(model: Model, values: Mapping[str, Array]) -> tuple[Array, Array]:
+    """Token ids and logits, for a model and values to which a probe has been applied."""
+    reference = Reference(model.config, model.in_memory)
+    draw = partial(tokens.sequences, _vocabulary(reference), settings_of(reference).values)
+    return tokens.clear_of_ties(reference, values, draw)
+
+
+def _vocabulary(reference: Reference) -> int:
+    with library.asking("say which table holds its tokens"):
+        rows = len(reference.module.get_input_embeddings().weight)
+        return int(min(rows, getattr(reference.module.config.get_text_config(), "vocab_size", rows)))
+
+
+def _raised(probe: Probe, powers: Mapping[str, int]) -> Probe:
+    return replace(
+        probe, scales={**probe.scales, **{n: probe.scales.get(n, 0) + p for n, p in powers.items()}}
+    )
+
+
+def _up_to_cap(
+    name: str, probe: Probe, capped: Reference, lifted: Reference, values: Mapping[str, Array], ids: Array
+) -> Probe:
+    """As it was, if growth does not make the cap show."""
+    pattern = next((tensors for kind, tensors in _BELOW_CAPS.items() if kind in name), None)
+    names = [each for each in values if pattern and re.search(pattern, each)]
+    # A norm undoes the growth of what comes before it.
+    names = [each for each in names if "norm" in each] or names
+    for power in range(6 if names else 0):
+        scaled = (raised := _raised(probe, dict.fromkeys(names, power))).scaled(values)
+        if error(capped.logits(scaled, ids), lifted.logits(scaled, ids)) >= 1.5 * SHOWS:
+            return raised
+    return probe
+
+
+def _louder(estimates: Mapping[sight.Part, float], values: Mapping[str, Array]) -> dict[str, int]:
+    """In each module, the last matrix that counts for little, as after a small multiplier."""
+    loudest: dict[str, float] = {}
+    for (name, _), estimate in estimates.items():
+        kind = re.sub(r"(?<=experts\.)\d+", "", name)
+        loudest[kind] = max(estimate, loudest.get(kind, 0))
+    faint = {
+        kind.rsplit(".", 2)[0]: (kind, estimate)
+        for kind, estimate in loudest.items()
+        if 1e-5 < estimate < sight.SURE and kind in values and values[kind].ndim == 2
+    }
+    return {name: min(4, math.ceil(math.log2(2 * sight.SURE / size))) for name, size in faint.values()}
+
+
+def _settings_seen(
+    reference: Reference, settings: Settings, values: Mapping[str, Array], ids: Array, logits: Array
+) -> tuple[dict[str, Changes], list[str]]:
+    """A change that needs other tensors, or that transformers refuses, is no setting of this model."""
+    shown, hidden = {}, []
+    for name, trials in settings.trials().items():
+        errors = []
+        for changes in trials:
+            with suppress(Refusal):
+                other = reference.changed(changes)
+                if other.tensors.keys() == reference.tensors.keys():
+                    moved = other.logits(values, ids)
+                    errors.append(float(abs(moved - logits[:1]).max() / logits.std()))
+                    if SHOWS <= errors[-1] < math.inf:
+                        shown[name] = changes
+                        break
+        if errors and name not in shown and settings.values.get(name) is not None:
+            hidden.append(name)
+    return shown, hidden
