@@ -1,3 +1,5 @@
+"""Drafts a `convert_adapter` case from its recipe: the inputs, and the oracle's answer or codes."""
+
 from contextlib import suppress
 from typing import Any
 

@@ -1,3 +1,5 @@
+"""Drafts a `load_adapter` case from its recipe: the inputs, and the oracle's answer or codes."""
+
 from shardcheck.authoring.adapters import damage, llama, peft_making, peft_rules
 from shardcheck.authoring.adapters.artifact_audit import audit_pair
 from shardcheck.authoring.adapters.artifact_making import draft_pair

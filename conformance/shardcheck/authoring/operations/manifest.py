@@ -1,3 +1,5 @@
+"""Drafts a `manifest` case from its recipe: the inputs, and the oracle's answer or codes."""
+
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,3 +1,5 @@
+"""Drafts a `merge_adapter` case from its recipe: the inputs, and the oracle's answer or codes."""
+
 from collections.abc import Sequence
 from functools import partial
 

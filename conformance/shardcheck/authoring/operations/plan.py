@@ -1,3 +1,5 @@
+"""Drafts a `plan` case from its recipe: the inputs, and the oracle's answer or codes."""
+
 from collections.abc import Iterator, Mapping
 from typing import Any
 

@@ -1,3 +1,5 @@
+"""The commands that make and check a corpus: `new`, `verify` and `index`."""
+
 from pathlib import Path
 from typing import Annotated
 

@@ -1,3 +1,5 @@
+"""The commands that show the corpus: `list`, `show` and `features`."""
+
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated

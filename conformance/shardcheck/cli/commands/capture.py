@@ -1,3 +1,5 @@
+"""The command `capture`, which makes a case of a real checkpoint's layout."""
+
 import re
 import warnings
 from pathlib import Path

@@ -1,3 +1,5 @@
+"""The commands on real checkpoints: `digest`, `diff` and `reshard`."""
+
 import math
 import os
 import signal

@@ -1,3 +1,5 @@
+"""The command `init`, which writes an implementation to start from."""
+
 import shlex
 from importlib import resources
 from pathlib import Path

@@ -1,3 +1,5 @@
+"""The command that builds the program around llama.cpp's loader."""
+
 import typer
 
 from shardcheck.cli.terminal import say

@@ -1,3 +1,5 @@
+"""The command `mutants`, which runs the corpus against the seeded bugs."""
+
 from fnmatch import fnmatchcase
 from itertools import islice
 from typing import Annotated

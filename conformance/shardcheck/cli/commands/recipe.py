@@ -1,3 +1,5 @@
+"""The command `recipe`, which prints a recipe for a model made tiny."""
+
 from typing import Annotated
 
 import typer

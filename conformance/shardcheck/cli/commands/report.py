@@ -1,3 +1,5 @@
+"""The command `report`, which makes a scoreboard of saved runs."""
+
 from pathlib import Path
 from typing import Annotated
 

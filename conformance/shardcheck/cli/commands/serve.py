@@ -1,3 +1,5 @@
+"""The command `serve`, which puts an implementation behind the protocol."""
+
 from typing import Annotated
 
 import typer

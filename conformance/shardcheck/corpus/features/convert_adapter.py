@@ -1,3 +1,5 @@
+"""Derives the features of a `convert_adapter` case."""
+
 from collections.abc import Mapping
 from typing import Any
 

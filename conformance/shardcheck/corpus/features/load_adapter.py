@@ -1,3 +1,5 @@
+"""Derives the features of a `load_adapter` case."""
+
 import json
 from collections.abc import Mapping
 from typing import Any

@@ -1,3 +1,5 @@
+"""Derives the features of a `manifest` case."""
+
 from collections.abc import Mapping
 from typing import Any
 

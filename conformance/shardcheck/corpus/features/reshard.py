@@ -1,3 +1,5 @@
+"""Derives the features of a `reshard` case."""
+
 from collections.abc import Mapping
 from typing import Any
 
