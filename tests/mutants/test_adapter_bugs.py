@@ -7,7 +7,7 @@ import pytest
 from shardcheck.contract.data import CASES
 from shardcheck.corpus.discovery import find_cases
 from shardcheck.mutants import bugs
-from shardcheck.mutants.bugs.mistaken import Converter, Loader, Merger, holders
+from shardcheck.mutants.bugs.patched_reference import Converter, Loader, Merger, holders
 from shardcheck.mutants.catalogue import catalogue
 from shardcheck.runner.clients import InProcess
 from shardcheck.runner.running import Runner

@@ -13,9 +13,9 @@ from shardcheck.corpus.features.opt_in import OPT_IN
 from shardcheck.corpus.staging import staged
 from shardcheck.impls.reference import Reference
 from shardcheck.mutants.bugs.companions import CompanionMover
-from shardcheck.mutants.bugs.converter import Converter
 from shardcheck.mutants.bugs.plans import PlanMaker
 from shardcheck.mutants.bugs.shaping_statements import Shaper
+from shardcheck.mutants.bugs.statement_base import Converter
 from shardcheck.reference.transforms import answer_plan
 from tests.helpers import CHECKOUT, cases_of, outcomes
 

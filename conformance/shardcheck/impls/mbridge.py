@@ -18,8 +18,8 @@ from transformers import AutoConfig
 from shardcheck.contract.errors import Unsupported, refusing
 from shardcheck.forms.conversion import conversion_of
 from shardcheck.forms.form import Form
+from shardcheck.impls.collective_steps import unanimously
 from shardcheck.impls.megatron_on_cpu import by_chunk, model_parallel, stand_ins
-from shardcheck.impls.together import unanimously
 from shardcheck.kit.models import ModelRequest
 from shardcheck.systems.megatron.layout import run_for
 

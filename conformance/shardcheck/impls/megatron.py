@@ -13,7 +13,7 @@ from megatron.core.dist_checkpointing.core import CheckpointingConfig, Checkpoin
 from torch.distributed.checkpoint.api import CheckpointException
 
 from shardcheck.contract.errors import Unsupported, refusing
-from shardcheck.impls.together import on_first_rank
+from shardcheck.impls.collective_steps import on_first_rank
 from shardcheck.kit import dcp
 from shardcheck.kit.padding import destination, padded
 from shardcheck.kit.request import Request

@@ -19,8 +19,8 @@ from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tenso
 from torch.distributed.tensor.placement_types import Placement, _StridedShard
 
 from shardcheck.contract.errors import Unsupported, refusing
+from shardcheck.impls.collective_steps import on_first_rank, unanimously
 from shardcheck.impls.meshes import MeshTensor, mesh_tensors
-from shardcheck.impls.together import on_first_rank, unanimously
 from shardcheck.kit import dcp
 from shardcheck.kit.flaws import leaves_tensor
 from shardcheck.kit.padding import destination, padded

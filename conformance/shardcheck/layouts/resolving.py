@@ -9,9 +9,9 @@ import msgspec
 
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.patterns import Names, is_literal
-from shardcheck.layouts.dealing import Dealt, deal, local_name
 from shardcheck.layouts.layout import Layout, ShardRule, applying
 from shardcheck.layouts.meshes import FlatBuffer, MeshLayout, Placement
+from shardcheck.layouts.stages import Dealt, deal, local_name
 from shardcheck.tensors.boxes import TensorInfo
 
 # Of the rules that apply to one tensor, only one may give any key of each group.

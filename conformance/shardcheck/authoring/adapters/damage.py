@@ -16,8 +16,8 @@ from shardcheck.authoring import defects
 from shardcheck.authoring.adapters import artifact_making as making
 from shardcheck.authoring.adapters import exact
 from shardcheck.authoring.adapters.peft_rules import CONFIG_PATH
+from shardcheck.authoring.defect_kinds import Kinds
 from shardcheck.authoring.draft import Draft, merged
-from shardcheck.authoring.kinds import Kinds
 from shardcheck.authoring.oracle import Record
 from shardcheck.authoring.tensors import expand
 from shardcheck.contract.errors import InputError, Refusal

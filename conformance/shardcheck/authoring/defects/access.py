@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from typing import Any
 
+from shardcheck.authoring.defect_kinds import Kinds
 from shardcheck.authoring.draft import Draft
-from shardcheck.authoring.kinds import Kinds
 from shardcheck.authoring.storing import file_entry
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.text import suggestion

@@ -1,8 +1,8 @@
 """The defects of a request that may have statements: all the others, and a changed statement."""
 
 from shardcheck.authoring import defects
+from shardcheck.authoring.defect_kinds import Kinds
 from shardcheck.authoring.draft import Draft
-from shardcheck.authoring.kinds import Kinds
 from shardcheck.contract.errors import InputError
 
 defect = Kinds(defects.defect)

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 
-from shardcheck.authoring.kinds import Kinds
+from shardcheck.authoring.defect_kinds import Kinds
 from shardcheck.contract.errors import InputError
 from shardcheck.forms.conversion import Conversion
 from shardcheck.forms.description import Holding

@@ -4,8 +4,8 @@ from contextlib import suppress
 from typing import Any
 
 from shardcheck.authoring.adapters import damage, llama, peft_making, peft_rules
+from shardcheck.authoring.defect_kinds import Kinds
 from shardcheck.authoring.draft import Draft, merged
-from shardcheck.authoring.kinds import Kinds
 from shardcheck.authoring.oracle import Record
 from shardcheck.contract.errors import Refusal
 from shardcheck.corpus import peft_sites

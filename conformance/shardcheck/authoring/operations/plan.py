@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from shardcheck.authoring import defects
+from shardcheck.authoring.defect_kinds import Kinds
 from shardcheck.authoring.defects.statements import edit_statement
 from shardcheck.authoring.draft import Draft
-from shardcheck.authoring.kinds import Kinds
 from shardcheck.authoring.storing import shuffled, want
 from shardcheck.authoring.tensors import build_model, infos
 from shardcheck.authoring.transforms import attach_steps, evaluate_request, recipes, table_of

@@ -12,8 +12,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 import numpy as np
 
+from shardcheck.authoring.defect_kinds import Kinds
 from shardcheck.authoring.draft import Draft
-from shardcheck.authoring.kinds import Kinds
 from shardcheck.authoring.tokens.storing import COLUMNS, MANIFEST_FILE, index_table, sha256
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.text import suggestion

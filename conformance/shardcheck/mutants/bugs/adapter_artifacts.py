@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from shardcheck.mutants.bugs.mistaken import Loader
+from shardcheck.mutants.bugs.patched_reference import Loader
 from shardcheck.mutants.seeding import bug
 from shardcheck.reference.adapters import Fingerprints, load_artifact
 from shardcheck.reference.adapters.artifacts import layer_keys

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from shardcheck.mutants.bugs.mistaken import Loader
+from shardcheck.mutants.bugs.patched_reference import Loader
 from shardcheck.mutants.seeding import bug
 from shardcheck.reference.adapters.peft_config import PeftConfig, look_up
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from shardcheck.mutants.bugs.mistaken import Converter, Merger
+from shardcheck.mutants.bugs.patched_reference import Converter, Merger
 from shardcheck.mutants.seeding import bug
 from shardcheck.reference.adapters import LoraModule, PeftAdapter
 from shardcheck.reference.adapters.peft_config import PeftConfig

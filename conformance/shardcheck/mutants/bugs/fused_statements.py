@@ -9,7 +9,7 @@ import numpy as np
 
 from shardcheck.authoring.transforms.degrees import Degrees
 from shardcheck.layouts.fragments import ReshardDocument
-from shardcheck.mutants.bugs.converter import Converter
+from shardcheck.mutants.bugs.statement_base import Converter
 from shardcheck.mutants.seeding import bug
 from shardcheck.statements import Step
 from shardcheck.tensors.dtypes import Array

@@ -12,7 +12,7 @@ from shardcheck.authoring.transforms.running import check_packed_axis
 from shardcheck.corpus.features.opt_in import EVERYTHING
 from shardcheck.kit.request import Request
 from shardcheck.layouts.fragments import ReshardDocument
-from shardcheck.mutants.bugs.converter import Converter
+from shardcheck.mutants.bugs.statement_base import Converter
 from shardcheck.mutants.seeding import bug
 from shardcheck.statements import Step, expand
 from shardcheck.tensors.dtypes import Array

@@ -10,7 +10,7 @@ import numpy as np
 from shardcheck.authoring.transforms.degrees import Degrees
 from shardcheck.contract.errors import Refusal
 from shardcheck.layouts.fragments import ReshardDocument, Target
-from shardcheck.mutants.bugs.converter import Converter, Values
+from shardcheck.mutants.bugs.statement_base import Converter, Values
 from shardcheck.mutants.seeding import bug
 from shardcheck.statements import Step
 from shardcheck.statements.syntax import parse_statement

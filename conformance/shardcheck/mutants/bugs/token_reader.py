@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from shardcheck.kit.request import Request
-from shardcheck.mutants.bugs.mistaken import Mistaken
+from shardcheck.mutants.bugs.patched_reference import Mistaken
 from shardcheck.reference import tokens
 from shardcheck.reference.tokens.chain import verified_shards
 from shardcheck.reference.tokens.dataset import requested_split
