@@ -39,7 +39,7 @@ class Conversion:
 
 def conversion_of(request: Mapping[str, Any]) -> Conversion:
     """Raises `Refusal`, with the reason, if there can be no such conversion."""
-    keys = ("model_name", "base_config", *SPEC_KEYS, "source_form", "target_form", "output_dtype")
+    keys = ("model_name", "base_config", *SPEC_KEYS, "source_form", "target_form", "output_dtype", "logits")
     return _conversion(json.dumps({key: request[key] for key in keys if key in request}))
 
 
@@ -84,8 +84,10 @@ def _conversion(text: str) -> Conversion:
         raise Refusal("any is a target only")
     if target.name == "any" and spec.config["dtype"] != "float32":
         raise Refusal("the target any needs a float32 model, whose elements are unique")
-    if target.name == "any" and "adapter" in source.extras:
+    if target.name == "any" and "adapter" in source.extras and not request.get("logits"):
         raise Refusal("under the target any, nothing says whether an adapter is to be merged")
+    if request.get("logits") and "quant" in source.extras:
+        raise Refusal("engines round a quantised model in their own ways, so its logits show nothing")
     for extra, choice in target.extras.items():
         if source.extras.get(extra) != choice:
             raise Refusal(f"the target has {extra}={choice}, which no converter can make of a source without")

@@ -9,6 +9,7 @@ import numpy as np
 
 from shardcheck.models.configs import Config
 from shardcheck.models.from_transformers.keys import changed
+from shardcheck.models.from_transformers.legacy import restored, without_legacy_keys
 from shardcheck.tensors.dtypes import Array
 
 # The names of a case's expected tensors: [sequences, length], and [sequences, length, vocabulary].
@@ -45,4 +46,6 @@ def times(array: Array, power: int) -> Array:
 
 
 def with_changes(config: Config, changes: Changes) -> dict[str, Any]:
-    return changed(config, {tuple(path.split(".")): value for path, value in changes.items()})
+    """A changed setting loses its legacy key, as when transformers saves the model."""
+    keys = {tuple(path.split(".")): value for path, value in changes.items()}
+    return restored(changed(without_legacy_keys(config), keys), before=config)

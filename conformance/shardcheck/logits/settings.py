@@ -7,6 +7,7 @@ from typing import Any
 from shardcheck.logits.probe import Changes
 from shardcheck.models.configs import COSMETIC, Config
 from shardcheck.models.from_transformers.keys import entries, role
+from shardcheck.models.from_transformers.legacy import without_legacy_keys
 
 # A window in a `values` case, and in the case that changes it.
 WINDOW, OTHER_WINDOW = 11, 5
@@ -35,7 +36,7 @@ class Settings:
 
     def __init__(self, stated: Config, full: Config) -> None:
         """`full` has transformers' defaults too."""
-        self._stated, self._full = stated, full
+        self._stated = stated = without_legacy_keys(stated)
         self._text = ("text_config",) if isinstance(full.get("text_config"), Mapping) else ()
         self.values: dict[str, Any] = {}
         self._paths: dict[str, list[tuple[str, ...]]] = {}

@@ -15,6 +15,7 @@ from shardcheck.logits.reference import Reference
 from shardcheck.logits.scaling import calibrated
 from shardcheck.logits.settings import IS_CAP, IS_EPSILON, Settings
 from shardcheck.models.from_transformers import library
+from shardcheck.models.from_transformers.legacy import without_legacy_keys
 from shardcheck.models.model import Model
 from shardcheck.tensors.dtypes import Array
 
@@ -36,7 +37,7 @@ class Study:
 
 
 def settings_of(reference: Reference) -> Settings:
-    return Settings(reference.config, library.in_full(reference.config))
+    return Settings(reference.config, library.in_full(without_legacy_keys(reference.config)))
 
 
 def study(model: Model, values: Mapping[str, Array]) -> Study:
@@ -101,15 +102,15 @@ def _up_to_cap(
 
 
 def _louder(estimates: Mapping[sight.Part, float], values: Mapping[str, Array]) -> dict[str, int]:
-    """In each module, the last matrix that counts for little, as after a small multiplier."""
+    """Each vector that counts for little, and in each module the last such matrix, as after a multiplier."""
     loudest: dict[str, float] = {}
     for (name, _), estimate in estimates.items():
         kind = re.sub(r"(?<=experts\.)\d+", "", name)
         loudest[kind] = max(estimate, loudest.get(kind, 0))
     faint = {
-        kind.rsplit(".", 2)[0]: (kind, estimate)
+        kind.rsplit(".", 2)[0] if values[kind].ndim > 1 else kind: (kind, estimate)
         for kind, estimate in loudest.items()
-        if 1e-5 < estimate < sight.SURE and kind in values and values[kind].ndim == 2
+        if 1e-5 < estimate < sight.SURE and kind in values
     }
     return {name: min(4, math.ceil(math.log2(2 * sight.SURE / size))) for name, size in faint.values()}
 

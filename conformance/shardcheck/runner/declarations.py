@@ -9,6 +9,7 @@ _USED_BY = {
     "output_dtype": ("reshard", "convert_model"),
     "reads": ("convert_model",),
     "writes": ("convert_model",),
+    "engine": ("convert_model",),
     "models": ("convert_model",),
 }
 

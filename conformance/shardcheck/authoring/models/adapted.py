@@ -49,6 +49,23 @@ def settle(model: Model, kind: str, arrays: Mapping[str, Array]) -> dict[str, Ar
     return merged
 
 
+def split(model: Model, merged: Mapping[str, Array]) -> dict[str, Array]:
+    """A base and an adapter that add up to these weights, with each delta nearly as large as its weight."""
+    assert model.adapter
+    blank = {name: np.zeros(tensor.shape, np.float32) for name, tensor in model.tensors.items()}
+    factors = {n: a for n, a in fill(model, "lora", blank, 0).items() if n not in merged}
+    arrays, deltas, held = {**merged, **factors}, settle(model, "lora", blank | factors), Evaluator(merged)
+    for name, pair in model.adapter.adapted.items():
+        view = model.in_memory[name]
+        size = np.float32(2.0 ** math.floor(math.log2(held(view).std() / Evaluator(deltas)(view).std())))
+        arrays[pair.b] = factors[pair.b] * size
+        arrays |= {stored: merged[stored] - deltas[stored] * size for stored in names_in(view)}
+    for name, copy in model.adapter.saved.items():
+        arrays[copy] = held(model.in_memory[name])
+        arrays |= {stored: np.flip(merged[stored]).copy() for stored in names_in(model.in_memory[name])}
+    return arrays
+
+
 def _stored(view: View, values: Array, arrays: Mapping[str, Array]) -> dict[str, Array]:
     """The tensors on disk, such that the view of them has these values."""
     parts = {name: arrays[name] for name in names_in(view)}

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from shardcheck.authoring.models import omissions, optimizer
+from shardcheck.authoring.models import adapted, omissions, optimizer
 from shardcheck.authoring.models.extras import EXTRA_VALUES
 from shardcheck.authoring.models.side_files import side_files
 from shardcheck.authoring.models.values import model_values
@@ -48,10 +48,12 @@ def make(
     stored = model_values(source.model, seed)
     for extra, choice in source.form.extras.items():
         stored |= EXTRA_VALUES[extra].fill(source.model, choice, stored, seed)
-    stored |= values or {}
+    if values:
+        stored |= adapted.split(source.model, values) if source.model.adapter else values
     remains = omissions.Remains(source.holding)
     grade = omissions.defect.apply(remains, defect) if defect else "values"
-    wanted, answer = _answer(conversion, stored, is_cast="output_dtype" in request)
+    # An engine's answer is its logits.
+    wanted, answer = (values, values) if values else _answer(conversion, stored, "output_dtype" in request)
     return Made(conversion, stored, wanted, _saved(source, remains, stored), remains, grade, answer)
 
 

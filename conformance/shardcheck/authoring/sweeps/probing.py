@@ -45,19 +45,15 @@ def engine_cases(
             f"only the logits of {', '.join(frozen) or 'no model'} are frozen; "
             "others need transformers: pip install 'shardcheck[models]'"
         )
-    entries, misfits = sweep([*map(_in_float32, wanted)], reads, ANY, each=1, defects_every=0)
-    if not entries or misfits.keys() - builtin_models().keys():
-        name = min(misfits, key=lambda name: name in builtin_models())
+    entries, misfits = sweep(wanted, reads, ANY, each=1, defects_every=0, logits=True)
+    if not entries:
+        name = min(misfits)
         raise InputError(f"there is no case from {reads} to an engine: for the model {name}, {misfits[name]}")
     return [
         case
         for entry in entries
-        for case in _cases(entry | {"logits": True}, reads, frozen.get(entry["model"], []), wants_settings)
+        for case in _cases(entry, reads, frozen.get(entry["model"], []), wants_settings)
     ]
-
-
-def _in_float32(spec: ModelSpec) -> ModelSpec:
-    return replace(spec, config={**spec.config, "dtype": "float32", "torch_dtype": "float32"})
 
 
 def _cases(

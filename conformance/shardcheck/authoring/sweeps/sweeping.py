@@ -1,7 +1,7 @@
 """Choosing cases for a pair of forms: each model at a few of the sizes that are left open."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -22,9 +22,12 @@ _OMISSIONS = (
 
 
 def sweep(
-    specs: Sequence[ModelSpec], reads: Form, writes: Form, each: int, defects_every: int = 3
+    specs: Sequence[ModelSpec], reads: Form, writes: Form, each: int, defects_every: int = 3, **keys: Any
 ) -> tuple[list[dict[str, Any]], dict[str, str]]:
-    """Entries for a recipe's `sweep`, up to `each` for a model; and why each model that has none cannot."""
+    """Entries for a recipe's `sweep`, up to `each` for a model; and why each model that has none cannot.
+
+    Every entry has the `keys` too.
+    """
     sources, targets = (
         _resolved(reads),
         _resolved(writes, as_target=True) if writes.kind.sweeps_as_target else [writes],
@@ -37,7 +40,7 @@ def sweep(
     for spec in specs:
         reasons: list[str] = []
         fitting = list(
-            islice(_fitting(spec, [*pairs[turn % count :], *pairs[: turn % count]], reasons), each)
+            islice(_fitting(spec, [*pairs[turn % count :], *pairs[: turn % count]], reasons, keys), each)
         )
         if not fitting:
             misfits[spec.name] = reasons[0]
@@ -63,9 +66,9 @@ def _resolved(form: Form, as_target: bool = False) -> list[Form]:
 
 
 def _fitting(
-    spec: ModelSpec, pairs: Sequence[tuple[Form, Form]], reasons: list[str]
+    spec: ModelSpec, pairs: Sequence[tuple[Form, Form]], reasons: list[str], keys: Mapping[str, Any]
 ) -> Iterator[dict[str, Any]]:
-    own = spec.recipe_keys()
+    own = {**spec.recipe_keys(), **keys}
     for source, target in pairs:
         name = "-".join(filter(None, [spec.name, _label(source), _label(target) and f"to-{_label(target)}"]))
         entry = {"name": name, **own, "source": str(source), "target": str(target)}

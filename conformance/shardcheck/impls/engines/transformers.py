@@ -5,8 +5,6 @@ from pathlib import Path
 import torch
 import transformers
 
-version = transformers.__version__
-
 
 def logits(checkpoint: Path, token_ids: list[int]) -> torch.Tensor:
     config = transformers.AutoConfig.from_pretrained(checkpoint, trust_remote_code=False)
