@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -173,20 +173,22 @@ def _sections(shape: Shape, dim: int, lengths: Shape, where: str) -> list[Box]:
     ]
 
 
+def flat_share(sizes: Sequence[int], align: int, count: int, index: int) -> tuple[int, list[tuple[int, int]]]:
+    """Of tensors laid end to end and padded to a multiple of `align` x `count`: the length of one share,
+    and the range of each tensor that lies in it.
+    """
+    start, length = chunk(0, sum(sizes) + -sum(sizes) % (align * count), count, index)
+    edges = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+    return length, [(min(max(start, a), b) - a, min(max(start + length, a), b) - a) for a, b in edges]
+
+
 def _flatten(members: list[Piece], buffer: FlatBuffer, count: int, index: int) -> list[Piece]:
-    """One rank's share of the members laid end to end, padded to a multiple of `align` x `count`."""
-    total = sum(member.box.size for member in members)
-    start, length = chunk(0, total + -total % (buffer.align * count), count, index)
-    ranges, position = [], 0
-    for member in members:
-        first, last = (min(max(edge - position, 0), member.box.size) for edge in (start, start + length))
-        position += member.box.size
-        shard = (*member.shard, index)
-        ranges.append(
-            replace(
-                member, flat_range=(first, last), before=(0,), after=(0,), shard=shard, buffer=buffer.name
-            )
-        )
+    """One rank's share of the members."""
+    length, kept = flat_share([member.box.size for member in members], buffer.align, count, index)
+    ranges = [
+        replace(m, flat_range=own, before=(0,), after=(0,), shard=(*m.shard, index), buffer=buffer.name)
+        for m, own in zip(members, kept, strict=True)
+    ]
     # An empty tensor must be held by someone, and a rank with only padding still has a piece.
     held = [piece for piece in ranges if _length(piece) or not piece.box.size] or ranges[-1:]
     tail = length - sum(map(_length, held))

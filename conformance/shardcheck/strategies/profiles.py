@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 from hypothesis import strategies as st
 
+from shardcheck.layouts.zero import FLAT_RULES
+
 Document = dict[str, Any]
 
 _WORLD_SIZES = st.sampled_from([1, 2, 3, 4, 5, 8, 12])
@@ -79,7 +81,7 @@ def _zero(draw: st.DrawFn, stage: int) -> Document:
     is_frozen = draw(st.booleans())
     frozen = [_EMBED] if embedding and is_frozen else []
     groups[0] += [_EMBED] if embedding and not frozen else []
-    split = {"over": "dp", "align": 2} if stage == 2 else {"over": "dp", "joined": False}
+    split = {"over": "dp", **FLAT_RULES[stage]}
     flat = [{"match": group, **split} for group in groups if group]
     on_rank_0 = [name for name in embedding if name != _EMBED]
     if stage == 2:

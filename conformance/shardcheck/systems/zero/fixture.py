@@ -2,6 +2,7 @@
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,134 +12,84 @@ from shardcheck.contract.errors import BadOutput
 from shardcheck.fixtures import pickled
 from shardcheck.fixtures.saving import Found, Saved
 from shardcheck.forms.conversion import Side
-from shardcheck.forms.optimizer import MASTER, MOMENTS, STATES, STEP
-from shardcheck.systems.zero import fixture_states as zero_states
-from shardcheck.systems.zero.layout import partition_size, stage2_ranges
+from shardcheck.forms.optimizer import MASTER, MOMENTS, STEP
+from shardcheck.kit.zero_states import MASTERS, Engine, model_files, optimizer_file, padded
+from shardcheck.layouts.zero import partition_size, stage2_ranges
+from shardcheck.systems.zero import fixture_states
 from shardcheck.tensors.arrays import to_numpy, to_torch
 from shardcheck.tensors.dtypes import Array
 
-# By stage: the keys of Adam's own state dict, and of the master weights.
-_KEYS = {
-    2: ("base_optimizer_state", "single_partition_of_fp32_groups"),
-    3: ("optimizer_state_dict", "fp32_flat_groups"),
-}
+# By stage: the key of Adam's own state dict.
+_ADAM = {2: "base_optimizer_state", 3: "optimizer_state_dict"}
 
 
 def write(saved: Saved) -> dict[str, bytes]:
-    stage, groups = _stage(saved.side), zero_states.groups_of(saved)
-    prefix = "bf16_" * (saved.whole[groups[0][0]].dtype.name == "bfloat16")
+    engine = fixture_states.engine_of(saved, _stage(saved.side))
+    bfloat16 = engine.module[engine.groups[0][0]].dtype.name == "bfloat16"
+    moments = [_moments(saved, engine, group) for group in engine.groups]
     states: dict[str, object] = {}
-    for rank, state in enumerate((_stage2 if stage == 2 else _stage3)(saved, groups)):
-        if rank not in saved.lost_ranks:
-            optimizer = {**zero_states.loss_scaling(), "zero_stage": stage, **state}
-            states[prefix + _optimizer_file(rank)] = {
-                "optimizer_state_dict": optimizer,
-                "ds_version": zero_states.VERSION,
-            }
-            if stage == 3:
-                states[zero_states.stage3_model_file(rank)] = zero_states.model_state(saved, rank)
-    if stage == 2:
-        states[zero_states.STAGE2_MODEL_FILE] = zero_states.model_state(saved)
-    tag = f"global_step{zero_states.step_of(saved.whole)}"
-    files = {f"{tag}/{name}": zero_states.encoded(state) for name, state in states.items()}
-    return {**files, "latest": tag.encode(), **saved.side_files}
-
-
-def _stage2(saved: Saved, groups: Sequence[Sequence[str]]) -> Iterator[dict[str, Any]]:
-    """A group's parameters are joined, and then cut."""
-    world = len(saved.ranks)
-    sizes = [{name: saved.whole[name].size for name in group} for group in groups]
-    lengths = [partition_size(sum(own.values()), world) for own in sizes]
-    joined = [{kind: _joined(saved, group, kind) for kind in _kinds(saved, group)} for group in groups]
-    ranges = [[*stage2_ranges(own, world)] for own in sizes]
-    for rank, held in enumerate(saved.ranks):
-        pieces = [
-            {kind: flat[rank * length : (rank + 1) * length] for kind, flat in flats.items()}
-            for flats, length in zip(joined, lengths, strict=True)
-        ]
-        pairs = [*zip(pieces, lengths, strict=True)]
-        filled = [{kind: zero_states.padded(a, length) for kind, a in own.items()} for own, length in pairs]
-        yield {
-            "clip_grad": 1.0,
-            "base_optimizer_state": _adam(filled, held),
-            # Unlike the moments, these stop ahead of the padding.
-            "single_partition_of_fp32_groups": [to_torch(own[MASTER]) for own in pieces],
-            "group_paddings": [length - len(own[MASTER]) for own, length in pairs],
-            "param_alignment_paddings": [[0] * len(group) for group in groups],
-            "partition_count": [world] * len(groups),
-            "ds_version": zero_states.VERSION,
-            "param_slice_mappings": [_addresses(own, rank) for own in ranges],
+    for rank in (rank for rank in range(engine.world) if rank not in saved.lost_ranks):
+        state = {**fixture_states.loss_scaling(), **engine.optimizer_state(rank)}
+        state[_ADAM[engine.stage]] = _adam(moments, rank, saved.ranks[rank])
+        states[optimizer_file(rank, bfloat16)] = {
+            "optimizer_state_dict": state | _stage2_entries(engine, rank) if engine.stage == 2 else state,
+            "ds_version": fixture_states.VERSION,
         }
+    for rank, name in enumerate(model_files(engine.stage, engine.world)):
+        if engine.stage == 2 or rank not in saved.lost_ranks:
+            states[name] = fixture_states.model_state(engine, rank)
+    files = {f"{engine.tag}/{name}": fixture_states.encoded(state) for name, state in states.items()}
+    return {**files, "latest": engine.tag.encode(), **saved.side_files}
 
 
-def _joined(saved: Saved, group: Sequence[str], kind: str) -> Array:
-    if STEP.name not in saved.whole:
-        return np.concatenate([saved.whole[name].ravel() for name in group]).astype(np.float32)
-    # From the ranks, since one of them may be at another step.
-    keys = [f"{name}.{kind}" for name in group]
-    return np.concatenate([held[key] for key in keys for held in saved.ranks if key in held])
-
-
-def _addresses(ranges: Sequence[tuple[int, str, range]], rank: int) -> dict[str, object]:
-    addresses: dict[str, object] = OrderedDict()
-    start = 0
-    for holder, name, kept in ranges:
-        if holder == rank:
-            addresses[name] = zero_states.fragment_address(numel=len(kept), start=start)
-            start += len(kept)
-    return addresses
-
-
-def _stage3(saved: Saved, groups: Sequence[Sequence[str]]) -> Iterator[dict[str, Any]]:
-    """A group's parameters are cut, and then joined."""
-    world = len(saved.ranks)
-
-    def flat(held: Mapping[str, Array], group: Sequence[str], kind: str) -> Array:
-        pieces = (held[f"{name}.{kind}" if STEP.name in saved.whole else name] for name in group)
-        sizes = (-(-saved.whole[name].size // world) for name in group)
-        return np.concatenate([*map(zero_states.padded, pieces, sizes)]).astype(np.float32)
-
-    for held in saved.ranks:
-        flats = [{kind: flat(held, group, kind) for kind in _kinds(saved, group)} for group in groups]
-        yield {
-            "partition_count": world,
-            "optimizer_state_dict": _adam(flats, held),
-            "fp32_flat_groups": [to_torch(own[MASTER]) for own in flats],
-        }
-
-
-def _kinds(saved: Saved, group: Sequence[str]) -> list[str]:
+def _moments(saved: Saved, engine: Engine, group: Sequence[str]) -> dict[str, Array]:
     """A flat buffer cannot lack one parameter's moment, so then it is not there at all."""
-    return [k for k in STATES if k == MASTER or all(f"{name}.{k}" in saved.whole for name in group)]
+    kinds = (kind for kind in MOMENTS if all(f"{name}.{kind}" in saved.whole for name in group))
+    return {
+        kind: engine.partitions(group, partial(fixture_states.flat_state, saved, kind=kind)) for kind in kinds
+    }
 
 
-def _adam(groups: Sequence[Mapping[str, Array]], held: Mapping[str, Array]) -> dict[str, Any]:
+def _adam(moments: Sequence[Mapping[str, Array]], rank: int, held: Mapping[str, Array]) -> dict[str, Any]:
     """Adam's own state dict, to which each group is one parameter."""
     state = {
-        number: {"step": to_torch(held[STEP.name]), **{k: to_torch(own[k]) for k in MOMENTS if k in own}}
-        for number, own in enumerate(groups)
+        number: {"step": to_torch(held[STEP.name]), **{k: to_torch(rows[rank]) for k, rows in own.items()}}
+        for number, own in enumerate(moments)
         if STEP.name in held
     }
-    return {"state": state, "param_groups": zero_states.adam_groups(len(groups))}
+    return {"state": state, "param_groups": fixture_states.adam_groups(len(moments))}
+
+
+def _stage2_entries(engine: Engine, rank: int) -> dict[str, Any]:
+    mappings: list[dict[str, object]] = []
+    for group in engine.groups:
+        mappings.append(OrderedDict())
+        start, sizes = 0, {name: engine.module[name].size for name in group}
+        for name, kept in stage2_ranges(sizes, engine.world, rank).items():
+            mappings[-1][name] = fixture_states.fragment_address(numel=len(kept), start=start)
+            start += len(kept)
+    return {
+        "clip_grad": 1.0,
+        "param_alignment_paddings": [[0] * len(group) for group in engine.groups],
+        "ds_version": fixture_states.VERSION,
+        "param_slice_mappings": mappings,
+    }
 
 
 def read(path: Path, side: Side) -> Found:
     """The parameters may be in any groups and in any order, since the files say which."""
-    stage, world, folder = _stage(side), len(side.holding.ranks), zero_states.tagged(path, "latest")
-    prefix = "bf16_" * any(folder.glob("bf16_*_optim_states.pt"))
-    names = (
-        map(zero_states.stage3_model_file, range(world)) if stage == 3 else [zero_states.STAGE2_MODEL_FILE]
-    )
+    stage, world, folder = _stage(side), len(side.holding.ranks), fixture_states.tagged(path, "latest")
+    bfloat16 = any(folder.glob("bf16_*_optim_states.pt"))
     with pickled.expecting(folder, f"ZeRO stage {stage}"):
-        models = [pickled.load(folder / name) for name in names]
-        files = [folder / (prefix + _optimizer_file(rank)) for rank in range(world)]
+        models = [pickled.load(folder / name) for name in model_files(stage, world)]
+        files = [folder / optimizer_file(rank, bfloat16) for rank in range(world)]
         ranks = [pickled.load(file)["optimizer_state_dict"] for file in files]
         if (count := np.max(ranks[0]["partition_count"])) != world:
             raise BadOutput(f"{files[0]}: is cut for {count} ranks, not {world}")
-        adam, masters = _KEYS[stage]
-        flats = {MASTER: [rank[masters] for rank in ranks]}
+        flats = {MASTER: [rank[MASTERS[stage]] for rank in ranks]}
         states = [
-            [*rank[adam]["state"].values()] if side.form.settings["optimizer"] else [] for rank in ranks
+            [*rank[_ADAM[stage]]["state"].values()] if side.form.settings["optimizer"] else []
+            for rank in ranks
         ]
         for kind in MOMENTS:
             if all(own and all(kind in state for state in own) for own in states):
@@ -152,7 +103,7 @@ def read(path: Path, side: Side) -> Found:
             ):
                 trained[name][kind] = array
         steps = {float(state["step"]) for own in states for state in own if "step" in state}
-        tensors = zero_states.gathered(side, models, trained, steps)
+        tensors = fixture_states.gathered(side, models, trained, steps)
         # A stage 2 engine loads the module's own copy too, and computes with it until its next step.
         for name in [*tensors] if stage == 2 else ():
             if name in models[0]["module"] or name in side.model.in_memory:
@@ -176,9 +127,9 @@ def _from_stage2(
 ) -> Iterator[tuple[str, Array]]:
     for number, shapes in enumerate(groups):
         own_gaps = gaps[number] if gaps else [0] * len(shapes)
-        size = partition_size(sum(shape.numel() for shape in shapes.values()) + sum(own_gaps), len(flats))
+        size = partition_size(2, sum(shape.numel() for shape in shapes.values()) + sum(own_gaps), len(flats))
         # An engine puts each rank's piece at that rank's own place, however long the others are.
-        flat, start = np.concatenate([zero_states.padded(own[number], size) for own in flats]), 0
+        flat, start = np.concatenate([padded(own[number], size) for own in flats]), 0
         for (name, shape), gap in zip(shapes.items(), own_gaps, strict=True):
             yield name, flat[start : start + shape.numel()].reshape(shape)
             start += shape.numel() + gap
@@ -196,7 +147,3 @@ def _from_stage3(
 
 def _stage(side: Side) -> int:
     return int(side.form.name.removeprefix("zero"))
-
-
-def _optimizer_file(rank: int) -> str:
-    return f"zero_pp_rank_{rank}_mp_rank_00_optim_states.pt"

@@ -1,6 +1,5 @@
 """What DeepSpeed's files share, whether they are a ZeRO or a universal checkpoint."""
 
-from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,13 +11,13 @@ from shardcheck.fixtures import pickled
 from shardcheck.fixtures.saving import Saved
 from shardcheck.forms.conversion import Side
 from shardcheck.forms.optimizer import MASTER, STEP, hyperparameters, parameter_groups
+from shardcheck.kit.zero_states import Engine
 from shardcheck.systems.zero.layout import is_buffer
-from shardcheck.tensors.arrays import to_numpy, to_torch
+from shardcheck.tensors.arrays import to_numpy
 from shardcheck.tensors.dtypes import NUMPY, Array
 
 # The release whose files these are.
 VERSION = "0.20.3"
-STAGE2_MODEL_FILE = "mp_rank_00_model_states.pt"
 
 
 class LossScaler(pickled.StandIn):
@@ -39,13 +38,26 @@ def encoded(state: object) -> bytes:
     return pickled.saved_as(state, _MODULES)
 
 
-def step_of(tensors: Mapping[str, Array]) -> int:
-    return int(tensors.get(STEP.name, 0))
+def engine_of(saved: Saved, stage: int) -> Engine:
+    model, whole = saved.side.model, saved.whole
+    module = {name: whole[name] for name in model.in_memory if name in whole}
+    groups = ([name for name in group if name in whole] for group in parameter_groups(model))
+    return Engine(
+        stage,
+        len(saved.ranks),
+        module,
+        [*filter(None, groups)],
+        [name for name in module if is_buffer(model, name)],
+        {name: stored for name, stored in model.ties.items() if name in module},
+        lambda name: flat_state(saved, name, MASTER),
+        int(whole.get(STEP.name, 0)),
+    )
 
 
-def groups_of(saved: Saved) -> list[list[str]]:
-    groups = ([name for name in group if name in saved.whole] for group in parameter_groups(saved.side.model))
-    return [*filter(None, groups)]
+def flat_state(saved: Saved, name: str, kind: str) -> Array:
+    """A parameter's state from the ranks, since one of them may be at another step. With none, its value."""
+    pieces = [held[f"{name}.{kind}"].ravel() for held in saved.ranks if f"{name}.{kind}" in held]
+    return np.concatenate(pieces or [saved.whole[name].ravel()])
 
 
 def adam_groups(count: int) -> list[dict[str, Any]]:
@@ -57,45 +69,12 @@ def loss_scaling() -> dict[str, Any]:
     return {"loss_scaler": scaler, "dynamic_loss_scale": False, "overflow": False}
 
 
-def padded(array: Array, size: int) -> Array:
-    return np.concatenate([array, np.zeros(size - len(array), array.dtype)])
-
-
-def model_state(saved: Saved, rank: int | None = None) -> dict[str, Any]:
-    """Of a stage 3 rank, or else the one that all ranks share."""
-    import torch
-
-    model, whole, world = saved.side.model, saved.whole, len(saved.ranks)
-    names, groups = [name for name in model.in_memory if name in whole], groups_of(saved)
-    buffers = [name for name in names if is_buffer(model, name)]
-    others = {*buffers, *model.ties, *(name for group in groups for name in group)}
-    frozen = [name for name in names if name not in others]
-    module = OrderedDict(
-        # Under stage 3, a module's parameters are empty stand-ins.
-        (name, to_torch(whole[name] if rank is None or name in buffers else whole[name].ravel()[:0]))
-        for name in names
-    )
-    shared = {name: stored for name, stored in model.ties.items() if name in module}
-    module.update({name: module[stored] for name, stored in shared.items()})
-
-    def fragment(name: str) -> torch.Tensor:
-        if rank is None:
-            return module[name]
-        return to_torch(padded(saved.ranks[rank][name], -(-whole[name].size // world)))
-
+def model_state(engine: Engine, rank: int = 0) -> dict[str, Any]:
     return {
-        "module": module,
-        "buffer_names": buffers,
-        "param_shapes": [{name: torch.Size(whole[name].shape) for name in group} for group in groups],
-        "frozen_param_shapes": {name: torch.Size(whole[name].shape) for name in frozen},
-        "frozen_param_fragments": {name: fragment(name) for name in frozen},
-        "shared_params": {} if rank else shared,
+        **engine.model_state(rank),
         **dict.fromkeys(("optimizer", "lr_scheduler", "data_sampler", "random_ltd")),
         "skipped_steps": 0,
-        "global_steps": step_of(whole),
-        "global_samples": step_of(whole) * world,
-        "dp_world_size": world,
-        "mp_world_size": 1,
+        "global_samples": engine.step * engine.world,
         "checkpoint_parallel_dimensions": {"pp_degree": 1, "tp_degree": 1},
         "ds_version": VERSION,
         "universal_checkpoint_info": {"universal_checkpoint_version": 0.4},
@@ -109,10 +88,6 @@ def tagged(path: Path, pointer: str) -> Path:
     if not any(path.glob("*_model_states.pt")):
         raise BadOutput(f"{path}: has no file {pointer}, and no *_model_states.pt")
     return path
-
-
-def stage3_model_file(rank: int) -> str:
-    return f"zero_pp_rank_{rank}_mp_rank_00_model_states.pt"
 
 
 def gathered(

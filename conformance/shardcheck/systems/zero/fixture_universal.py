@@ -12,7 +12,8 @@ from shardcheck.fixtures import pickled
 from shardcheck.fixtures.saving import Found, Saved, torch_saved
 from shardcheck.forms.conversion import Side
 from shardcheck.forms.optimizer import MASTER, STATES, STEP
-from shardcheck.systems.zero import fixture_states as zero_states
+from shardcheck.kit.zero_states import model_files
+from shardcheck.systems.zero import fixture_states
 from shardcheck.tensors.arrays import to_numpy, to_torch
 from shardcheck.tensors.dtypes import Array
 
@@ -21,16 +22,19 @@ _SHARED_FILE = "zero/optimizer_state.pt"
 
 
 def write(saved: Saved) -> dict[str, bytes]:
-    whole, groups = saved.whole, zero_states.groups_of(saved)
-    trained = {name for group in groups for name in group}
-    shared = {**zero_states.loss_scaling(), "clip_grad": 1.0, "zero_stage": 2}
-    shared |= {"ds_version": zero_states.VERSION, "param_groups": zero_states.adam_groups(len(groups))}
+    whole, engine = saved.whole, fixture_states.engine_of(saved, 2)
+    trained = {name for group in engine.groups for name in group}
+    shared = {**fixture_states.loss_scaling(), "clip_grad": 1.0, "zero_stage": 2}
+    shared |= {
+        "ds_version": fixture_states.VERSION,
+        "param_groups": fixture_states.adam_groups(len(engine.groups)),
+    }
     files = {
-        zero_states.STAGE2_MODEL_FILE: zero_states.encoded(zero_states.model_state(saved)),
-        _SHARED_FILE: zero_states.encoded(shared),
+        model_files(2, 1)[0]: fixture_states.encoded(fixture_states.model_state(engine)),
+        _SHARED_FILE: fixture_states.encoded(shared),
     }
     step = torch_saved(to_torch(whole[STEP.name])) if STEP.name in whole else None
-    for name in filter(whole.__contains__, saved.side.model.in_memory):
+    for name in engine.module:
         state = {MASTER: whole[name], **{k: whole[f"{name}.{k}"] for k in STATES if f"{name}.{k}" in whole}}
         for kind, array in state.items():
             entry = {
@@ -40,7 +44,7 @@ def write(saved: Saved) -> dict[str, bytes]:
             files[_file(name, kind)] = torch_saved(entry)
         if step and name in trained:
             files[_file(name, "step")] = step
-    tag = f"global_step{zero_states.step_of(whole)}_universal"
+    tag = f"{engine.tag}_universal"
     return {
         **{f"{tag}/{name}": data for name, data in files.items()},
         _POINTER: tag.encode(),
@@ -50,12 +54,11 @@ def write(saved: Saved) -> dict[str, bytes]:
 
 def read(path: Path, side: Side) -> Found:
     """Buffers, ties and frozen parameters are in the model states, which `ds_to_universal` copies."""
-    folder = zero_states.tagged(path, _POINTER)
+    folder = fixture_states.tagged(path, _POINTER)
     kinds = STATES if side.form.settings["optimizer"] else (MASTER,)
     with pickled.expecting(folder, "a universal checkpoint"):
         count = len([*folder.glob("zero_pp_rank_*_model_states.pt")])
-        names = [*map(zero_states.stage3_model_file, range(count))] or [zero_states.STAGE2_MODEL_FILE]
-        models = [pickled.load(folder / name) for name in names]
+        models = [pickled.load(folder / name) for name in model_files(3 if count else 2, count)]
         shapes = {name: shape for group in models[0]["param_shapes"] for name, shape in group.items()}
         trained = {
             name: {kind: _tensor(file).reshape(shape) for kind, file in files.items() if file.is_file()}
@@ -63,7 +66,7 @@ def read(path: Path, side: Side) -> Found:
             if (files := {kind: folder / _file(name, kind) for kind in kinds})[MASTER].is_file()
         }
         steps = _steps(folder, [*trained]) if side.form.settings["optimizer"] else []
-        return Found(zero_states.gathered(side, models, trained, {*map(float, steps)}))
+        return Found(fixture_states.gathered(side, models, trained, {*map(float, steps)}))
 
 
 def _steps(folder: Path, names: list[str]) -> list[Any]:

@@ -5,14 +5,13 @@ Tensors have transformers' in-memory names. With an optimizer there are also `NA
 """
 
 import math
-from collections.abc import Iterator, Mapping
 
 from shardcheck.contract.errors import Refusal
 from shardcheck.forms.description import FormKind, Holding, Settings
 from shardcheck.forms.optimizer import STEP, parameter_groups, state_of
+from shardcheck.layouts.zero import partition_size, stage2_ranges
 from shardcheck.models.model import Model
 from shardcheck.tensors import views
-from shardcheck.tensors.boxes import chunk
 from shardcheck.tensors.views import View
 
 _SWEEP = ({"world": 2}, {"world": 3}, {"world": 1}, {"world": 4}, {"world": 12})
@@ -22,31 +21,17 @@ def is_buffer(model: Model, name: str) -> bool:
     return model.tensors[views.first_name(model.in_memory[name])].buffer
 
 
-def partition_size(elements: int, world: int) -> int:
-    """Of a stage 2 group, which is padded to an even size on each rank."""
-    return 2 * -(-elements // (2 * world))
-
-
-def stage2_ranges(sizes: Mapping[str, int], world: int) -> Iterator[tuple[int, str, range]]:
-    """Each rank that has some of a parameter of this group, with its name and those elements."""
-    size, start = partition_size(sum(sizes.values()), world), 0
-    for name, count in sizes.items():
-        for rank in range(start // size, -(-(start + count) // size)):
-            yield rank, name, range(max(rank * size - start, 0), min((rank + 1) * size - start, count))
-        start += count
-
-
 def _hold_stage2(model: Model, settings: Settings) -> Holding:
     """Every rank has the whole model, and its range of each group's optimizer state."""
     whole, world = _whole(model, settings), settings["world"]
     ranks = [dict(model.in_memory) for _ in range(world)]
     for group in parameter_groups(model) if settings["optimizer"] else ():
         flat = {name: {k: _flat(v) for k, v in state_of(model, view).items()} for name, view in group.items()}
-        for rank, name, kept in stage2_ranges({n: math.prod(v.shape) for n, v in group.items()}, world):
-            ranks[rank] |= {
-                f"{name}.{k}": views.cut(v, 0, kept.start, kept.stop) for k, v in flat[name].items()
-            }
-            ranks[rank][STEP.name] = STEP
+        sizes = {name: math.prod(view.shape) for name, view in group.items()}
+        for rank, held in enumerate(ranks):
+            for name, kept in stage2_ranges(sizes, world, rank).items():
+                held |= {f"{name}.{k}": views.cut(v, 0, kept.start, kept.stop) for k, v in flat[name].items()}
+                held[STEP.name] = STEP
     return Holding(ranks, whole)
 
 
@@ -56,10 +41,9 @@ def _hold_stage3(model: Model, settings: Settings) -> Holding:
     ranks: list[dict[str, View]] = [{} for _ in range(world)]
     for name, view in whole.items():
         stays_whole = view is STEP or (name in model.in_memory and is_buffer(model, name))
-        flat = _flat(view)
+        flat, size = _flat(view), partition_size(3, math.prod(view.shape), world)
         for rank, held in enumerate(ranks):
-            start, length = chunk(0, flat.shape[0], world, rank)
-            held[name] = view if stays_whole else views.cut(flat, 0, start, start + length)
+            held[name] = view if stays_whole else views.cut(flat, 0, rank * size, (rank + 1) * size)
     return Holding(ranks, whole)
 
 
