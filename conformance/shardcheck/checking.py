@@ -4,7 +4,7 @@ import inspect
 import json
 import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
@@ -44,6 +44,7 @@ def check(
     reads: str | None = None,
     writes: str | None = None,
     distributed: bool = False,
+    drops: str | Sequence[str] | None = None,
     engine: str | Callable[[Path, list[int]], Any] | None = None,
 ) -> None:
     """Raise `AssertionError`, with a diagnosis, unless `function(request)` passes every case of the recipe.
@@ -55,6 +56,7 @@ def check(
     In place of a recipe, `reads` and `writes` name two forms, for valid cases of `convert_model`.
     `model` is then what `--impl-model` takes, or a config as a dict; by default, every built-in model.
     With `distributed`, the function runs on each rank of a gloo group.
+    With `drops="mtp"`, it may leave out the layers for multi-token prediction.
     In place of `writes`, `engine` judges by logits: it is such a function, or what `--impl-engine` takes.
     """
     __tracebackhide__ = True
@@ -74,7 +76,9 @@ def check(
         raise TypeError(
             "check() takes either a recipe, or reads= and writes= (or engine=) and perhaps model="
         )
-    offer = partial(_offering, {case.operation for case in cases}, output_dtype)
+    offer = partial(
+        _offering, {case.operation for case in cases}, {"output_dtype": output_dtype, "drops": drops}
+    )
     client = _on_ranks(function, offer) if distributed else InProcess(offer(function), debug=not engine)
     with closing(client), ExitStack() as cleanup:
         twins = {case.id: case for case in cases if not case.twin}
@@ -104,9 +108,9 @@ def _engine(engine: str | Callable[[Path, list[int]], Any]) -> Client:
     return InProcess(SimpleNamespace(logits=engine))
 
 
-def _offering(operations: set[str], output_dtype: str | None, function: object) -> object:
+def _offering(operations: set[str], declared: Mapping[str, object], function: object) -> object:
     methods = dict.fromkeys(operations, function)
-    return SimpleNamespace(output_dtype=output_dtype, reads=EVERY_FORM, writes=EVERY_FORM, **methods)
+    return SimpleNamespace(**declared, reads=EVERY_FORM, writes=EVERY_FORM, **methods)
 
 
 def _on_ranks(function: Callable[..., Any], offer: Callable[[object], object]) -> Client:

@@ -50,7 +50,6 @@ def test_a_copy_of_each_forms_own_files_is_right(form):
         ("llama-tied", "dcp", editing(dict)),
         ("llama-tied", "dcp", without("lm_head")),
         ("llama-buffer", "hf", without("ema_decay")),
-        ("deepseek-v3-mtp", "hf", without("layers.2.")),
         ("qwen2", "hf", editing(lambda held: {name: tensor.float() for name, tensor in held.items()})),
         ("llama", "hf", lambda request: request.checkpoint),
         ("llama", "hf", lambda request: request.checkpoint / "model.safetensors"),

@@ -23,11 +23,13 @@ _WANTED = ("statements", "reverse", "steps", "targets", "target_layout", "target
 class Declaration:
     statements: Sequence[str] | None = None
     output_dtype: str | None = None
+    drops: Sequence[str] | None = None
 
     def restate(self, case: Case, twin: Case | None = None) -> Case:
         """The same stored checkpoint, with the answer that the declaration implies. Raises `Unsupported`."""
         if case.operation == "convert_model":
-            return made_whole(case, self.output_dtype)
+            case = made_whole(case, self.output_dtype)
+            return _with_request(case, case.request | {"drops": [*self.drops]}) if self.drops else case
         if case.operation != "reshard" or self == Declaration():
             return case
         if self.statements is not None and "companions" in case.features:

@@ -16,7 +16,9 @@ MAX_LAYOUT_RANKS = 2**16
 MAX_PADDING_ELEMENTS = 2**30
 # For code that holds whole files or answers in memory. Streaming has no such limit.
 MAX_IN_MEMORY_BYTES = 16 * 2**30
+# Of layers, and of the heads in one. A GGUF file's rows are put in order head by head, so its total counts.
 MAX_MODEL_LAYERS = 10_000
+MAX_MODEL_HEADS = 2**16
 MAX_MODEL_TENSORS = 1_000_000
 # Of a tiny model, whose every float32 element has a value of its own.
 MAX_MODEL_ELEMENTS = 2**23

@@ -24,6 +24,8 @@ class Greeting:
     models: tuple[str, ...] | None = None
     # What runs its answers, as `--impl-engine` names it.
     engine: str | None = None
+    # What it leaves out of a model on purpose.
+    drops: tuple[str, ...] | None = None
     # Names of its own that are ignored, each with the name that it resembles.
     near_misses: tuple[tuple[str, str], ...] | None = None
 

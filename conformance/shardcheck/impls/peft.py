@@ -30,6 +30,7 @@ _ADAPTER = "default"
 class Peft:
     version = peft.__version__
     reads, writes = "hf:adapter=lora", "hf"
+    drops = ("mtp",)
 
     def convert_model(self, request: ModelRequest) -> None:
         kind = getattr(transformers, request.config["architectures"][0])

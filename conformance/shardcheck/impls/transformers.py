@@ -21,6 +21,8 @@ class Load:
     reads, writes = "hf", "hf-stacked"
     # It initialises a missing tensor on purpose, and says so.
     grades = ("values",)
+    # It builds no such layer.
+    drops = ("mtp",)
 
     def convert_model(self, request: ModelRequest) -> Any:
         return _model_class(request).from_pretrained(request.checkpoint).state_dict()

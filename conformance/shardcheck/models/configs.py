@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 Config: TypeAlias = Mapping[str, Any]
 
 CONFIG_FILE = "config.json"
+MTP_KEY = "num_nextn_predict_layers"
 # These say who wrote the file or how to call the model, and nothing about its weights.
 COSMETIC = frozenset(
     {

@@ -74,6 +74,7 @@ def greet(implementation: Any) -> Greeting:
         "features": _listed(features),
         "grades": _listed(getattr(implementation, "grades", None)),
         "models": _listed(getattr(implementation, "models", None)),
+        "drops": _listed(getattr(implementation, "drops", None)),
         "profile": getattr(implementation, "profile", None),
         "statements": statements if statements is None else list(statements),
         "output_dtype": dtype if dtype is None else str(dtype).removeprefix("torch."),

@@ -56,7 +56,8 @@ class Runner:
         """The case as this implementation is asked it. Raises `Unsupported`."""
         if case.needs_engine:
             raise Unsupported("needs --impl-engine")
-        declaration = Declaration(self.client.greeting.statements, self.client.greeting.output_dtype)
+        greeting = self.client.greeting
+        declaration = Declaration(greeting.statements, greeting.output_dtype, greeting.drops)
         return declaration.restate(case, self._twins[case.twin] if case.twin else None)
 
     def _ask(self, case: Case) -> Outcome:

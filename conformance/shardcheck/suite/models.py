@@ -29,7 +29,12 @@ from shardcheck.suite.options import Options
 
 def declared(client: Client, options: Options) -> Greeting:
     """Its greeting, with the options in place of what they name. Raises `InputError`."""
-    lists = {"reads": options.reads, "writes": options.writes, "models": options.model}
+    lists = {
+        "reads": options.reads,
+        "writes": options.writes,
+        "models": options.model,
+        "drops": options.drops,
+    }
     given: dict[str, Any] = {key: tuple(value) for key, value in lists.items() if value}
     greeting = replace(
         client.greeting, **given, output_dtype=options.output_dtype or client.greeting.output_dtype

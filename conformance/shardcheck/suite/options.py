@@ -41,6 +41,7 @@ class Options:
     writes: list[str] | None
     model: list[str] | None
     output_dtype: str | None
+    drops: list[str] | None
     no_preload: bool
     engine: str | None
     unsupported: str | None
@@ -56,7 +57,7 @@ class Options:
     def command(self, *more: str) -> str:
         """A command line with every option that bears on a verdict."""
         words = ["pytest", f"--impl={self.impl}"]
-        for name in ("reads", "writes", "model"):
+        for name in ("reads", "writes", "model", "drops"):
             words += [f"--impl-{name}={value}" for value in getattr(self, name) or ()]
         for name in ("engine", "unsupported", "output_dtype"):
             words += [f"--impl-{name.replace('_', '-')}={getattr(self, name)}"] * bool(getattr(self, name))

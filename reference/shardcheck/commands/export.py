@@ -1,6 +1,5 @@
 """Writing the model that a checkpoint holds as transformers loads it."""
 
-import json
 import re
 from pathlib import Path
 
@@ -8,18 +7,17 @@ from shardcheck.checkpoints.engine.folder_plan import Ties
 from shardcheck.checkpoints.engine.workers import Workers
 from shardcheck.checkpoints.storage.files import Blob, SourceFile
 from shardcheck.checkpoints.storage.locations import Location
-from shardcheck.checkpoints.storage.memory import HeldFile
 from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
 from shardcheck.checkpoints.tensors.inventory import Extras
 from shardcheck.checkpoints.tensors.outputs import Output
 from shardcheck.checkpoints.tensors.selection import Selection
+from shardcheck.commands.export_config import config_for
 from shardcheck.commands.reshard import Reshard
 from shardcheck.contract.errors import InputError, Refusal
 from shardcheck.models.adapter import PREFIX
 from shardcheck.models.adapter_requests import PEFT_CONFIG_FILE
 from shardcheck.models.configs import CONFIG_FILE
-from shardcheck.models.quantisation import QUANTIZATION_KEY
-from shardcheck.opening.models.configs import ConfigFile, adapter_folder, own_config
+from shardcheck.opening.models.configs import adapter_folder, own_config
 from shardcheck.opening.models.copies import disagreements
 from shardcheck.opening.models.stored import StoredModel, open_alone
 from shardcheck.systems.hf.as_model import mtp_copies
@@ -33,7 +31,6 @@ _BESIDE_CONFIG = re.compile(
     r"|(video_)?(pre)?processor_config)\.json|merges\.txt|vocab\.txt|chat_template\.jinja|\w+\.(model|tiktoken)"
     r"|(configuration|modeling|tokenization)_\w+\.py"
 )
-_DTYPE_KEYS = ("dtype", "torch_dtype")
 
 
 def plan_export(checkpoint: Checkpoint, config: str | Path | None, selection: Selection) -> Reshard:
@@ -46,7 +43,7 @@ def plan_export(checkpoint: Checkpoint, config: str | Path | None, selection: Se
         raise InputError(f"{origin}: no tensor is left to write")
     files = {**(_beside(own.file.path) if own else {}), **_beside(chosen.file.path)}
     files = {name: blob for name, blob in files.items() if not selection.ignores(name)}
-    files[CONFIG_FILE] = _config_for(stored, chosen)
+    files[CONFIG_FILE] = config_for(stored, chosen)
     adapter = {n.removeprefix(PREFIX): each for n, each in stored.adapter.items() if selection.keeps(n)}
     if adapter:
         files[PEFT_CONFIG_FILE] = _adapter_config(checkpoint)
@@ -115,16 +112,3 @@ def _mtp_copies(stored: StoredModel) -> dict[str, Output]:
 def _beside(config: Location) -> dict[str, Blob]:
     places = {name: config.parent / name for name in config.parent.names() if _BESIDE_CONFIG.fullmatch(name)}
     return {name: SourceFile(place).whole for name, place in places.items() if place.kind() == "file"}
-
-
-def _config_for(stored: StoredModel, chosen: ConfigFile) -> Blob:
-    """transformers loads weights as the config's dtype and quantisation say, so both must be the source's."""
-    values = dict(stored.model.config)
-    if not stored.model.schemes:
-        values.pop(QUANTIZATION_KEY, None)
-    plain = (name for name, each in stored.model.tensors.items() if len(each.shape) > 1 and not each.coarse)
-    if name := next((n for n in plain if n in stored.tensors and n not in stored.model.schemes), None):
-        values |= {key: stored.tensors[name].info.dtype for key in _DTYPE_KEYS if key in values}
-    if values == chosen.values:
-        return chosen.file.whole
-    return HeldFile(chosen.file.path, json.dumps(values, indent=2).encode() + b"\n").whole

@@ -60,6 +60,7 @@ def _add_sizes(writer, config):
     writer.add_rope_freq_base(config["rope_theta"])
     if experts := config.get("num_experts") or config.get("num_local_experts"):
         writer.add_expert_count(experts)
+        writer.add_expert_used_count(config["num_experts_per_tok"])
     if "moe_intermediate_size" in config:
         writer.add_expert_feed_forward_length(config["moe_intermediate_size"])
 

@@ -1,13 +1,16 @@
 """The suite, `diff` and `diff --as-model` give one verdict on what a config means."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import pytest
 import torch
 
+from shardcheck import check
 from shardcheck.models.settings.comparison import Saved, compare
 from tests.checkpoints.models.editing import GONE, edit_config, edit_weights
 from tests.model_helpers import model_case, outcome_of
@@ -154,3 +157,84 @@ def test_too_many_layers_are_refused(saved, run):
     for options in ([], ["--as-model"]):
         run("diff", saved("qwen2"), deep, *options).assert_refused("num_hidden_layers", "limit of 10000")
     assert "limit of 10000" in judged("qwen2", num_hidden_layers=10**9).message
+
+
+def without_mtp(folder):
+    def drop(held):
+        for name in [name for name in held if ".layers.2." in name]:
+            del held[name]
+
+    return edit_weights(folder, drop)
+
+
+@pytest.mark.parametrize(
+    ("count", "drops", "is_right"), [(1, None, False), (1, "mtp", True), (0, None, True), (GONE, None, True)]
+)
+def test_an_mtp_layer_may_go_with_its_announcement_or_by_declaration(count, drops, is_right, saved, diff):
+    def dropped(folder):
+        return edit_config(without_mtp(folder), num_nextn_predict_layers=count)
+
+    def convert(request):
+        dropped(shutil.copytree(request.checkpoint, request.output, dirs_exist_ok=True))
+
+    with nullcontext() if is_right else pytest.raises(AssertionError, match="still announces"):
+        check(convert, model="deepseek-v3-mtp", reads="hf:files=1", writes="hf", drops=drops)
+    pair = saved("deepseek-v3-mtp"), dropped(saved("deepseek-v3-mtp"))
+    result = diff(*pair, *(["--drops", drops] if drops else []))
+    assert result["equal"] == is_right == ("MTP" in result["text"].splitlines()[-1])
+    assert not diff(*pair, as_model=False)["equal"]
+
+
+@pytest.mark.parametrize("target", ["hf-stacked", "megatron:tp=1", "any"])
+def test_an_answer_without_a_config_must_declare_it(target):
+    def convert(request):
+        return {n: t for n, t in request.state_dict(0).items() if not re.search(r"layers\.2\.|mtp\.", n)}
+
+    forms = {"reads": "hf:files=1" if target == "any" else target, "writes": target}
+    if target.startswith("megatron"):
+        forms = dict.fromkeys(forms, "megatron:tp=1,pp=1,vpp=1,ep=1")
+    check(convert, model="deepseek-v3-mtp", drops=["mtp"], **forms)
+    with pytest.raises(AssertionError):
+        check(convert, model="deepseek-v3-mtp", **forms)
+
+
+def test_an_mtp_layer_that_is_kept_must_stay_announced(saved, diff):
+    assert "num_nextn_predict_layers is 0" in judged("deepseek-v3-mtp", num_nextn_predict_layers=0).message
+    silent = edit_config(saved("deepseek-v3-mtp"), num_nextn_predict_layers=0)
+    assert not diff(saved("deepseek-v3-mtp"), silent)["equal"]
+
+
+@pytest.fixture
+def exported_config(run, tmp_path):
+    def export(source):
+        assert run("reshard", source, tmp_path / "out", "--to", "hf", "--as-model").status == 0
+        return json.loads((tmp_path / "out/config.json").read_bytes().decode())
+
+    return export
+
+
+@pytest.mark.parametrize("changes", [{"dtype": "bfloat16"}, {"dtype": GONE, "torch_dtype": GONE}])
+def test_an_export_names_a_dtype_that_rounds_no_weight(changes, saved, exported_config):
+    first = "model.embed_tokens.weight"
+    source = edit_weights(saved("llama"), lambda held: held.update({first: held[first].bfloat16()}))
+    assert exported_config(edit_config(source, **changes))["dtype"] == "float32"
+
+
+def test_a_bias_that_stays_float32_does_not_widen_an_export(saved, exported_config):
+    assert exported_config(saved("deepseek-v3"))["dtype"] == "bfloat16"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_an_exported_config_is_plain_utf8(encoding, saved, exported_config):
+    file = saved("llama") / "config.json"
+    file.write_text(text := file.read_text(), encoding=encoding)
+    assert exported_config(file.parent) == json.loads(text)
+
+
+def test_an_export_announces_no_mtp_layer_that_it_lacks(saved, exported_config):
+    assert exported_config(without_mtp(saved("deepseek-v3-mtp")))["num_nextn_predict_layers"] == 0
+
+
+def test_the_verdict_says_that_a_side_has_no_config(original, saved, diff):
+    verdict = diff(original("llama", "megatron"), saved("llama"))["text"].splitlines()[-1]
+    assert verdict.startswith("equal") and "the settings that A does not state" in verdict

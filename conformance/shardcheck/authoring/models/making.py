@@ -79,8 +79,9 @@ def made_whole(
 ) -> Case:
     """The case with its files and its answer, for an implementation that may cast. Raises `Unsupported`."""
     request, defect = case.request, case.deferred.get("defect")
-    # A case that --impl-keep wrote has the cast of the implementation that failed it.
+    # A case that --impl-keep wrote has the declarations of the implementation that failed it.
     request.pop("output_dtype", None)
+    request.pop("drops", None)
     try:
         made = make(request, defect, values=values)
     except Refusal as refusal:

@@ -78,6 +78,9 @@ def diff(
     adapter: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Is B the base A with this PEFT adapter merged?")
     ] = None,
+    drops: Annotated[
+        list[str] | None, typer.Option(metavar="mtp", help="With --as-model, a side may lack its MTP layers.")
+    ] = None,
     atol: Annotated[float | None, typer.Option(help="Tolerate |a - b| up to atol + rtol * |b|.")] = None,
     rtol: Annotated[float | None, typer.Option(help="See --atol.")] = None,
     only: Only = None,
@@ -92,6 +95,8 @@ def diff(
     from shardcheck.opening.models.styles import seem_two_forms
 
     check_as_model(as_model, config, statements=statements, companions=companions)
+    if drops and (not as_model or {*drops} != {"mtp"}):
+        raise InputError("--drops: takes only mtp, and needs --as-model")
     if adapter and (statements or companions or strip_prefix):
         raise InputError("--adapter: takes no --statements, --companions or --strip-prefix; try --as-model")
     for option, value in (("--atol", atol), ("--rtol", rtol)):
@@ -103,7 +108,9 @@ def diff(
         if as_model or adapter:
             from shardcheck.commands.diff.as_model import diff_models
 
-            result = diff_models([a, b], workers, selection, tolerance, as_model, config, adapter, as_json)
+            result = diff_models(
+                [a, b], workers, selection, tolerance, as_model, config, adapter, as_json, drops=drops or ()
+            )
         else:
             rules = _companions(companions)
             result = comparison.diff(

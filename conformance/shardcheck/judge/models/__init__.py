@@ -7,6 +7,7 @@ from typing import Any
 from shardcheck.corpus.case import Case
 from shardcheck.fixtures.saving import Found
 from shardcheck.forms.conversion import Conversion, conversion_of
+from shardcheck.judge.models import mtp
 from shardcheck.judge.models.accounts import judge_accounts
 from shardcheck.judge.models.adapters import adapter_difference
 from shardcheck.judge.models.answers import answer_path, read_answer
@@ -33,8 +34,10 @@ def judge_model(case: Case, output: Path, facts: Mapping[str, Any]) -> Outcome:
     if faults and (holding.refit or holding.padding_is_free or holding.unjudged):
         case, conversion, found = with_freedoms(case, conversion, found)
         faults = compare(case, conversion, found)
-    if faults:
+    if faults := mtp.unexcused(case, conversion.target, found, faults):
         return explain(case, conversion, faults, found.tensors)
+    if dropped := mtp.undeclared_loss(case, conversion.target, found):
+        return Outcome("wrong", dropped, "dropped")
     if found.config is not None and (difference := config_difference(conversion, found)):
         return Outcome("wrong", f"config.json describes another model: {difference}", "config_changed")
     if found.adapter_config is not None and (
@@ -51,5 +54,7 @@ def _passed(conversion: Conversion, found: Found) -> Outcome:
     has = {"the weights": True, "the config": found.config is not None}
     if conversion.target.model.adapter:
         has["the adapter's config"] = found.adapter_config is not None
+    if mtp.is_left_out(conversion.target, found):
+        has["the MTP layer"] = False
     judged = [what for what, is_there in has.items() if is_there]
     return Outcome("pass", judged=judged, not_judged=[what for what in has if what not in judged])

@@ -20,7 +20,8 @@ def judge_accounts(case: Case, model: Model, answer: Mapping[str, Array]) -> Out
         name: t.astype(np.float64).ravel() for name, t in case.tensors.items() if t.dtype.name in FLOATS
     }
     lost = _absent(source, floats)
-    for group in {tensor.optional for tensor in model.tensors.values() if tensor.optional}:
+    needed = {None} if "mtp" in case.request.get("drops", ()) else {None, "mtp"}
+    for group in {tensor.optional for tensor in model.tensors.values()} - needed:
         # The few values of a coarse tensor may turn up elsewhere by chance.
         members = {name: tensor for name, tensor in model.tensors.items() if tensor.optional == group}
         if all(tensor.coarse or lost.get(name) == source[name].size for name, tensor in members.items()):

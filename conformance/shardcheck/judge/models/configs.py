@@ -5,9 +5,9 @@ import json
 from shardcheck.contract.errors import Refusal
 from shardcheck.fixtures.saving import Found
 from shardcheck.forms.conversion import Conversion
+from shardcheck.judge.models.mtp import holds_mtp
 from shardcheck.models.quantisation import QUANTIZATION_KEY
 from shardcheck.models.settings.comparison import UNREADABLE, Comparison, Saved, compare
-from shardcheck.tensors.views import names_in
 
 _SHOWN = 3
 
@@ -24,7 +24,7 @@ def config_difference(conversion: Conversion, found: Found) -> str | None:
     dtypes = [found.tensors[name].dtype.name for name in sorted(found.tensors)]
     try:
         comparison = compare(
-            wanted, Saved(config, dtypes, has_mtp=_has_mtp(conversion, found)), as_model=True
+            wanted, Saved(config, dtypes, has_mtp=holds_mtp(conversion.target, found)), as_model=True
         )
     except Refusal as refusal:
         return refusal.message
@@ -33,13 +33,6 @@ def config_difference(conversion: Conversion, found: Found) -> str | None:
     keys = comparison.different + [key for key in comparison.notes if key.endswith(".quant_method")]
     more = [f"and {len(keys) - _SHOWN} more"] * (len(keys) > _SHOWN)
     return "; ".join([_sentence(comparison, key) for key in keys[:_SHOWN]] + more) or None
-
-
-def _has_mtp(conversion: Conversion, found: Found) -> bool:
-    model, holding = conversion.target.model, conversion.target.holding
-    views = (view for name, view in (holding.whole or {}).items() if found.ranks or name in found.tensors)
-    held = (model.tensors.get(name) for view in views for name in names_in(view))
-    return any(tensor and tensor.optional == "mtp" for tensor in held)
 
 
 def _sentence(comparison: Comparison, key: str) -> str:

@@ -11,7 +11,7 @@ from shardcheck.models.configs import Config, entries
 from shardcheck.models.settings import frozen
 from shardcheck.models.settings.equivalents import plainest, respelled
 
-_LAYER_COUNTS = ("layers", "n_layer", "depth")
+_LAYER_COUNTS = ("layers", "n_layer", "depth", "_heads")
 
 
 def in_effect(config: Config) -> dict[str, Any]:
@@ -50,7 +50,7 @@ def flat(full: Config) -> dict[str, Any]:
 
 
 def check_layers(config: Config) -> None:
-    """Some defaults are lists with an item for each layer."""
+    """Some defaults are lists with an item for each layer, and some forms have a piece for each head."""
     for key, value in entries(config):
         if key.endswith(_LAYER_COUNTS) and type(value) is int and value > limits.MAX_MODEL_LAYERS:
             raise Refusal(f"{key}: {value} is over the limit of {limits.MAX_MODEL_LAYERS}", "limit_exceeded")

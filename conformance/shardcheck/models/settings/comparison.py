@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from shardcheck.contract.errors import Refusal
-from shardcheck.models.configs import COSMETIC, Config, meaning
+from shardcheck.models.configs import COSMETIC, MTP_KEY, Config, meaning
 from shardcheck.models.quantisation import MODULE_LISTS, QUANTIZATION_KEY
 from shardcheck.models.settings import as_stated, flat, with_defaults
 
-MTP_KEY = "num_nextn_predict_layers"
 # In place of a setting, why transformers cannot read the config.
 UNREADABLE = "unreadable"
 # The dtypes whose every value each one holds.
@@ -81,18 +80,19 @@ def compare(a: Saved, b: Saved, as_model: bool = False, may_cast: bool = False) 
 
 def contradictions(stated: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, str]:
     """A sentence for each key of which another system's checkpoint says otherwise than these settings."""
-
-    def agree(own: object, theirs: object) -> bool:
+    implied, found = {**_implied(settings), **settings}, {}
+    for key, own in stated.items():
+        theirs = implied.get(key)
         # GGUF keeps a float in 32 bits.
-        if isinstance(own, float) and isinstance(theirs, int | float):
-            return math.isclose(own, theirs, rel_tol=2**-23)
-        return own == theirs
-
-    return {
-        key: f"it says that {key} is {value!r:.60}, and the config says {settings[key]!r:.60}"
-        for key, value in stated.items()
-        if settings.get(key) is not None and not agree(value, settings[key])
-    }
+        is_close = (
+            isinstance(own, float)
+            and isinstance(theirs, int | float)
+            and math.isclose(own, theirs, rel_tol=2**-22)
+        )
+        if theirs not in (None, own) and not is_close:
+            says = f"it has no {key}" if own is None else f"it says that {key} is {own!r:.70}"
+            found[key] = f"{says}, and the config says {theirs!r:.70}"
+    return found
 
 
 def announces_mtp(config: Config) -> bool:
@@ -156,3 +156,20 @@ def _mtp_counts(mine: Saved, count: object, other: Saved) -> bool:
     if mine.has_mtp:
         return other.has_mtp or not count
     return not other.has_mtp and announces_mtp(mine.config) and not announces_mtp(other.config)
+
+
+def _implied(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """What a model does where its config has no key."""
+
+    def gain(weight: object) -> float:
+        factor = settings.get("factor") if settings.get("rope_type") == "yarn" else 1
+        if not (isinstance(weight, int | float) and isinstance(factor, int | float)):
+            return 1.0
+        return 1 + 0.1 * weight * math.log(max(factor, 1))
+
+    weights = settings.get("mscale"), settings.get("mscale_all_dim")
+    return {
+        **{"rope_type": "default", "factor": 1.0, "partial_rotary_factor": 1.0, "is_causal": True},
+        "attention_factor": gain(weights[0]) / gain(weights[1]) if all(weights) else gain(1),
+        "v_head_dim": settings.get("head_dim"),
+    }

@@ -26,7 +26,10 @@ _STATED = {
     "num_layers": "num_hidden_layers",
     "num_attention_heads": "num_attention_heads",
     "rotary_base": "rope_theta",
+    "rotary_percent": "partial_rotary_factor",
     "norm_epsilon": "rms_norm_eps",
+    "moe_router_topk": "num_experts_per_tok",
+    "moe_router_topk_scaling_factor": "routed_scaling_factor",
 }
 # With one of these, the same numbers make another model.
 _ZERO_CENTRED, _NEIGHBOURS = ("apply_layernorm_1p", "layernorm_zero_centered_gamma"), ("rotary_interleaved",)
@@ -124,4 +127,7 @@ def _stated(args: Mapping[str, Any], model: Model) -> dict[str, Any]:
         if given and bool(args[given[0]]) != is_wanted:
             state = "not set" if is_wanted else "set"
             raise Refusal(f"args.{given[0]} is {state}, so its weights do not mean what transformers' do")
-    return {key: args[name] for name, key in _STATED.items() if args.get(name) is not None}
+    stated = {key: args[name] for name, key in _STATED.items() if args.get(name) is not None}
+    if args.get("use_rope_scaling"):
+        stated |= {"rope_type": "llama3", "factor": args.get("rope_scaling_factor", 8.0)}
+    return stated

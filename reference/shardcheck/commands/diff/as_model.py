@@ -10,10 +10,11 @@ from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
 from shardcheck.checkpoints.tensors.outputs import Output
 from shardcheck.checkpoints.tensors.selection import Selection
 from shardcheck.commands.diff.comparison import compare
-from shardcheck.commands.diff.configs import model_settings
+from shardcheck.commands.diff.configs import model_settings, unchecked_settings
 from shardcheck.commands.diff.distances import Tolerance
 from shardcheck.commands.diff.held_adapters import align_adapters
 from shardcheck.commands.diff.model_parts import model_parts
+from shardcheck.commands.diff.mtp import set_mtp_aside
 from shardcheck.commands.diff.operands import Operand
 from shardcheck.commands.diff.quantised import compare_quantised, pairs_of
 from shardcheck.commands.digest import is_digest_file
@@ -27,7 +28,7 @@ from shardcheck.opening.models.recognition import PLAIN_DTYPES
 from shardcheck.opening.models.stored import StoredModel, open_by, open_model
 from shardcheck.opening.models.values import Weight
 from shardcheck.opening.parts.discovery import Parts, open_parts
-from shardcheck.systems.gguf import as_model as gguf
+from shardcheck.systems.gguf import settings as gguf
 from shardcheck.tensors.views import View, Whole
 
 
@@ -40,6 +41,7 @@ def diff_models(
     config: str | Path | None = None,
     adapter: Path | None = None,
     hashes: bool = True,
+    drops: Sequence[str] = (),
 ) -> dict[str, Any]:
     """What schemas/diff.schema.json describes. Without `as_model`, tensors keep their stored names."""
     parts, mains = zip(*(_open(path, selection) for path in paths), strict=True)
@@ -50,6 +52,7 @@ def diff_models(
         tensors = [_comparable(*sides), _comparable(*sides[::-1])]
     else:
         tensors = [{name: main.whole(name) for name in main.tensors} for main in mains]
+    unchecked = set_mtp_aside(sides, tensors, own, "mtp" in drops) if sides else []
     if adapter:
         by_values = _merged(adapter, tensors, sides, selection, workers)
     else:
@@ -62,6 +65,7 @@ def diff_models(
     )
     with collector_spared():
         result = compare(a, b, tolerance, workers, selection, hashes=hashes)
+    result["unchecked"] += unchecked + (unchecked_settings(mains, own) if sides else [])
     exact = {n for n, each in by_values.items() if not (adapter or each["beyond"] or each["max_absolute"])}
     result["same_values"] = sorted(_take_same_values(result) | exact)
     result["by_values"] = {name: entry for name, entry in by_values.items() if name not in exact}

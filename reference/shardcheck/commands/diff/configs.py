@@ -13,6 +13,7 @@ from shardcheck.models.settings.comparison import Comparison, Saved, compare
 from shardcheck.opening.models.configs import ConfigFile, is_for_transformers
 from shardcheck.opening.models.stored import StoredModel
 from shardcheck.opening.parts.settings import Settings, settings_of, shortened
+from shardcheck.systems.gguf import settings as gguf
 
 
 def settle_configs(a: dict[str, Any], b: dict[str, Any], selection: Selection, may_cast: bool) -> None:
@@ -57,6 +58,17 @@ def model_settings(
     with naming(CONFIG_FILE):
         pair = _settings(compare(saved[0], saved[1], as_model=True))
     return [Settings(each.values, more | each.remarks) for each, more in zip(pair, remarks, strict=True)]
+
+
+def unchecked_settings(mains: Sequence[Checkpoint], own: Sequence[ConfigFile | None]) -> list[str]:
+    """Phrases for the verdict's line."""
+    phrases = []
+    for letter, main, file in zip("AB", mains, own, strict=True):
+        if main.format == "gguf":
+            phrases += [f"{letter}'s {', '.join(keys)}"] if (keys := gguf.unknown_keys(main)) else []
+        elif not file:
+            phrases.append(f"the settings that {letter} does not state, as it has no {CONFIG_FILE}")
+    return phrases
 
 
 def _cast_dtypes(main: Checkpoint, stored: StoredModel | None) -> list[str]:

@@ -65,7 +65,11 @@ class StoredModel:
 
     def holds(self, group: str) -> bool:
         """Whether it has any tensor of this optional group."""
-        return any(t.optional == group and n in self.tensors for n, t in self.model.tensors.items())
+        return any(name in self.tensors for name in self.stored_names(group))
+
+    def stored_names(self, group: str) -> list[str]:
+        weights = [name for name, tensor in self.model.tensors.items() if tensor.optional == group]
+        return weights + [each.name(name) for name in weights for each in self.model.stored_as.get(name, ())]
 
     def cast_dtypes(self) -> list[str]:
         """Of the weights that transformers loads in the config's dtype, in the order of their names."""
