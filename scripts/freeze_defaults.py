@@ -12,7 +12,7 @@ from typing import Any
 import transformers
 from transformers.quantizers.auto import AUTO_QUANTIZATION_CONFIG_MAPPING
 
-from shardcheck.models.settings.frozen import DATA_FILE
+from shardcheck.models.defaults.frozen import DATA_FILE
 
 MODEL_TYPES = (
     *("deepseek_v3", "gemma3_text", "glm4_moe", "gpt_oss", "llama", "mixtral", "qwen2", "qwen3"),

@@ -6,7 +6,7 @@ from typing import Any
 
 from shardcheck.contract.errors import Refusal
 from shardcheck.models.configs import MTP_KEY, Config, meaning
-from shardcheck.models.settings import frozen, in_effect
+from shardcheck.models.defaults import flat, with_frozen_defaults
 from shardcheck.tensors.boxes import Shape
 
 
@@ -15,9 +15,9 @@ class Sizes:
 
     def __init__(self, config: Config, section: str = "") -> None:
         self._values, self._section = meaning(config), f"{section}." * bool(section)
-        if frozen.knows(config.get("model_type")):
+        if full := with_frozen_defaults(config):
             # transformers builds no MTP layer by itself, so a model has those that its config states.
-            self._values = in_effect(config) | {MTP_KEY: self._values.get(MTP_KEY)}
+            self._values = flat(full) | {MTP_KEY: self._values.get(MTP_KEY)}
         self._shapes: dict[str, Shape] = {}
 
     def get(self, key: str, default: Any = None) -> Any:

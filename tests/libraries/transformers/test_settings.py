@@ -11,10 +11,11 @@ import transformers
 
 from shardcheck.contract.errors import Refusal
 from shardcheck.models.catalogue import builtin_models
+from shardcheck.models.defaults import flat, frozen
+from shardcheck.models.defaults.equivalents import plainest
 from shardcheck.models.from_transformers import library
-from shardcheck.models.settings import flat, frozen, in_effect
+from shardcheck.models.settings import in_effect
 from shardcheck.models.settings.comparison import Saved, compare
-from shardcheck.models.settings.equivalents import plainest
 
 SCRIPT = runpy.run_path(str(Path(__file__).parents[3] / "scripts/freeze_defaults.py"))
 YARN = {"factor": 4.0, "original_max_position_embeddings": 16}

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 from shardcheck.contract.errors import Refusal
 from shardcheck.models.configs import COSMETIC, MTP_KEY, Config, meaning
+from shardcheck.models.defaults import as_stated, flat
 from shardcheck.models.quantisation import MODULE_LISTS, QUANTIZATION_KEY
-from shardcheck.models.settings import as_stated, flat, with_defaults
+from shardcheck.models.settings import with_defaults
 
 # In place of a setting, why transformers cannot read the config.
 UNREADABLE = "unreadable"

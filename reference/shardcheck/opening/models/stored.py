@@ -13,9 +13,10 @@ from shardcheck.contract.errors import InputError, Refusal
 from shardcheck.contract.files import naming
 from shardcheck.models.catalogue import describe
 from shardcheck.models.configs import CONFIG_FILE, Config
+from shardcheck.models.defaults import check_layers
 from shardcheck.models.model import Model
 from shardcheck.models.quantisation import QUANTIZATION_KEY
-from shardcheck.models.settings import check_layers, in_effect
+from shardcheck.models.settings import in_effect
 from shardcheck.models.settings.comparison import contradictions
 from shardcheck.opening.formats import collector_paused
 from shardcheck.opening.models.assembly import Copies, assemble

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from shardcheck.models.defaults import frozen
+from shardcheck.models.defaults.frozen import Table
 from shardcheck.models.quantisation import QUANTIZATION_KEY
-from shardcheck.models.settings import frozen
-from shardcheck.models.settings.frozen import Table
 
 # With these values a key says nothing. transformers 4 wrote most of them into every nested config.
 _UNSET: Table = {
