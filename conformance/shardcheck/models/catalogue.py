@@ -51,7 +51,7 @@ class ModelSpec:
         own = {"config": config, **{key: getattr(self, key) for key in SPEC_KEYS}}
         return {"model": self.name} | {key: value for key, value in own.items() if value}
 
-    def _conventions(self, roles: Roles) -> Conventions:
+    def _conventions(self) -> Conventions:
         if not self.conventions:
             raise Refusal(
                 f"the names of {self.config.get('model_type')} give its roles, but its norms and its RoPE "
@@ -87,14 +87,13 @@ class ModelSpec:
 SPEC_KEYS = ("tensors", "in_memory", "conventions")
 
 
-def with_roles(model: Model, conventions: Callable[[Roles], Conventions]) -> Model:
+def with_roles(model: Model, conventions: Callable[[], Conventions]) -> Model:
     """They are worked out on first use. `conventions` is asked only if they come from a family's names."""
 
     def roles() -> Roles:
         if architecture := _architecture_of(model.config):
             return own_roles(model, architecture)
-        named = family_roles(model, architectures())
-        return replace(named, conventions=conventions(named))
+        return replace(family_roles(model, architectures()), conventions=conventions())
 
     return replace(model, roles=cache(roles))
 
@@ -106,7 +105,7 @@ def architectures() -> list[Architecture]:
 def describe(config: Config) -> Model:
     """The model of an architecture that has a table, at any size. Raises `Refusal`."""
     if architecture := _architecture_of(config):
-        return with_roles(listed(architecture, config), lambda _: architecture.conventions)
+        return with_roles(listed(architecture, config), Conventions)
     known = ", ".join(each.config["model_type"] for each in architectures())
     raise Refusal(f"model_type: {config.get('model_type')!r} is not one of {known}", "invalid_document")
 
@@ -129,6 +128,14 @@ def models_named(name: str) -> list[ModelSpec]:
         if architecture.name == name:
             return list(_variants(architecture))
     return [builtin_model(name)]
+
+
+def has_table(config: Config) -> bool:
+    """A table is of one class. Another, such as a classifier, has other tensors."""
+    architecture, classes = _architecture_of(config), config.get("architectures")
+    if not (architecture and isinstance(classes, list) and classes):
+        return architecture is not None
+    return str(classes[0]).lower() == str(architecture.config["architectures"][0]).lower()
 
 
 def is_built_in(config: Config) -> bool:

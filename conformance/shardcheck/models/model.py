@@ -52,6 +52,8 @@ class Model:
     ties: Mapping[str, str] = field(default_factory=dict)
     # Its tensors by role, for forms with names of their own. Raises `Refusal` if one of them has none.
     roles: Callable[[], Roles] = field(default=_no_roles, compare=False)
+    # For another name that transformers would load, such as a legacy one: its name on disk or in memory.
+    own_name: Callable[[str], str | None] = field(default=lambda name: None, compare=False)
     # The weights that have companions. One that is itself stored is among its own companions.
     stored_as: Mapping[str, tuple[Companion, ...]] = field(default_factory=dict)
     # Of the weights that are quantised.

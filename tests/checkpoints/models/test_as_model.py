@@ -237,7 +237,7 @@ def test_configs_are_compared_by_meaning(original, saved, diff):
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"model_type": "gpt2"}, ["'gpt2'", "llama, qwen2", "--statements"]),
+        ({"model_type": "acme"}, ["model_type", "'acme'"]),
         (
             {"intermediate_size": 41},
             ["model.layers.0.mlp.gate_proj.weight is [40, 24]", "calls for [41, 24]"],

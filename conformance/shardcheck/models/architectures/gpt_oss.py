@@ -2,17 +2,11 @@
 
 from shardcheck.models.architecture import BFLOAT16, SQUARE, Architecture, tiny
 from shardcheck.models.architectures.blocks import NORMS, attention, decoder
-from shardcheck.models.sizes import Sizes
 from shardcheck.models.tables import module, tensor
-
-
-def _has_bias(size: Sizes, layer: int) -> object:
-    return size.get("attention_bias", True)
-
 
 TENSORS = decoder(
     tensor("self_attn.sinks", "sinks"),
-    attention(qkv_bias=_has_bias, o_bias=_has_bias),
+    attention(),
     module("mlp.router", "router", bias=True),
     tensor("mlp.experts.gate_up_proj", "stacked_gate_up"),
     tensor("mlp.experts.gate_up_proj_bias", "stacked_gate_up_bias"),

@@ -1,6 +1,5 @@
 """All that is asked of transformers. Only its own classes are built, so no remote code can run."""
 
-import copy
 import json
 import warnings
 from collections.abc import Iterator, Mapping
@@ -9,9 +8,7 @@ from typing import Any
 
 import torch
 import transformers
-from transformers.core_model_loading import revert_weight_conversion
 from transformers.initialization import no_init_weights
-from transformers.modeling_utils import remove_tied_weights_from_state_dict
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from shardcheck.contract.errors import Refusal
@@ -80,31 +77,21 @@ def in_full(config: Config) -> dict[str, Any]:
 
 def skeleton(config: Config) -> Any:
     """The model with no weights. It is in bfloat16, so that what stays float32 shows."""
-    parsed = _parsed(config)
-    with asking("build it"), torch.device("meta"):
-        with no_init_weights():
-            model = class_of(config)._from_config(parsed, dtype=torch.bfloat16)
+    with torch.device("meta"), no_init_weights():
+        model = built(config, torch.bfloat16)
+    with asking("build it"):
         model.tie_weights()
-        return model
+    return model
 
 
-def float32_patterns(model: Any) -> tuple[list[str], list[str]]:
-    """Of the names that it always loads as float32, and of those that it does in a float16 model."""
-    with asking("say which tensors stay float32"):
-        return [*model._get_dtype_plan(torch.bfloat16)], [*model._get_dtype_plan(torch.float16)]
-
-
-def untied(model: Any) -> list[str]:
-    """The names in its state dict, with the one of each tied group that is saved."""
-    with asking("save it"):
-        real = copy.deepcopy(model).to_empty(device="cpu")
-        real.tie_weights()
-        return [*remove_tied_weights_from_state_dict(real.state_dict(), real)]
-
-
-def as_saved(model: Any, state: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    with asking("save it"):
-        return {name: t.contiguous() for name, t in revert_weight_conversion(model, dict(state)).items()}
+def built(config: Config, dtype: torch.dtype) -> Any:
+    parsed, default = _parsed(config), torch.get_default_dtype()
+    torch.set_default_dtype(dtype)
+    try:
+        with asking("build it"):
+            return class_of(config)(parsed)
+    finally:
+        torch.set_default_dtype(default)
 
 
 def as_loaded(config: Config, saved: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
@@ -131,8 +118,13 @@ def _model_class(name: str) -> Any:
 
 def _parsed(config: Config) -> Any:
     with asking("read the config"):
-        kind = transformers.CONFIG_MAPPING[config["model_type"]]
-        return kind.from_dict(kind._decode_special_floats(copy.deepcopy(dict(config))))
+        values = json.loads(json.dumps(dict(config)), object_hook=_special_float)
+        return transformers.CONFIG_MAPPING[config["model_type"]].from_dict(values)
+
+
+def _special_float(table: dict[str, Any]) -> Any:
+    """JSON has no infinity, so transformers writes it as a table."""
+    return float(table["__float__"]) if table.keys() == {"__float__"} else table
 
 
 def _saved(parsed: Any) -> dict[str, Any]:

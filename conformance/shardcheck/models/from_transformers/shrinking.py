@@ -42,17 +42,6 @@ def shrink(config: Config, quantised: bool = False) -> dict[str, Any]:
     raise _too_large(tiny, shapes)
 
 
-def with_defaults(tiny: Config) -> dict[str, Any]:
-    """Adds each key that it has under no spelling."""
-    have = meaning(tiny)
-    lacking = {
-        key: value
-        for key, value in entries(as_saved(tiny))
-        if not meaning(changed({}, {key: value})).keys() <= have.keys() and "rope" not in "".join(key[:-1])
-    }
-    return changed(tiny, lacking)
-
-
 def _shallow(config: Config, shapes: Mapping[str, Shape]) -> tuple[Config, Mapping[str, Shape]]:
     """With fewer layers, if that loses no kind of layer."""
     with suppress(Refusal):

@@ -1,11 +1,12 @@
 """Whole tensors under transformers' names, on disk or in memory: its own folders, DCP, FSDP and ZeRO."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from shardcheck.checkpoints.reading import Reading, commonest_prefix, spelled
 from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
 from shardcheck.models.companions import with_companions
+from shardcheck.models.configs import CONFIG_FILE
 from shardcheck.models.model import Model
 from shardcheck.systems.hf import peft_names as peft
 from shardcheck.systems.hf.layout import HF
@@ -22,6 +23,8 @@ def read(checkpoint: Checkpoint, model: Model) -> Reading:
         **(holding.also or {}),
         **with_companions(model, dict(mtp_copies(model))),
     }
+    if checkpoint.format in ("hf", "torch") and CONFIG_FILE in checkpoint.source.names:
+        known |= dict(_as_loaded(checkpoint, model, holding.whole or {}, known))
     adapter = peft.in_adapter_file(checkpoint)
     wrapped = {name: _WRAPPER.sub("", name) for name in checkpoint.tensors if name not in adapter}
     plain = {stored: peft.unwrapped(name) for stored, name in wrapped.items()}
@@ -32,6 +35,17 @@ def read(checkpoint: Checkpoint, model: Model) -> Reading:
     adapter = adapter or peft.adapter_names(wrapped, prefix)
     own = {n: bare.removeprefix(prefix) for n, bare in plain.items() if n in views and n not in known}
     return Reading(_form(checkpoint, is_stacked), model, views, prefix, own, adapter=adapter)
+
+
+def _as_loaded(
+    checkpoint: Checkpoint, model: Model, on_disk: Mapping[str, View], known: Mapping[str, View]
+) -> Iterator[tuple[str, View]]:
+    """What `from_pretrained` makes of names that a state dict would not have, or would mean otherwise."""
+    for name, tensor in checkpoint.tensors.items():
+        if name in on_disk and on_disk[name].shape == tensor.info.shape:
+            yield name, on_disk[name]
+        elif name not in known and (own := model.own_name(name)) and own in known:
+            yield name, known[own]
 
 
 def _form(checkpoint: Checkpoint, is_stacked: bool) -> str:

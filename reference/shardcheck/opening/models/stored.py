@@ -11,9 +11,9 @@ from shardcheck.checkpoints.tensors.outputs import Output
 from shardcheck.checkpoints.tensors.selection import Selection
 from shardcheck.contract.errors import InputError, Refusal
 from shardcheck.contract.files import naming
-from shardcheck.models.catalogue import describe
 from shardcheck.models.configs import CONFIG_FILE, Config
 from shardcheck.models.defaults import check_layers
+from shardcheck.models.from_transformers.describing import model_of
 from shardcheck.models.model import Model
 from shardcheck.models.quantisation import QUANTIZATION_KEY
 from shardcheck.models.settings import in_effect
@@ -132,22 +132,12 @@ def open_model(
         with naming(origin):
             check_layers(config)
             plain = {key: value for key, value in config.items() if key != QUANTIZATION_KEY}
-            model = known if known and known.config == plain else _described(plain)
+            model = known if known and known.config == plain else model_of(plain)
         with naming(f"{checkpoint.source.path}, read by {origin}"):
             reading = recognise(checkpoint, model, quantisation)
             views = {name: view for name, view in reading.views.items() if name in checkpoint.tensors}
             _check_fit(checkpoint, reading.model, views)
         return _account(checkpoint, model, reading, views)
-
-
-def _described(config: Config) -> Model:
-    try:
-        return describe(config)
-    except Refusal as refusal:
-        if not refusal.message.startswith("model_type"):
-            raise
-        hint = "for another architecture, say how its names map with --statements"
-        raise Refusal(f"{refusal.message}; {hint}", refusal.code) from refusal
 
 
 def _check_fit(checkpoint: Checkpoint, model: Model, views: Mapping[str, View]) -> None:
