@@ -17,6 +17,7 @@ from shardcheck.contract.errors import InputError, Refusal
 from shardcheck.models.adapter import PREFIX
 from shardcheck.models.adapter_requests import PEFT_CONFIG_FILE
 from shardcheck.models.configs import CONFIG_FILE
+from shardcheck.models.quantisation import QUANTIZATION_KEY
 from shardcheck.opening.models.configs import adapter_folder, own_config
 from shardcheck.opening.models.copies import disagreements
 from shardcheck.opening.models.stored import StoredModel, open_alone
@@ -38,7 +39,11 @@ def plan_export(checkpoint: Checkpoint, config: str | Path | None, selection: Se
     origin, own = checkpoint.source.path, own_config(checkpoint.source)
     stored, chosen = open_alone(checkpoint, config)
     _check_whole(stored, selection)
-    tensors = {n: each for n, each in (stored.tensors | _mtp_copies(stored)).items() if selection.keeps(n)}
+    tensors = {
+        n: each
+        for n, each in (stored.tensors | _mtp_copies(stored) | stored.activation_scales()).items()
+        if selection.keeps(n)
+    }
     if not tensors:
         raise InputError(f"{origin}: no tensor is left to write")
     files = {**(_beside(own.file.path) if own else {}), **_beside(chosen.file.path)}
@@ -74,6 +79,9 @@ def plan_export(checkpoint: Checkpoint, config: str | Path | None, selection: Se
 
 def _check_whole(stored: StoredModel, selection: Selection) -> None:
     origin = stored.checkpoint.source.path
+    if not stored.model.schemes:
+        # The export's config leaves out a quantisation that no weight has.
+        stored.clashes.pop(QUANTIZATION_KEY, None)
     for clash in stored.chosen_clashes(selection):
         raise Refusal(f"{origin}: {clash}", "invalid_document")
     if stored.checkpoint.format == "gguf" and stored.model.schemes:

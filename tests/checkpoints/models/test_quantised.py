@@ -94,7 +94,8 @@ def test_rounding_to_fp8_is_accepted_and_mistakes_are_named(saved, diff):
             tensors |= {name: (tensors[name].float() / scale).to(torch.float8_e4m3fn), f"{name}_scale": scale}
 
     plain, quantised = (gaussian(saved("llama-blocks")) for _ in range(2))
-    edit_config(edit_weights(quantised, quantise), quantization_config={"quant_method": "fp8"})
+    method = {"quant_method": "fp8", "ignored_layers": ["lm_head", "self_attn", "down_proj"]}
+    edit_config(edit_weights(quantised, quantise), quantization_config=method)
     assert (
         diff(plain, quantised)["text"]
         .splitlines()[-1]

@@ -12,7 +12,7 @@ from shardcheck.judge.models.accounts import judge_accounts
 from shardcheck.judge.models.adapters import adapter_difference
 from shardcheck.judge.models.answers import answer_path, read_answer
 from shardcheck.judge.models.comparing import compare
-from shardcheck.judge.models.configs import config_difference
+from shardcheck.judge.models.configs import config_difference, without_quantisers_extras
 from shardcheck.judge.models.explaining import explain, explain_changed_source
 from shardcheck.judge.models.freedoms import with_freedoms
 from shardcheck.judge.outcome import Outcome
@@ -34,6 +34,7 @@ def judge_model(case: Case, output: Path, facts: Mapping[str, Any]) -> Outcome:
     if faults and (holding.refit or holding.padding_is_free or holding.unjudged):
         case, conversion, found = with_freedoms(case, conversion, found)
         faults = compare(case, conversion, found)
+    faults = without_quantisers_extras(conversion.target.model, faults)
     if faults := mtp.unexcused(case, conversion.target, found, faults):
         return explain(case, conversion, faults, found.tensors)
     if dropped := mtp.undeclared_loss(case, conversion.target, found):

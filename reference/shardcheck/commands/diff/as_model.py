@@ -65,7 +65,7 @@ def diff_models(
     )
     with collector_spared():
         result = compare(a, b, tolerance, workers, selection, hashes=hashes)
-    result["unchecked"] += unchecked + (unchecked_settings(mains, own) if sides else [])
+    result["unchecked"] += unchecked + (unchecked_settings(sides, own) if sides else [])
     exact = {n for n, each in by_values.items() if not (adapter or each["beyond"] or each["max_absolute"])}
     result["same_values"] = sorted(_take_same_values(result) | exact)
     result["by_values"] = {name: entry for name, entry in by_values.items() if name not in exact}
@@ -189,7 +189,7 @@ def _report(a: StoredModel, b: StoredModel, selection: Selection, workers: Worke
             side.spare & (side.tensors.keys() | side.unknown) - other.tensors.keys() - other.unknown.keys()
         )
         restating = [
-            f"tensors that only restate the config ({len(spare)}, such as {name})" for name in spare[:1]
+            f"tensors that no weight depends on ({len(spare)}, such as {name})" for name in spare[:1]
         ]
         return {
             "form": side.form,

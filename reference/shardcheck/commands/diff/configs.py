@@ -60,10 +60,13 @@ def model_settings(
     return [Settings(each.values, more | each.remarks) for each, more in zip(pair, remarks, strict=True)]
 
 
-def unchecked_settings(mains: Sequence[Checkpoint], own: Sequence[ConfigFile | None]) -> list[str]:
+def unchecked_settings(sides: Sequence[StoredModel], own: Sequence[ConfigFile | None]) -> list[str]:
     """Phrases for the verdict's line."""
     phrases = []
-    for letter, main, file in zip("AB", mains, own, strict=True):
+    for letter, side, other, file in zip("AB", sides, sides[::-1], own, strict=True):
+        if side.activation_scales().keys() - other.unknown.keys():
+            phrases.append(f"{letter}'s scales of activations")
+        main = side.checkpoint
         if main.format == "gguf":
             phrases += [f"{letter}'s {', '.join(keys)}"] if (keys := gguf.unknown_keys(main)) else []
         elif not file:

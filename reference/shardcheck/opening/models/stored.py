@@ -16,11 +16,13 @@ from shardcheck.models.defaults import check_layers
 from shardcheck.models.from_transformers.describing import model_of
 from shardcheck.models.model import Model
 from shardcheck.models.quantisation import QUANTIZATION_KEY
+from shardcheck.models.quantised_modules import activation_scales
 from shardcheck.models.settings import in_effect
 from shardcheck.models.settings.comparison import contradictions
 from shardcheck.opening.formats import collector_paused
 from shardcheck.opening.models.assembly import Copies, assemble
 from shardcheck.opening.models.configs import ConfigFile, given_config, is_for_transformers, own_config
+from shardcheck.opening.models.quantisers import quantisation_clashes, zero_biases
 from shardcheck.opening.models.recognition import PLAIN_DTYPES, recognise
 from shardcheck.tensors.views import View, first_name
 
@@ -76,6 +78,9 @@ class StoredModel:
         """Of the weights that transformers loads in the config's dtype, in the order of their names."""
         names = (n for n, t in self.model.tensors.items() if t.is_cast and n not in self.model.schemes)
         return [self.tensors[name].info.dtype for name in sorted(names) if name in self.tensors]
+
+    def activation_scales(self) -> dict[str, Output]:
+        return {name: self.unknown[name] for name in sorted(activation_scales(self.model, self.unknown))}
 
     def misnamed(self, selection: Selection) -> list[str]:
         """A loader would not find these weights, and may leave them at random values."""
@@ -187,6 +192,7 @@ def _account(
     absent = (item for item in reading.views.items() if reading.needs_all and item[0] not in views)
     counts = {"tensors of training state": len(state), "tensors of bookkeeping": len(reading.idle)}
     counts["elements of padding"] = sum(assembled.padding.values())
+    clashes = contradictions(reading.stated, in_effect(model.config)) if reading.stated else {}
     return StoredModel(
         checkpoint,
         reading.form,
@@ -196,9 +202,12 @@ def _account(
         assembled.copies,
         {name: checkpoint.whole(stored) for name, stored in adapter.items()},
         unknown,
-        spare | set(filter(_DERIVED.fullmatch, unknown)),
+        spare
+        | set(filter(_DERIVED.fullmatch, unknown))
+        | zero_biases(model, unknown)
+        | activation_scales(model, unknown),
         lacking,
-        contradictions(reading.stated, in_effect(model.config)) if reading.stated else {},
+        clashes | quantisation_clashes(checkpoint, model, unknown),
         {name: first_name(view) for name, view in absent if first_name(view) in assembled.tensors},
         reading.wrapped,
         [f"{what} ({count})" for what, count in counts.items() if count],

@@ -1,0 +1,32 @@
+"""What a quantiser left in a checkpoint besides its weights, and whether its config describes them."""
+
+import math
+from collections.abc import Mapping
+
+from shardcheck.checkpoints.engine.streaming import read_range
+from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
+from shardcheck.checkpoints.tensors.outputs import Output
+from shardcheck.models.model import Model
+from shardcheck.models.quantisation import QUANTIZATION_KEY
+from shardcheck.models.quantised_modules import added_biases, lacking_input_scale, misdescribed
+from shardcheck.opening.models.configs import is_for_transformers
+
+
+def zero_biases(model: Model, unknown: Mapping[str, Output]) -> set[str]:
+    def is_zero(name: str) -> bool:
+        shape = unknown[name].info.shape
+        rows = model.tensors[f"{name.removesuffix('bias')}weight"].shape[:1]
+        return shape == rows and not read_range(unknown[name], 0, math.prod(shape)).any()
+
+    return {*filter(is_zero, added_biases(model, unknown))}
+
+
+def quantisation_clashes(
+    checkpoint: Checkpoint, model: Model, unknown: Mapping[str, Output]
+) -> dict[str, str]:
+    """Only a folder for transformers is loaded by the `quantization_config` beside it."""
+    config = model.config.get(QUANTIZATION_KEY)
+    if not (isinstance(config, dict) and is_for_transformers(checkpoint.source)):
+        return {}
+    clash = misdescribed(model, config) or lacking_input_scale(model, config, unknown)
+    return {QUANTIZATION_KEY: clash} if clash else {}
