@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from shardcheck.authoring.models.probed import probed_whole
+from shardcheck.authoring.models.probed import measured, probed_whole
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.operations import LOGITS_OPERATION, REQUEST_FILE, SETTINGS
 from shardcheck.contract.protocol import Greeting, Reply
@@ -18,7 +18,7 @@ from shardcheck.corpus.staging import Stage
 from shardcheck.forms.conversion import OPERATION
 from shardcheck.judge.answers.files import read_result
 from shardcheck.judge.models.answers import answer_path
-from shardcheck.judge.models.logits import checked_logits, judge_logits
+from shardcheck.judge.models.logits import checked_logits, explained, judge_logits
 from shardcheck.judge.outcome import NoAnswer, Outcome, WrongAnswer
 from shardcheck.logits.probe import LOGITS, TOKEN_IDS
 from shardcheck.runner import loading
@@ -87,6 +87,17 @@ class EngineRunner(Runner):
 
     def restate(self, case: Case) -> Case:
         return probed_whole(case) if case.needs_engine else super().restate(case)
+
+    def _ask(self, case: Case) -> Outcome:
+        outcome = super()._ask(case)
+        if not (case.needs_engine and outcome.failed and LOGITS in outcome.actual):
+            return outcome
+        frozen, twin = measured(case), self._twins[case.twin] if case.twin else None
+
+        def ask(values: Mapping[str, Array]) -> Array | None:
+            return self._put(probed_whole(frozen, values)).actual.get(LOGITS)
+
+        return explained(outcome, probed_whole(frozen), case.request["base_config"], twin, ask)
 
     def _judge(self, case: Case, reply: Reply, stage: Stage) -> Outcome:
         facts = reply.facts or {}

@@ -1,11 +1,19 @@
 """Judging what an engine computes of a converter's answer. docs/reference/engines.md has the rules."""
 
+from collections.abc import Callable
+from dataclasses import replace
+from importlib.util import find_spec
+
 import numpy as np
 
 from shardcheck.corpus.case import Case
+from shardcheck.forms.conversion import spec_of
 from shardcheck.judge.outcome import Outcome, WrongAnswer
+from shardcheck.logits.causes.in_output import output_cause
+from shardcheck.logits.causes.suspect import Cause, Values
 from shardcheck.logits.error import TOLERANCE, error
-from shardcheck.logits.probe import LOGITS, Probe
+from shardcheck.logits.probe import LOGITS, TOKEN_IDS, Probe
+from shardcheck.models.configs import Config
 from shardcheck.tensors.dtypes import Array
 
 
@@ -34,7 +42,8 @@ def judge_logits(case: Case, actual: Array) -> Outcome:
         unseen = () if case.twin else probe.unseen
         blind = f"; this case cannot see {', '.join(unseen)}" * bool(unseen)
         message = f"the logits agree to {size:.1e}{blind}"
-        return Outcome("pass", message, judged=["the logits"], not_judged=["the tokenizer", *unseen])
+        not_judged = ["the tokenizer", *unseen]
+        return Outcome("pass", message, actual={LOGITS: actual}, judged=["the logits"], not_judged=not_judged)
     is_off = (np.abs(actual - expected) > TOLERANCE * expected.std()).any(axis=(0, 2))
     lines = [
         f"the logits are off by {size:.2g} standard deviations, where the tolerance is {TOLERANCE:g}",
@@ -44,3 +53,30 @@ def judge_logits(case: Case, actual: Array) -> Outcome:
         changes = ", ".join(f"{path} = {value!r}" for path, value in probe.changes.items())
         lines.append(f"this case sets {changes}")
     return Outcome("wrong", "\n".join(lines), actual={LOGITS: actual})
+
+
+def explained(
+    outcome: Outcome, case: Case, before: Config, twin: Case | None, ask: Callable[[Values], Array | None]
+) -> Outcome:
+    """Wrong logits, with their cause. `case` has its files, and `before` is the config that it changed."""
+    actual, ids = outcome.actual[LOGITS], case.tensors[TOKEN_IDS]
+    cause, lacking = output_cause(case.tensors[LOGITS], actual), "no cause was confirmed"
+    if not cause and find_spec("transformers"):
+        from shardcheck.logits.causes.finding import find_cause
+
+        model, unseen = spec_of(case.request).describe(), Probe.of(case.deferred).unseen
+        cause = find_cause(model, before, unseen, case.origins["wanted"], ids, actual, ask)
+    elif not cause:
+        cause, lacking = _as_twin(case, twin, actual), "a cause needs: pip install 'shardcheck[models]'"
+    first, *rest = outcome.message.splitlines()
+    found = [f"likely cause: {cause.text}", f"confirmed: {cause.evidence}"] if cause else [lacking]
+    return replace(outcome, message="\n".join([first, *found, *rest]), cause=cause.name if cause else None)
+
+
+def _as_twin(case: Case, twin: Case | None, actual: Array) -> Cause | None:
+    if not (twin and twin.tensors and np.array_equal(twin.tensors[TOKEN_IDS], case.tensors[TOKEN_IDS])):
+        return None
+    if (size := error(twin.tensors[LOGITS], actual)) > TOLERANCE:
+        return None
+    evidence = f"they are those of the model without that change, to {size:.1e}"
+    return Cause("setting_ignored", f"ignores `{case.deferred['setting']}`", evidence)
