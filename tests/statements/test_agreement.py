@@ -6,7 +6,9 @@ import random
 import numpy as np
 import pytest
 
-from shardcheck.authoring.transforms import evaluate, output_infos
+from shardcheck.authoring import transforms
+from shardcheck.authoring.tensors import infos
+from shardcheck.authoring.transforms import evaluate
 from shardcheck.contract.errors import Refusal
 from shardcheck.impls.reference import Reference
 from shardcheck.layouts.layout import Layout
@@ -50,7 +52,7 @@ def test_on_arbitrary_programs_both_refuse_or_both_give_the_same():
     for _ in range(25 * PROGRAMS):
         statements = [rng.choice(FORMS).format(*rng.choices(NAMES, k=4)) for _ in range(rng.randint(1, 4))]
         outputs = _or_none(output_tensors, statements, sources)
-        assert outputs == _or_none(output_infos, statements, arrays, Layout(), False, sources), statements
+        assert outputs == _or_none(_output_infos, statements, arrays, sources), statements
         if not outputs:
             continue
         targets = {key: _halved(info.shape, rng.randrange(2)) for key, info in outputs.items()}
@@ -66,6 +68,10 @@ def test_on_arbitrary_programs_both_refuse_or_both_give_the_same():
             assert result.tolist() == made.tensors[key].tolist(), statements
             answered += 1
     assert answered > 500
+
+
+def _output_infos(statements, arrays, sources):
+    return infos(transforms.outputs(statements, arrays, Layout(), sources=sources).tensors)
 
 
 def _halved(shape, axis):

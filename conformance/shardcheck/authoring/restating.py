@@ -7,6 +7,7 @@ from typing import Any
 from shardcheck.authoring import oracle, transforms
 from shardcheck.authoring.models.making import made_whole
 from shardcheck.authoring.storing import want
+from shardcheck.authoring.tensors import infos
 from shardcheck.contract.errors import Refusal, Unsupported
 from shardcheck.contract.operations import REQUEST_FILE
 from shardcheck.corpus.case import Case, format_json
@@ -82,9 +83,8 @@ def _map(case: Case, statements: Sequence[str]) -> tuple[dict[str, Any], Mapping
         return request, case.tensors
     stored = {key: value for key, value in request.items() if key not in _WANTED}
     mapped = stored | {"statements": list(statements)}
-    outputs = transforms.output_infos(
-        statements, sources, Layout(), sources=transforms.table_of(request["fragments"])
-    )
+    table = transforms.table_of(request["fragments"])
+    outputs = infos(transforms.outputs(statements, sources, Layout(), sources=table).tensors)
     named = [target for target in request["targets"] if target["logical_tensor_id"] in outputs]
     wanted = oracle.wanted_tensors(mapped | {"targets": named}, sources)
     kept = [

@@ -1,12 +1,11 @@
 """Reading a valid case's stored checkpoint back into whole tensors."""
 
-import numpy as np
-
 from shardcheck.corpus.case import Case
 from shardcheck.layouts.fragments import Fragment, parse
-from shardcheck.layouts.positions import positions
+from shardcheck.layouts.grouping import grouped
+from shardcheck.layouts.positions import joined
 from shardcheck.tensors import tensorfile
-from shardcheck.tensors.dtypes import NUMPY, Array
+from shardcheck.tensors.dtypes import Array
 
 
 def stored_fragments(case: Case) -> list[tuple[Fragment, Array]]:
@@ -17,9 +16,8 @@ def stored_fragments(case: Case) -> list[tuple[Fragment, Array]]:
 
 
 def stored_tensors(case: Case) -> dict[str, Array]:
-    tensors: dict[str, Array] = {}
-    for fragment, payload in stored_fragments(case):
-        empty = np.zeros(fragment.global_shape, NUMPY[fragment.dtype])
-        whole = tensors.setdefault(fragment.logical_tensor_id, empty)
-        whole.reshape(-1)[positions(fragment)] = payload[fragment.content.selector].reshape(-1)
-    return dict(sorted(tensors.items()))
+    contents = (
+        (fragment, payload[fragment.content.selector]) for fragment, payload in stored_fragments(case)
+    )
+    tensors = grouped(contents, lambda pair: pair[0].logical_tensor_id)
+    return dict(sorted((pieces[0][0].logical_tensor_id, joined(pieces)) for pieces in tensors))

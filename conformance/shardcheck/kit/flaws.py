@@ -13,7 +13,7 @@ import numpy as np
 from shardcheck.kit.padding import check_size
 from shardcheck.layouts.fragments import Fragment, Part, Target
 from shardcheck.layouts.grouping import grouped
-from shardcheck.layouts.positions import positions
+from shardcheck.layouts.positions import joined, positions
 from shardcheck.tensors.dtypes import Array
 
 Sight = Literal["files", "file_list", "boxes", "replicas", "targets"]
@@ -117,7 +117,5 @@ def _coverage(distinct: Sequence[Fragment]) -> Iterator[Flaw]:
 
 def _identity(siblings: Sequence[Fragment], contents: Mapping[str, Array]) -> Hashable:
     check_size(shape := siblings[0].global_shape)
-    whole = np.zeros(math.prod(shape), contents[siblings[0].fragment_id].dtype)
-    for fragment in siblings:
-        whole[positions(fragment)] = contents[fragment.fragment_id].reshape(-1)
+    whole = joined([(fragment, contents[fragment.fragment_id]) for fragment in siblings])
     return shape, whole.dtype, whole.tobytes()

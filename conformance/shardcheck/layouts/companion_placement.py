@@ -1,4 +1,7 @@
-"""Applying a layout to weights, and cutting their companions with them."""
+"""Applying a layout to weights, and cutting their companions with them.
+
+A layout's pieces are boxes and not views, but `Companion.edge` says where both are cut.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping

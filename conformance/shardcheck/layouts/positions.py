@@ -32,3 +32,11 @@ def padded_positions(part: Part) -> Array:
     places = np.full(part.padded_shape, -1)
     places[part.content.selector] = positions(part).reshape(part.content.extent)
     return places
+
+
+def joined(pieces: Sequence[tuple[Part, Array]]) -> Array:
+    """The logical tensor, from each piece and its elements. What none holds is zero."""
+    whole = np.zeros(pieces[0][0].global_shape, pieces[0][1].dtype)
+    for part, content in pieces:
+        whole.put(positions(part), content, mode="clip")
+    return whole

@@ -22,10 +22,11 @@ def whole(tensor: StoredTensor, payloads: Mapping[str, torch.Tensor]) -> torch.T
 
 def _fill(result: torch.Tensor, copies: list[Copy], payloads: Mapping[str, torch.Tensor]) -> torch.Tensor:
     for copy in copies:
-        piece = _view(payloads[copy.fragment.fragment_id], copy.source)
-        for step in copy.operations:
-            piece = piece.to(getattr(torch, step)) if isinstance(step, str) else piece.permute(step)
-        _bits(_view(result, copy.target)).copy_(_bits(piece).reshape(copy.target.extent))
+        source = copy.source if copy.axes is None else copy.source.along(copy.axes)
+        piece = _view(payloads[copy.fragment.fragment_id], source)
+        for dtype in copy.casts:
+            piece = piece.to(getattr(torch, dtype))
+        _bits(_view(result, copy.target)).copy_(_bits(piece))
     return result
 
 

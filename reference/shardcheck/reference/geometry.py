@@ -1,7 +1,7 @@
 """Where the elements of a fragment or target lie, in the logical tensor and in storage."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from operator import add, mul, sub
 from typing import NamedTuple
@@ -16,6 +16,11 @@ class Window(NamedTuple):
     start: int
     extent: Shape
     strides: Shape
+
+    def along(self, axes: Sequence[int | None]) -> "Window":
+        """With these of its axes, and a new one for each None. Those that come or go have the extent 1."""
+        extent, strides = (tuple(1 if axis is None else part[axis] for axis in axes) for part in self[1:])
+        return Window(self.start, extent, strides)
 
 
 class Block(NamedTuple):

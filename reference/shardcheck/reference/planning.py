@@ -1,8 +1,6 @@
 """Which stored elements each target needs. Works on metadata alone."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
 from operator import add, sub
 from typing import NamedTuple
 
@@ -11,26 +9,23 @@ from shardcheck.contract.text import suggestion
 from shardcheck.layouts.companion_rules import CompanionRule
 from shardcheck.layouts.fragments import Fragment, Target
 from shardcheck.reference.geometry import Block, Window, blocks_of, strides_of
-from shardcheck.reference.transforms import Entry, Planner
+from shardcheck.reference.transforms import Planner
+from shardcheck.reference.transforms.pieces import source_of
 from shardcheck.reference.validation import StoredTensor, check_target, check_unique
 from shardcheck.statements import Sharded
-from shardcheck.statements.plans import RESHAPE
-from shardcheck.tensors.boxes import Box, Shape, TensorInfo
+from shardcheck.tensors.boxes import Box, TensorInfo
 from shardcheck.tensors.dtypes import NUMPY
-
-# For an axis that stacking or reshaping made.
-NO_AXIS = -1
 
 
 class Copy(NamedTuple):
-    """Read a window of a fragment's payload, apply the operations in order, write a window of the target."""
+    """Read a window of a fragment's payload, cast it to each dtype in turn, write a window of the target."""
 
     fragment: Fragment
     source: Window
     target: Window
-    # A dtype name is a cast, and a tuple is a permutation of the axes. What they leave differs from the
-    # target window at most in axes of extent 1.
-    operations: tuple[str | tuple[int, ...], ...] = ()
+    # If the two windows differ in their axes: the source's that runs along each of the target's.
+    axes: tuple[int | None, ...] | None = None
+    casts: tuple[str, ...] = ()
 
 
 class TargetPlan(NamedTuple):
@@ -85,36 +80,16 @@ def _transformed_copies(
     target: Target, planner: Planner, tensors: Mapping[str, StoredTensor]
 ) -> Iterator[Copy]:
     for wanted in blocks_of(target):
-        for entry in planner.plan(target.logical_tensor_id, wanted.box):
-            operations, axes = _decoded(entry.operations, len(entry.source_box.extent))
-            if RESHAPE in entry.operations:
-                axes = _after_reshape(axes, entry)
-            for shared, (fragment, stored) in tensors[entry.source].index.meeting(entry.source_box):
-                # The last of each is for `NO_AXIS`.
-                shifts, lengths = (*map(sub, shared.offset, entry.source_box.offset), 0), (*shared.extent, 1)
-                offset = tuple(map(add, entry.target_box.offset, (shifts[axis] for axis in axes)))
-                written = Box(offset, tuple(lengths[axis] for axis in axes))
-                yield Copy(fragment, stored.window(shared), wanted.window(written), operations)
-
-
-def _after_reshape(axes: Shape, entry: Entry) -> Shape:
-    long = (axis for axis in axes if entry.source_box.extent[axis] > 1)
-    return tuple(next(long) if length > 1 else NO_AXIS for length in entry.target_box.extent)
-
-
-@lru_cache(maxsize=256)
-def _decoded(spelt: tuple[str, ...], rank: int) -> tuple[tuple[str | Shape, ...], Shape]:
-    """A plan's operations as `Copy` has them, and the source axis that each target axis comes from."""
-    operations = tuple(
-        text if text in NUMPY else tuple(map(int, re.findall("[0-9]+", text)))
-        for text in spelt
-        if text != RESHAPE
-    )
-    axes = tuple(range(rank))
-    for operation in operations:
-        if not isinstance(operation, str):
-            axes = tuple(axes[axis] for axis in operation)
-    return operations, axes
+        for piece, written, read in planner.pieces(target.logical_tensor_id, wanted.box):
+            casts = tuple(each for each in piece.operations if each in NUMPY)
+            for shared, (fragment, stored) in tensors[source_of(piece)].index.meeting(read):
+                shifts = tuple(map(sub, shared.offset, read.offset))
+                offset = map(
+                    add, written.offset, (0 if axis is None else shifts[axis] for axis in piece.axes)
+                )
+                extent = (1 if axis is None else shared.extent[axis] for axis in piece.axes)
+                place = wanted.window(Box(tuple(offset), tuple(extent)))
+                yield Copy(fragment, stored.window(shared), place, piece.axes, casts)
 
 
 def source_table(tensors: Mapping[str, StoredTensor]) -> dict[str, Sharded]:

@@ -1,7 +1,7 @@
 """The oracle for statements: apply each step at once to whole NumPy tensors."""
 
 from shardcheck.authoring.transforms.casts import cast, cast_is_portable
-from shardcheck.authoring.transforms.evaluation import Evaluation, evaluate, output_infos
+from shardcheck.authoring.transforms.evaluation import Evaluation, evaluate, outputs
 from shardcheck.authoring.transforms.requests import attach_steps, evaluate_request, table_of
 
 __all__ = [
@@ -11,6 +11,6 @@ __all__ = [
     "cast_is_portable",
     "evaluate",
     "evaluate_request",
-    "output_infos",
+    "outputs",
     "table_of",
 ]

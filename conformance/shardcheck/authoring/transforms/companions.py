@@ -1,4 +1,7 @@
-"""Companions go wherever their weight's blocks go. This finds out by numbering the weight's indices."""
+"""Companions go wherever their weight's blocks go. This finds out by numbering the weight's indices.
+
+Everything else follows views, with `tensors.carrying`. The oracle has its own way, as a second witness.
+"""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from shardcheck.authoring.tensors import MAX_ELEMENTS, infos
+from shardcheck.authoring.tensors import MAX_ELEMENTS
 from shardcheck.authoring.transforms.companions import Followers
 from shardcheck.authoring.transforms.degrees import Degrees
 from shardcheck.authoring.transforms.optimizer import with_optimizer_state
@@ -16,7 +16,6 @@ from shardcheck.layouts.companion_rules import Attached, CompanionRule
 from shardcheck.layouts.layout import Layout
 from shardcheck.statements import Program, Sharded, expand
 from shardcheck.statements.tables import split_key
-from shardcheck.tensors.boxes import TensorInfo
 from shardcheck.tensors.dtypes import NUMPY, Array
 
 
@@ -46,17 +45,6 @@ def evaluate(
         if split_key(key)[0] in added and np.prod(shape, dtype=float) <= MAX_ELEMENTS:
             evaluation.tensors[key] = np.zeros(shape, NUMPY[dtype])
     return evaluation
-
-
-def output_infos(
-    statements: Sequence[str],
-    arrays: Mapping[str, Array],
-    layout: Layout,
-    reverse: bool = False,
-    sources: Mapping[str, Sharded] | None = None,
-    keys: Sequence[str] | None = None,
-) -> dict[str, TensorInfo]:
-    return infos(outputs(statements, arrays, layout, reverse, sources, keys).tensors)
 
 
 def outputs(

@@ -15,12 +15,10 @@ from shardcheck.kit.request import Request
 from shardcheck.layouts.companion_rules import Attached, CompanionRule
 from shardcheck.layouts.fragments import ReshardDocument, parse
 from shardcheck.layouts.records import record
+from shardcheck.mutants.bugs.statement_base import checked_tensors
 from shardcheck.mutants.seeding import bug
-from shardcheck.reference.execution import whole
-from shardcheck.reference.integrity import load_payloads, read_files
-from shardcheck.reference.validation import check_manifest, check_target
+from shardcheck.reference.validation import check_target
 from shardcheck.statements import Step
-from shardcheck.tensors.arrays import to_numpy
 from shardcheck.tensors.boxes import TensorInfo
 from shardcheck.tensors.dtypes import Array, dtype_of
 
@@ -39,9 +37,7 @@ class CompanionMover(Followers):
         document = parse(request.document, ReshardDocument)
         if not document.companions:
             return reference.reshard(request)
-        tensors = check_manifest(document)
-        payloads = load_payloads(read_files(request.root, document.files), tensors)
-        arrays = {name: to_numpy(whole(tensor, payloads)) for name, tensor in tensors.items()}
+        arrays = checked_tensors(request, document)
         super().__init__(document.companions, arrays)
         sources, targets = (table_of(request.document[side]) for side in ("fragments", "targets"))
         made = evaluate(document.statements, arrays, sources, targets, document.reverse, self).tensors

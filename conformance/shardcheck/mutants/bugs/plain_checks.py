@@ -10,7 +10,7 @@ import numpy as np
 from shardcheck.contract.errors import Refusal
 from shardcheck.layouts.fragments import FileEntry, Fragment, Part, ReshardDocument, Target, parse
 from shardcheck.layouts.grouping import grouped
-from shardcheck.layouts.positions import positions
+from shardcheck.layouts.positions import joined, positions
 from shardcheck.tensors import tensorfile
 from shardcheck.tensors.digests import digest_array, digest_bytes
 from shardcheck.tensors.dtypes import Array
@@ -34,13 +34,6 @@ Shards = Sequence[Shard]
 def require(condition: object, code: str) -> None:
     if not condition:
         raise Refusal(code.replace("_", " "), code)
-
-
-def joined(shards: Shards) -> Array:
-    whole = np.zeros(shards[0].record.global_shape, shards[0].payload.dtype)
-    for shard in shards:
-        whole.put(positions(shard.record), shard.content, mode="clip")
-    return whole
 
 
 class PlainChecks:
@@ -174,7 +167,7 @@ class PlainChecks:
     def check_ties(self, tensors: Sequence[Shards]) -> None:
         tied = [shards for shards in tensors if shards[0].record.tie_group_id is not None]
         for group in grouped(tied, lambda shards: shards[0].record.tie_group_id):
-            self.check_tie([joined(shards) for shards in group])
+            self.check_tie([joined([(s.record, s.content) for s in shards]) for shards in group])
 
     def check_tie(self, tied: Sequence[Array]) -> None:
         require(len(tied) > 1 and all(self.same_tie(tied[0], other) for other in tied[1:]), "tie_mismatch")

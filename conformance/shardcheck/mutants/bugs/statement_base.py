@@ -26,6 +26,12 @@ from shardcheck.tensors.dtypes import NUMPY, Array, dtype_of
 Values = dict[str, Array | None]
 
 
+def checked_tensors(request: Request, document: ReshardDocument) -> dict[str, Array]:
+    tensors = check_manifest(document)
+    payloads = load_payloads(read_files(request.root, document.files), tensors)
+    return {name: to_numpy(whole(tensor, payloads)) for name, tensor in tensors.items()}
+
+
 class Converter:
     """Gathers whole tensors, converts them, and cuts the targets."""
 
@@ -33,9 +39,7 @@ class Converter:
         document = parse(request.document, ReshardDocument)
         if not document.statements:
             return reference.reshard(request)
-        tensors = check_manifest(document)
-        payloads = load_payloads(read_files(request.root, document.files), tensors)
-        arrays = {name: to_numpy(whole(tensor, payloads)) for name, tensor in tensors.items()}
+        arrays = checked_tensors(request, document)
         sources, targets = (table_of(request.document[side]) for side in ("fragments", "targets"))
         steps = self.steps(document, list(sources), list(targets))
         moves = [step for step in steps if step.inputs and step.outputs]

@@ -40,16 +40,9 @@ def output_of(plan: TargetPlan, payloads: Mapping[str, Payload]) -> Output:
 
 def move_of(copy: Copy, payload: Payload) -> Move:
     source = copy.source if payload.is_contiguous else _restrided(copy, payload)
-    casts = [] if payload.dtype == copy.fragment.dtype else [str(copy.fragment.dtype)]
-    # A cast works on each element by itself, so the permutations can all come first.
-    for operation in copy.operations:
-        if isinstance(operation, str):
-            casts.append(operation)
-        else:
-            source = _permuted(source, operation)
-    if source.extent != copy.target.extent:
-        source = _reshaped(source, copy.target.extent)
-    return Move(payload, source, copy.target, tuple(casts))
+    source = source if copy.axes is None else source.along(copy.axes)
+    widened = () if payload.dtype == copy.fragment.dtype else (str(copy.fragment.dtype),)
+    return Move(payload, source, copy.target, widened + copy.casts)
 
 
 def box_target(name: str, info: TensorInfo, box: Box | None = None) -> Target:
@@ -117,7 +110,7 @@ def permuted(whole: Output, order: Sequence[int]) -> Output:
     info = TensorInfo(tuple(whole.info.shape[axis] for axis in order), whole.info.dtype)
     old, new, moves = strides_of(whole.info.shape), strides_of(info.shape), []
     for move in whole.moves:
-        corner, (_, extent, strides) = unravel(move.target.start, old), _permuted(move.target, order)
+        corner, (_, extent, strides) = unravel(move.target.start, old), move.target.along(order)
         # A move may write only every other row or column.
         steps = tuple(
             stride // old[axis] * unit for stride, axis, unit in zip(strides, order, new, strict=True)
@@ -125,7 +118,7 @@ def permuted(whole: Output, order: Sequence[int]) -> Output:
         target = Window(
             sum(corner[axis] * unit for axis, unit in zip(order, new, strict=True)), extent, steps
         )
-        moves.append(move._replace(source=_permuted(move.source, order), target=target))
+        moves.append(move._replace(source=move.source.along(order), target=target))
     return Output(box_target(whole.target.logical_tensor_id, info), moves)
 
 
@@ -140,16 +133,6 @@ def narrowed(move: Move, box: Box) -> Move:
 
 def _place(window: Window, origin: int) -> Box:
     return Box(unravel(window.start - origin, window.strides), window.extent)
-
-
-def _permuted(window: Window, order: Sequence[int]) -> Window:
-    return Window(window.start, *(tuple(part[axis] for axis in order) for part in window[1:]))
-
-
-def _reshaped(window: Window, extent: Shape) -> Window:
-    """The two extents differ only in axes of length 1."""
-    strides = (stride for length, stride in zip(window.extent, window.strides, strict=True) if length > 1)
-    return Window(window.start, extent, tuple(next(strides) if length > 1 else 1 for length in extent))
 
 
 def _restrided(copy: Copy, payload: Payload) -> Window:

@@ -103,15 +103,17 @@ def _box(ranges: tuple[range, ...]) -> Box:
     return Box(tuple(each.start for each in ranges), tuple(map(len, ranges)))
 
 
-def clip(value: Value, offset: Shape, extent: Shape) -> list[Entry]:
-    entries = []
-    for piece in value.pieces:
-        if boxes := _clipped(piece.taken, piece.at, piece.axes, offset, extent):
-            operations = piece.operations
-            if RESHAPE in operations:
-                operations = _ending_in_reshape(operations, piece.axes, len(piece.taken))
-            entries.append(Entry(boxes[0], source_of(piece), boxes[1], operations))
-    return entries
+def clip(value: Value, box: Box) -> list[tuple[Trace, Box, Box]]:
+    """Each piece that meets the box, with that part's place in the value and in its source."""
+    wanted = tuple(box.offset), tuple(box.extent)
+    return [(p, *boxes) for p in value.pieces if (boxes := _clipped(p.taken, p.at, p.axes, *wanted))]
+
+
+def entry_of(piece: Trace, written: Box, read: Box) -> Entry:
+    operations = piece.operations
+    if RESHAPE in operations:
+        operations = _ending_in_reshape(operations, piece.axes, len(piece.taken))
+    return Entry(written, source_of(piece), read, operations)
 
 
 # Layers and experts are alike, so their entries share boxes.

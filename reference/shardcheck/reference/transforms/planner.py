@@ -6,10 +6,11 @@ from functools import partial
 from shardcheck.contract.errors import Refusal
 from shardcheck.layouts.companion_rules import CompanionRule
 from shardcheck.layouts.layout import Layout
+from shardcheck.reference.tracing import Trace
 from shardcheck.reference.transforms.composing import Composition, Cuts, cuts_in_table
 from shardcheck.reference.transforms.operands import Clash
 from shardcheck.reference.transforms.optimizer import with_suffix
-from shardcheck.reference.transforms.pieces import Entry, Value, clip, source_of, whole
+from shardcheck.reference.transforms.pieces import Entry, Value, clip, entry_of, source_of, whole
 from shardcheck.statements import Program, Sharded, expand
 from shardcheck.statements.keys import nearest
 from shardcheck.statements.tables import SUFFIXES, cuts_in_layout, split_key
@@ -36,10 +37,14 @@ class Planner:
 
     def plan(self, key: str, box: Box | None = None) -> list[Entry]:
         """For a box, or the whole target. No two entries write one element; what none writes is zero."""
+        return [entry_of(*piece) for piece in self.pieces(key, box)]
+
+    def pieces(self, key: str, box: Box | None = None) -> list[tuple[Trace, Box, Box]]:
+        """The plan, before it is spelt as entries."""
         if (value := self._values.get(key)) is None:
             raise Refusal(f"there is no target {key!r}{nearest(key, self._values)}", "missing_tensor")
         if box is None:
-            return clip(value, *Box.whole(value.shape))
+            return clip(value, Box.whole(value.shape))
         if not len(box.offset) == len(box.extent) == len(value.shape):
             raise Refusal(
                 f"a box of {key!r} needs {len(value.shape)} offsets and extents", "invalid_document"
@@ -47,7 +52,7 @@ class Planner:
         for start, length, size in zip(box.offset, box.extent, value.shape, strict=True):
             if not 0 <= start <= start + length <= size:
                 raise Refusal(f"{box} leaves {key!r}, whose shape is {list(value.shape)}", "out_of_bounds")
-        return clip(value, tuple(box.offset), tuple(box.extent))
+        return clip(value, box)
 
 
 class Conversion(Planner):
