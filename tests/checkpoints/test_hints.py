@@ -8,10 +8,10 @@ import torch
 
 from shardcheck.checkpoints.engine import streaming
 from shardcheck.cli.checkpoint_text import diff_lines
-from shardcheck.cli.name_patterns import folded, folded_pairs
-from shardcheck.commands.diff import sampling, value_pairs
-from shardcheck.commands.diff.causes import constants, slices
 from shardcheck.commands.diff.comparison import diff
+from shardcheck.compare import value_pairs
+from shardcheck.compare.name_patterns import folded, folded_pairs
+from shardcheck.compare.rules import slices
 from shardcheck.contract import schemas
 from tests.checkpoints import samples
 
@@ -57,7 +57,7 @@ DAMAGE = {
     "another expert": (STACK, STACK[[0, 1, 1, 3]], "axis 0 replaced by copies of others: 2 from 1"),
     "one rank's shard twice": (W, W[:, :20].repeat(1, 2), "copies of others: 20..39 from 0..19"),
     "halves of a cast": (normal(48, 40), W.roll(24, 0), "of its rows swapped and cast to another dtype"),
-    "padding of a cast": (padded(W, 0, 8), normal(48, 40), "less its padding of zeros and cast"),
+    "padding of a cast": (padded(W, 0, 8), normal(48, 40), "trimmed of zeros and cast"),
     "doubled": (W, W * 2, "multiplied by 2"),
     "slightly scaled": (W, W * 1.01, "multiplied by 1.01"),
     "negated": (W, -W, "multiplied by -1"),
@@ -83,7 +83,7 @@ DAMAGE = {
     "padded": (W, padded(W, 0, 0, 0, 16), "padded with zeros"),
     "padded twice": (W, padded(W, 0, 8, 0, 16), "padded with zeros"),
     "padded with noise": (W, torch.cat([W, OTHER[:5]]), "padded with other values"),
-    "trimmed": (padded(W, 0, 8), W, "less its padding of zeros"),
+    "trimmed": (padded(W, 0, 8), W, "trimmed of zeros"),
 }
 # Adding 0.003 would change only the first.
 SHORT = torch.tensor([0.5, 1.125, 1.25, 1.375, 1.5, 1.75]).bfloat16()
@@ -112,7 +112,7 @@ INNOCENT = {
 @pytest.fixture(params=["whole", "in bands"])
 def result(request, tmp_path_factory, monkeypatch):
     if request.param == "in bands":
-        monkeypatch.setattr(sampling, "_BAND_ELEMENTS", 100)
+        monkeypatch.setattr("shardcheck.compare.tensor._BAND_ELEMENTS", 100)
         monkeypatch.setattr(slices, "_SMALL", 0)
         monkeypatch.setattr(streaming, "STEP_BYTES", 2048)
         monkeypatch.setattr(value_pairs, "_LEAST_ELEMENTS", 0)
@@ -180,7 +180,7 @@ def test_a_factor_is_settled_by_the_pairs_of_values(tmp_path, monkeypatch, a, b,
     paths = samples.save_single(tmp_path / "a", {"w": a}), samples.save_single(tmp_path / "b", {"w": b})
     with monkeypatch.context() as patch:
         if value:
-            patch.delattr(constants, "in_bands")
+            patch.delattr("shardcheck.compare.pair.in_bands")
         found = diff(*paths)
     assert [hint["value"][:5] for hint in found["hints"]] == ([value] if value else [])
     monkeypatch.setattr(value_pairs, "_LEAST_ELEMENTS", a.numel() + 1)
@@ -191,7 +191,7 @@ def test_a_factor_is_settled_by_the_pairs_of_values(tmp_path, monkeypatch, a, b,
 def test_a_well_known_order_needs_no_hashes(result, monkeypatch, name):
     a, b, words = DAMAGE[name]
     monkeypatch.setattr(slices, "_SMALL", 0)
-    monkeypatch.delattr(slices, "_hashes")
+    monkeypatch.delattr(slices, "slice_hashes")
     assert any(words in line for line in diff_lines(result({"w": a}, {"w": b})))
 
 

@@ -28,7 +28,7 @@ def test_a_failure_says_what_is_wrong_where_it_came_from_and_why():
         "  x x|x x    (x wrong, . right; | - edges of fragments or padding)\n"
         "  x x|x x\n"
         "  x x|x x\n"
-        "the first holds fragment w@1 (rank-00001.safetensors), where w@0 belongs\n"
+        "it begins with fragment w@1 (rank-00001.safetensors), where w@0 belongs\n"
         "likely cause: shards joined or handed out in the wrong order"
     )
 

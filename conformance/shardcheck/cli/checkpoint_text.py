@@ -5,8 +5,9 @@ from typing import Any
 
 from rich.filesize import decimal
 
-from shardcheck.cli.hint_text import hint_lines
-from shardcheck.cli.name_patterns import Pattern, folded
+from shardcheck.compare.name_patterns import Pattern, exactly, folded
+from shardcheck.compare.naming import common_prefix
+from shardcheck.compare.wording import hint_lines
 from shardcheck.layouts.grouping import grouped
 
 _HOLDS = {
@@ -32,12 +33,24 @@ def digest_lines(document: Mapping[str, Any]) -> Iterator[str]:
 
 def diff_lines(result: Mapping[str, Any]) -> Iterator[str]:
     yield from _degree_lines(result)
-    yield from (f"missing    {_names(each)}  (only in A)" for each in _sorted(folded(result["missing"])))
-    yield from (f"extra      {_names(each)}  (only in B)" for each in _sorted(folded(result["extra"])))
-    for label in ("different", "tolerated"):
-        yield from (f"{label}  {line}" for line in _difference_lines(result[label]))
+    prefix_lines, prefixed = _prefix_lines(result)
+    yield from prefix_lines
+    for label, side, said in (("missing", "A", {*prefixed.values()}), ("extra", "B", prefixed.keys())):
+        patterns = _sorted(folded(name for name in result[label] if name not in said))
+        yield from (f"{label:11}{_names(each)}  (only in {side})" for each in patterns)
+    casts = {hint["b"] for hint in result["hints"] if hint["kinds"] == ["cast"]}
+    # A cast of the whole model must not hide what else went wrong, so that comes first, on lines of its own.
+    worse = {name: entry for name, entry in result["different"].items() if name not in casts}
+    remark = "; more than a cast" * bool(casts)
+    yield from (f"different  {line}{remark}" for line in _difference_lines(worse))
+    yield from (
+        f"different  {line}" for line in _difference_lines({n: result["different"][n] for n in sorted(casts)})
+    )
+    yield from (f"tolerated  {line}" for line in _difference_lines(result["tolerated"]))
     yield from (f"different  {line}" for line in _value_lines(result["different_values"]))
-    yield from (f"hint       {line}" for line in hint_lines(result))
+    hints = [h for h in result["hints"] if h["kinds"] != ["rename"] or prefixed.get(h["b"]) != h["a"]]
+    ranks = {name: len(entry["b"]["shape"]) for name, entry in result["different"].items()}
+    yield from (f"hint       {line}" for line in hint_lines(hints, ranks))
     for name, part in result["parts"].items():
         yield f"part       {_part(name, part)} {_STATUS[part['status']]}; it holds {_HOLDS[part['holds']]}"
     yield from (f"note       {line}" for line in _value_lines(result["remarks"]))
@@ -66,6 +79,21 @@ def reshard_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     what = f"{_counted(summary['tensors'], 'tensor')} in {_counted(summary['fragments'], 'fragment')}"
     size = decimal(sum(file["size"] for file in summary["files"]))
     yield f"{verb} {summary['destination']} ({summary['format']}): {what}, {size}"
+
+
+def _prefix_lines(result: Mapping[str, Any]) -> tuple[list[str], Mapping[str, str]]:
+    """A prefix on many names is one finding. Also the names of B that it covers, each with A's."""
+    if not (prefix := common_prefix(result["missing"], result["extra"])):
+        return [], {}
+    side, partners = "B" if prefix.is_added else "A", prefix.partners
+    lines = [
+        f"prefix     {len(partners)} names have the extra prefix {prefix.text} in {side};"
+        f" --strip-prefix {prefix.text} takes it off"
+    ]
+    same = {h["b"] for h in result["hints"] if h["kinds"] == ["rename"] and partners.get(h["b"]) == h["a"]}
+    if others := [name for name in partners if name not in same]:
+        lines.append(f"different  {exactly(others)}: in more than that prefix")
+    return lines, partners
 
 
 def _degree_lines(result: Mapping[str, Any]) -> Iterator[str]:

@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from shardcheck.compare.causes import CAUSES
+from shardcheck.compare.numbers import bits
 from shardcheck.corpus.case import Case
 from shardcheck.judge.diagnosis import diagnose, picture
-from shardcheck.judge.diagnosis.causes import CAUSES
-from shardcheck.judge.diagnosis.evidence import Evidence, Scene, bits
+from shardcheck.judge.diagnosis.scene import Piece, Scene
 from shardcheck.judge.outcome import Outcome
 from shardcheck.tensors.dtypes import Array, dtype_of
 
@@ -18,17 +19,16 @@ _OTHERS_NAMED = 3
 def explain(case: Case, actual: Mapping[str, Array], wrong: Sequence[str]) -> Outcome:
     """`wrong` names the tensors that are missing, extra or different."""
     scene = Scene(case, actual)
-    present = {
-        n: Evidence(scene, n, case.tensors[n], actual[n]) for n in wrong if n in case.tensors and n in actual
-    }
-    # Where tensors are missing or extra, the others may only be under the wrong names.
-    diagnosis = diagnose(list(present.values())) if len(present) == len(wrong) else None
-    shown = diagnosis[0].name if diagnosis else wrong[0]
+    present = {name: Piece(scene, name) for name in wrong if name in case.tensors and name in actual}
+    # Another dtype is the mildest of faults, so any other comes first.
+    wrong = sorted(wrong, key=lambda name: name in present and present[name].is_only_cast)
+    diagnosis = diagnose(scene, {name: present[name] for name in wrong if name in present}, wrong)
+    shown = diagnosis[0] if diagnosis else wrong[0]
     lines = [headline(shown, case.tensors.get(shown), actual.get(shown))]
     if shown in present and present[shown].is_comparable:
         lines += [_first_values(present[shown]), *picture.draw(present[shown])]
     if diagnosis:
-        lines += [*filter(None, [diagnosis[1].detail]), f"likely cause: {CAUSES[diagnosis[1].cause]}"]
+        lines += [diagnosis[1].said_of("it"), f"likely cause: {CAUSES[diagnosis[1].cause]}"]
     others = [name for name in wrong if name != shown]
     lines += [f"also {headline(n, case.tensors.get(n), actual.get(n))}" for n in others[:_OTHERS_NAMED]]
     if len(others) > _OTHERS_NAMED:
@@ -53,7 +53,7 @@ def headline(name: str, expected: Array | None, actual: Array | None) -> str:
     return f"{name} {_kind(expected)}: {mask.sum()} of {mask.size} elements differ, first at {first}"
 
 
-def _first_values(evidence: Evidence) -> str:
+def _first_values(evidence: Piece) -> str:
     values = [tensor[evidence.wrong][:1] for tensor in (evidence.expected, evidence.actual)]
     shown = [str(value[0]) for value in values]
     if shown[0] == shown[1]:

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+from shardcheck.compare.numbers import same
 from shardcheck.contract.protocol import Reply
 from shardcheck.corpus.case import Case
 from shardcheck.corpus.staging import Stage
 from shardcheck.judge.answers import read_answer
-from shardcheck.judge.diagnosis.evidence import same
 from shardcheck.judge.explaining import explain
 from shardcheck.judge.models import judge_model
 from shardcheck.judge.outcome import NoAnswer, Outcome, WrongAnswer

@@ -4,9 +4,9 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from shardcheck.compare.causes import CAUSES
 from shardcheck.contract.text import printable
 from shardcheck.corpus.discovery import Corpus
-from shardcheck.judge.diagnosis.causes import CAUSES
 from shardcheck.judge.outcome import FAILURES, VERDICTS
 from shardcheck.report.changes import KINDS, Change
 from shardcheck.report.model_picture import draw_model

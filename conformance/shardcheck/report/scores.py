@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 
+from shardcheck.compare.causes import CAUSES
 from shardcheck.forms.catalogue import EXTRAS
-from shardcheck.judge.diagnosis.causes import CAUSES
 from shardcheck.layouts.grouping import grouped
 from shardcheck.models.architectures import ARCHITECTURES
 from shardcheck.models.catalogue import models_named

@@ -1,54 +1,47 @@
-"""Naming the likely cause of a wrong answer. It never changes a verdict.
+"""The judge adds these rules to the engine in `shardcheck.compare`, since it knows a case's fragments."""
 
-Each rule holds only if it accounts for the wrong elements, and says nothing otherwise.
-"""
+from collections.abc import Mapping, Sequence
 
-import warnings
-from collections.abc import Callable, Sequence
+from shardcheck.compare.causes import Finding
+from shardcheck.compare.engine import Rule, explain
+from shardcheck.compare.tensor import InMemory
+from shardcheck.judge.diagnosis import casts, movement, offsets, operations, values
+from shardcheck.judge.diagnosis.evidence import of_values
+from shardcheck.judge.diagnosis.scene import Piece, Scene
 
-import numpy as np
-
-from shardcheck.judge.diagnosis import arithmetic, casts, fillers, movement, offsets
-from shardcheck.judge.diagnosis.evidence import Evidence, Finding
-from shardcheck.judge.diagnosis.forms import wrong_form
-
-Rule = Callable[[Evidence], Finding | None]
-
-# The first that holds wins, so the more particular come first: padding, an operation's own, and the rest.
-_PADDING_RULES: tuple[Rule, ...] = (fillers.dirty_padding, fillers.leaked_padding)
-OWN_RULES: dict[str, tuple[Rule, ...]] = {
-    "load_adapter": (arithmetic.adapter_scale,),
-    "merge_adapter": (arithmetic.faulty_merge,),
-    "blocks": (fillers.unmasked_tail,),
+OWN_RULES: dict[str, tuple[Rule[Piece], ...]] = {
+    "load_adapter": (operations.adapter_scale,),
+    "merge_adapter": (values.faulty_merge,),
+    "blocks": (operations.unmasked_tail,),
 }
-_RULES: tuple[Rule, ...] = (
-    casts.faulty_cast,
-    movement.rearranged,
-    arithmetic.special_values,
-    casts.confused_kinds,
-    arithmetic.detour,
-    arithmetic.scaled,
-    offsets.lost_offset,
-    fillers.unwritten,
-    movement.foreign,
-    movement.shifted,
-)
 # One small tensor can look like these by chance, so every wrong tensor must.
 _EASILY_CHANCE = {"shifted", "special_values"}
 _TENSORS_STUDIED = 12
 
 
-def diagnose(evidence: Sequence[Evidence]) -> tuple[Evidence, Finding] | None:
+def diagnose(scene: Scene, pieces: Mapping[str, Piece], wrong: Sequence[str]) -> tuple[str, Finding] | None:
     """A cause and the tensor that shows it, unless the wrong tensors point different ways."""
-    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        findings = [(each, finding) for each in evidence[:_TENSORS_STUDIED] if (finding := _study(each))]
-    causes = {finding.cause for _, finding in findings}
-    is_unanimous = len(findings) == len(evidence[:_TENSORS_STUDIED])
-    return findings[0] if len(causes) == 1 and (is_unanimous or not causes & _EASILY_CHANCE) else None
-
-
-def _study(evidence: Evidence) -> Finding | None:
-    if not evidence.is_comparable:
-        return wrong_form(evidence)
-    rules = (*_PADDING_RULES, *OWN_RULES.get(evidence.scene.case.operation, ()), *_RULES)
-    return next(filter(None, (rule(evidence) for rule in rules)), None)
+    a, b = ({n: InMemory(t) for n, t in side.items()} for side in (scene.case.tensors, scene.answer))
+    missing, extra = ([name for name in wrong if name not in side] for side in (b, a))
+    # Where tensors are missing or extra, the others may only be under the wrong names.
+    studied = {} if missing or extra else dict([*pieces.items()][:_TENSORS_STUDIED])
+    first: list[Rule[Piece]] = [
+        movement.leaked_padding,
+        of_values(values.dirty_padding, *OWN_RULES.get(scene.case.operation, ())),
+        values.lost_padding,
+        values.one_shard,
+        values.uncast,
+        casts.mislabelled,
+        of_values(casts.faulty_cast, movement.rearranged, casts.confused_kinds, offsets.lost_offset),
+        of_values(movement.foreign, movement.shifted, movement.ahead_of_padding, movement.in_doubt),
+    ]
+    last: list[Rule[Piece]] = [of_values(values.partly_unwritten)] * scene.only_moves
+    findings = {n: f for n, f in explain(a, b, missing, extra, studied, first, last).items() if f.cause}
+    if not all(piece.is_only_cast for piece in pieces.values()):
+        casts_alone = {name for name, piece in studied.items() if piece.is_only_cast}
+        studied = {name: piece for name, piece in studied.items() if name not in casts_alone}
+        findings = {name: finding for name, finding in findings.items() if name not in casts_alone}
+    causes = {finding.cause for finding in findings.values()}
+    if len(causes) != 1 or (len(findings) < len(studied) and causes & _EASILY_CHANCE):
+        return None
+    return next((name, findings[name]) for name in wrong if name in findings)

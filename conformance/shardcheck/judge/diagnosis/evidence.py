@@ -1,129 +1,75 @@
-"""What is known about a wrong answer."""
+"""Evidence is a pair for `shardcheck.compare`, with what the judge also knows of any wrong tensor."""
 
-import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+import copy
+from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import NamedTuple
+from typing import Self, TypeVar
 
 import numpy as np
 
-from shardcheck.contract.operations import TRAITS
-from shardcheck.corpus.case import Case
-from shardcheck.corpus.sources import stored_fragments, stored_tensors
-from shardcheck.layouts.fragments import Fragment, Target, parse
-from shardcheck.layouts.positions import padded_positions, positions
-from shardcheck.tensors import tensorfile
-from shardcheck.tensors.dtypes import Array
+from shardcheck.compare.causes import Finding
+from shardcheck.compare.engine import Rule
+from shardcheck.compare.numbers import narrower
+from shardcheck.compare.pair import ArrayPair
+from shardcheck.tensors.dtypes import NUMPY, Array
 
 
-class Finding(NamedTuple):
-    # A key of CAUSES.
-    cause: str
-    # What was seen, as a sentence about the wrong elements.
-    detail: str = ""
-    # In a model case, `detail` holds for many tensors, and this is what it came to in one of them.
-    example: str = ""
-
-
-def bits(tensor: Array) -> Array:
-    """For comparing, so that a NaN equals itself and 0.0 differs from -0.0."""
-    return tensor.view(f"uint{8 * tensor.itemsize}")
-
-
-def same(a: Array, b: Array) -> bool:
-    return (a.dtype, a.shape, a.tobytes()) == (b.dtype, b.shape, b.tobytes())
-
-
-def locate(values: Array, among: Array) -> Array:
-    """The C-order position of each value, or -1 unless it occurs exactly once."""
-    distinct, first, counts = np.unique(bits(among), return_index=True, return_counts=True)
-    if not distinct.size:
-        return np.full(values.shape, -1)
-    slots = np.searchsorted(distinct, bits(values)).clip(max=distinct.size - 1)
-    return np.where((distinct[slots] == bits(values)) & (counts[slots] == 1), first[slots], -1)
-
-
-@dataclass(frozen=True)
-class Scene:
-    """One case and one answer to it."""
-
-    case: Case
-    answer: Mapping[str, Array]
-
-    @property
-    def only_moves(self) -> bool:
-        return TRAITS[self.case.operation].only_moves
-
-    @cached_property
-    def has_casts(self) -> bool:
-        return "cast" in self.case.features or "output_dtype" in self.case.request
-
-    @cached_property
-    def has_statements(self) -> bool:
-        return "statements" in self.case.features
-
-    @cached_property
-    def fragments(self) -> list[tuple[Fragment, Array]]:
-        return stored_fragments(self.case)
-
-    @cached_property
-    def targets(self) -> dict[str, Target]:
-        return {t.payload_key: t for t in parse(self.case.request.get("targets", []), list[Target])}
-
-    @cached_property
-    def sources(self) -> dict[str, Array]:
-        """The whole tensors that went in."""
-        if self.fragments:
-            return stored_tensors(self.case)
-        files = {
-            n: tensorfile.decode(data) for n, data in self.case.inputs.items() if n.endswith(".safetensors")
-        }
-        return {f"{key} of {name}": tensor for name, file in files.items() for key, tensor in file.items()}
-
-
-@dataclass(frozen=True)
-class Evidence:
+class Evidence(ArrayPair):
     """One tensor of the answer that is there, and wrong."""
 
-    scene: Scene
-    name: str
-    expected: Array
-    actual: Array
+    def __init__(self, name: str, expected: Array, actual: Array) -> None:
+        super().__init__(expected, actual)
+        self.name = name
+
+    def padding(self) -> Array:
+        """Which of its elements are the target's padding."""
+        raise NotImplementedError
+
+    def stored(self) -> Iterable[Array]:
+        """Tensors that hold all that it is made of, as they were before any cast."""
+        raise NotImplementedError
+
+    def shards(self) -> Iterable[tuple[str, Array]]:
+        """The source's pieces of it, each with what to call it."""
+        raise NotImplementedError
+
+    def base(self) -> Array | None:
+        """What it was before an adapter was merged, if one is."""
+        raise NotImplementedError
 
     @property
-    def is_comparable(self) -> bool:
-        return (self.expected.dtype, self.expected.shape) == (self.actual.dtype, self.actual.shape)
-
-    @cached_property
-    def wrong(self) -> Array:
-        return np.asarray(bits(self.expected) != bits(self.actual))
-
-    @property
-    def target(self) -> Target | None:
-        return self.scene.targets.get(self.name)
-
-    @cached_property
-    def fragments(self) -> list[Fragment]:
-        """Those that hold this very tensor, one for each set of replicas. Statements leave none."""
-        if not self.target or self.scene.has_statements:
-            return []
-        siblings = (
-            f for f, _ in self.scene.fragments if f.logical_tensor_id == self.target.logical_tensor_id
+    def is_only_cast(self) -> bool:
+        """Whether it would be right in its own dtype, or as right as that allows."""
+        return (
+            self.a.shape == self.b.shape
+            and bool(narrower(self.a.dtype, self.b.dtype))
+            and not self.comparable
         )
-        return [f for f in siblings if f.replica.member_index == 0 and f.content.size]
 
     @cached_property
-    def holders(self) -> Array:
-        """For each element of the logical tensor, in C order, its index in `fragments`."""
-        owners = np.full(math.prod(self.target.global_shape if self.target else ()), -1)
-        for index, fragment in enumerate(self.fragments):
-            owners[positions(fragment)] = index
-        return owners
+    @np.errstate(all="ignore")
+    def comparable(self) -> Self | None:
+        """The same in one dtype, so that another dtype hides nothing. None if nothing else differs."""
+        if self.is_comparable:
+            return self
+        if self.a.shape != self.b.shape or not (dtype := narrower(self.a.dtype, self.b.dtype)):
+            return None
+        recast = copy.copy(self)
+        del recast.wrong
+        ArrayPair.__init__(
+            recast, *(t.astype("float64").astype(NUMPY[dtype]) for t in (self.expected, self.actual))
+        )
+        return recast if recast.wrong.any() else None
 
-    @cached_property
-    def places(self) -> Array:
-        """For each element, its position in the logical tensor; -1 in the padding."""
-        if not self.target:
-            return np.arange(self.expected.size).reshape(self.expected.shape)
-        return padded_positions(self.target)
+
+E = TypeVar("E", bound=Evidence)
+
+
+def of_values(*rules: Callable[[E], Finding | None]) -> Rule[E]:
+    """Rules that need two tensors of one shape and dtype, as one that takes any."""
+
+    def first_that_holds(evidence: E) -> Finding | None:
+        alike = evidence.comparable
+        return next(filter(None, (rule(alike) for rule in rules)), None) if alike else None
+
+    return first_that_holds

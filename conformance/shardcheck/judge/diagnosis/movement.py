@@ -4,8 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shardcheck.judge.diagnosis.evidence import Evidence, Finding, bits, locate, same
-from shardcheck.judge.diagnosis.forms import transpositions
+from shardcheck.compare.causes import Finding
+from shardcheck.compare.numbers import bits, same
+from shardcheck.compare.pair import ArrayPair
+from shardcheck.compare.rules import constants, layouts, slices
+from shardcheck.compare.wording import finding_of
+from shardcheck.judge.diagnosis.scene import Piece, locate
 from shardcheck.layouts.fragments import Part, Target
 from shardcheck.layouts.positions import positions
 from shardcheck.tensors.boxes import Box
@@ -21,12 +25,12 @@ class Whole:
     targets: list[Target]
 
     @classmethod
-    def of(cls, evidence: Evidence) -> "Whole":
-        scene, target = evidence.scene, evidence.target
+    def of(cls, piece: Piece) -> "Whole":
+        scene, target = piece.scene, piece.target
         if not target:
-            return cls(evidence.expected, evidence.actual, [])
-        expected = np.zeros(target.global_shape, evidence.expected.dtype)
-        if evidence.fragments and scene.only_moves:
+            return cls(piece.expected, piece.actual, [])
+        expected = np.zeros(target.global_shape, piece.expected.dtype)
+        if piece.fragments and scene.only_moves:
             expected[...] = scene.sources[target.logical_tensor_id]
         actual = expected.copy()
         siblings = [t for t in scene.targets.values() if t.logical_tensor_id == target.logical_tensor_id]
@@ -35,8 +39,8 @@ class Whole:
             right = scene.case.tensors[sibling.payload_key]
             given = scene.answer.get(sibling.payload_key, right)
             given = given if (given.dtype, given.shape) == (right.dtype, right.shape) else right
-            for whole, piece in ((expected, right), (actual, given)):
-                whole.reshape(-1)[positions(sibling)] = piece[sibling.content.selector].reshape(-1)
+            for whole, held in ((expected, right), (actual, given)):
+                whole.reshape(-1)[positions(sibling)] = held[sibling.content.selector].reshape(-1)
         return cls(expected, actual, siblings)
 
     @property
@@ -45,113 +49,126 @@ class Whole:
         return np.array_equal(expected, actual) and not same(self.expected, self.actual)
 
 
-def rearranged(evidence: Evidence) -> Finding | None:
+def rearranged(piece: Piece) -> Finding | None:
     """Every element is there once, in another order."""
-    whole = Whole.of(evidence)
+    whole = Whole.of(piece)
     if not whole.is_shuffled:
         return None
-    permuted, swapped = _permuted(evidence, whole), _swapped(evidence, whole)
+    permuted, swapped = _permuted(piece, whole), _swapped(piece, whole)
     if permuted and swapped:
-        return None
+        return Finding("", "is transposed, or has its shards in another order")
     return permuted or swapped or _reordered(whole)
 
 
-def foreign(evidence: Evidence) -> Finding | None:
-    values, own = evidence.actual[evidence.wrong], Whole.of(evidence).expected
-    if values.itemsize < 2 or np.isin(bits(values), bits(own)).any() or not evidence.target:
+def foreign(piece: Piece) -> Finding | None:
+    values, own = piece.actual[piece.wrong], Whole.of(piece).expected
+    if values.itemsize < 2 or np.isin(bits(values), bits(own)).any() or not piece.target:
         return None
-    for name, source in evidence.scene.sources.items():
+    for name, source in piece.scene.sources.items():
         is_unrelated = source.dtype == own.dtype and not np.isin(bits(source), bits(own)).any()
         if is_unrelated and (locate(values, source) >= 0).all():
-            return Finding("other_tensor", f"they hold elements of {name}")
+            return Finding("other_tensor", f"holds elements of {name}")
     return None
 
 
-def shifted(evidence: Evidence) -> Finding | None:
+def shifted(piece: Piece) -> Finding | None:
     """All came from the same distance away in one stored tensor."""
-    expected, actual = evidence.expected[evidence.wrong], evidence.actual[evidence.wrong]
+    expected, actual = piece.expected[piece.wrong], piece.actual[piece.wrong]
     # A few elements are always some distance from somewhere, and a closed shuffle is no shift.
-    if (
-        expected.itemsize < 2
-        or (expected.size < 3 and not evidence.wrong.all())
-        or Whole.of(evidence).is_shuffled
-    ):
+    if expected.itemsize < 2 or (expected.size < 3 and not piece.wrong.all()) or Whole.of(piece).is_shuffled:
         return None
-    for source in evidence.scene.sources.values():
+    for source in piece.scene.sources.values():
         if source.dtype != expected.dtype:
             continue
         homes, origins = locate(expected, source), locate(actual, source)
         if (homes >= 0).all() and (origins >= 0).all() and len(set((origins - homes).tolist())) == 1:
             steps = np.subtract(*(np.unravel_index(p[0], source.shape) for p in (origins, homes))).tolist()
-            return Finding("shifted", provenance(evidence) or f"they come from {steps} further on")
+            return Finding("shifted", provenance(piece) or f"holds elements from {steps} further on")
     return None
 
 
-def provenance(evidence: Evidence) -> str:
+def ahead_of_padding(piece: Piece) -> Finding | None:
+    if piece.padding()[piece.wrong].any() and Whole(piece.expected, piece.actual, []).is_shuffled:
+        return Finding("shifted", "has its elements where the target's padding belongs")
+    return None
+
+
+def in_doubt(piece: Piece) -> Finding | None:
+    """Bytes count upwards in a fixture, so a shift cannot be told from a number that was added."""
+    is_counter = piece.scene.only_moves and piece.a.dtype in ("int8", "uint8")
+    return Finding("", "differs") if is_counter and constants.scaled_or_shifted(piece) else None
+
+
+def provenance(piece: Piece) -> str:
     """Which fragments the wrong elements came from, if they came from others of the same tensor."""
-    if not evidence.fragments or not evidence.target or not evidence.scene.only_moves:
+    if not piece.fragments or not piece.target or not piece.scene.only_moves:
         return ""
-    source = evidence.scene.sources[evidence.target.logical_tensor_id]
-    homes = evidence.places[evidence.wrong]
-    origins = (
-        locate(evidence.actual[evidence.wrong], source)
-        if source.dtype == evidence.actual.dtype
-        else -homes - 1
-    )
+    source = piece.scene.sources[piece.target.logical_tensor_id]
+    homes = piece.places[piece.wrong]
+    origins = locate(piece.actual[piece.wrong], source) if source.dtype == piece.actual.dtype else -homes - 1
     if (homes < 0).any() or (origins < 0).any():
         return ""
-    held, due = evidence.holders[origins], evidence.holders[homes]
+    held, due = piece.holders[origins], piece.holders[homes]
     if (held == due).any():
         return ""
-    first, rightful = evidence.fragments[held[0]], evidence.fragments[due[0]]
-    subject = "they hold" if len(set(held)) == len(set(due)) == 1 else "the first holds"
+    first, rightful = piece.fragments[held[0]], piece.fragments[due[0]]
+    subject = "holds" if len(set(held)) == len(set(due)) == 1 else "begins with"
     return (
         f"{subject} fragment {first.fragment_id} ({first.payload_file}), where {rightful.fragment_id} belongs"
     )
 
 
-def _permuted(evidence: Evidence, whole: Whole) -> Finding | None:
+def _permuted(piece: Piece, whole: Whole) -> Finding | None:
     partitions = {
         "the tensor": [Box.whole(whole.expected.shape)],
         "each target": [target.box for target in whole.targets],
-        "each fragment": [fragment.box for fragment in evidence.fragments],
+        "each fragment": [fragment.box for fragment in piece.fragments],
     }
     for what, boxes in partitions.items():
         pairs = [(whole.expected[box.selector], whole.actual[box.selector]) for box in boxes]
-        changed = [pair for pair in pairs if not same(*pair)]
-        if changed and all(_is_transposition(*pair) for pair in changed):
-            return Finding("permuted", f"{what} has the right elements with its axes in another order")
+        changed = [ArrayPair(*pair) for pair in pairs if not same(*pair)]
+        if changed and all(layouts.transposed_in_memory(pair.a, pair.b) for pair in changed):
+            return Finding("permuted", f"is wrong since {what} has its axes in another order")
     return None
 
 
-def _is_transposition(expected: Array, actual: Array) -> bool:
-    """Either way round, and whether or not it was then forced back into its shape."""
-    return any(
-        transposed.tobytes() == other.tobytes()
-        for one, other in ((expected, actual), (actual, expected))
-        for _, transposed in transpositions(one)
-    )
-
-
-def _swapped(evidence: Evidence, whole: Whole) -> Finding | None:
+def _swapped(piece: Piece, whole: Whole) -> Finding | None:
     """Whole pieces moved, each as one."""
-    if not evidence.fragments or not evidence.scene.only_moves:
+    if not piece.fragments or not piece.scene.only_moves:
         return None
     destinations = locate(whole.expected, whole.actual).reshape(-1)
-    partitions: list[list[Part]] = [[*evidence.fragments], [*whole.targets]]
+    partitions: list[list[Part]] = [[*piece.fragments], [*whole.targets]]
     for parts in partitions:
         moves = [set((destinations[positions(part)] - positions(part)).tolist()) for part in parts]
         if (destinations >= 0).all() and all(len(move) <= 1 for move in moves):
-            return Finding("shard_order", provenance(evidence))
+            return Finding("shard_order", provenance(piece) or "holds another target's elements")
     return None
 
 
 def _reordered(whole: Whole) -> Finding | None:
-    for axis, size in enumerate(whole.expected.shape):
-        expected, actual = (
-            sorted(np.take(tensor, index, axis).tobytes() for index in range(size))
-            for tensor in (whole.expected, whole.actual)
+    pair = ArrayPair(whole.expected, whole.actual)
+    hint = slices.rearranged(pair)
+    return finding_of(hint | {"a": "", "b": ""}, pair.a.info, pair.b.info) if hint else None
+
+
+def leaked_padding(piece: Piece) -> Finding | None:
+    """Fixtures fill padding with a value that no tensor has."""
+    scene, actual = piece.scene, piece.actual
+    # In narrower dtypes, a few values are soon all used, and so none of them proves anything.
+    if "source_padding" not in scene.case.features or actual.itemsize < 2:
+        return None
+    stored, data = (
+        np.concatenate(
+            [bits(actual).ravel()[:0], *(bits(t).ravel() for t in tensors if t.dtype == actual.dtype)]
         )
-        if expected == actual:
-            return Finding("reordered", f"the right slices are in another order along dimension {axis}")
+        for tensors in (
+            (t for _, t in scene.fragments),
+            (*scene.sources.values(), *scene.case.tensors.values()),
+        )
+    )
+    leaked = np.isin(bits(actual), np.setdiff1d(stored, data))
+    if leaked.any() and not (piece.is_comparable and piece.padding()[piece.wrong].all()):
+        return Finding(
+            "padding_leaked", f"holds the value that fills the stored padding {leaked.sum()} times"
+        )
     return None

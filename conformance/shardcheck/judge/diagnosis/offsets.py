@@ -2,18 +2,20 @@
 
 import numpy as np
 
-from shardcheck.judge.diagnosis.evidence import Evidence, Finding, bits, locate
+from shardcheck.compare.causes import Finding
+from shardcheck.compare.numbers import bits
+from shardcheck.judge.diagnosis.scene import Piece, locate
 from shardcheck.tensors.dtypes import Array
 
 
-def lost_offset(evidence: Evidence) -> Finding | None:
+def lost_offset(piece: Piece) -> Finding | None:
     """Judged on all targets of the tensor, since one may show only what was left unwritten."""
-    scene, target, fragments = evidence.scene, evidence.target, evidence.fragments
+    scene, target, fragments = piece.scene, piece.target, piece.fragments
     if not target or not fragments or not scene.only_moves or any(f.flat_range for f in fragments):
         return None
     source = scene.sources[target.logical_tensor_id]
     siblings = [
-        Evidence(scene, key, scene.case.tensors[key], scene.answer[key])
+        Piece(scene, key)
         for key, sibling in scene.targets.items()
         if sibling.logical_tensor_id == target.logical_tensor_id and key in scene.answer
     ]
@@ -30,7 +32,7 @@ def lost_offset(evidence: Evidence) -> Finding | None:
     wanted = np.concatenate(
         [np.tile(scene.targets[each.name].element_offset, (each.wrong.sum(), 1)) for each in siblings]
     )
-    stored = np.array([fragment.element_offset for fragment in fragments])[evidence.holders[origins[found]]]
+    stored = np.array([fragment.element_offset for fragment in fragments])[piece.holders[origins[found]]]
     moved = origin - home[found]
     if len(dims := np.flatnonzero(moved.any(0))) != 1:
         return None
@@ -38,7 +40,11 @@ def lost_offset(evidence: Evidence) -> Finding | None:
     moved, stored, wanted, home = (each[:, dim] for each in (moved, stored, wanted, home))
     longest = max(fragment.element_extent[dim] for fragment in fragments)
     lost = _what_was_lost(moved, stored, wanted, home, found, longest)
-    return Finding("shifted", f"{lost} along dimension {dim} was taken to be 0") if lost else None
+    return (
+        Finding("shifted", f"is placed as if {lost} along dimension {dim} was taken to be 0")
+        if lost
+        else None
+    )
 
 
 def _what_was_lost(

@@ -4,19 +4,19 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from shardcheck.judge.diagnosis.evidence import Evidence
+from shardcheck.judge.diagnosis.scene import Piece
 from shardcheck.tensors.dtypes import Array
 
 _MOST_ROWS, _MOST_COLUMNS = 6, 24
 
 
-def draw(evidence: Evidence) -> list[str]:
+def draw(piece: Piece) -> list[str]:
     """The rows and columns around the first wrong element. Leading dimensions are stacked as rows."""
-    if evidence.wrong.size < 2:
+    if piece.wrong.size < 2:
         return []
-    columns = evidence.wrong.shape[-1]
-    wrong, places = evidence.wrong.reshape(-1, columns), evidence.places.reshape(-1, columns)
-    owners = np.where(places < 0, -1, evidence.holders[places] if evidence.fragments else 0)
+    columns = piece.wrong.shape[-1]
+    wrong, places = piece.wrong.reshape(-1, columns), piece.places.reshape(-1, columns)
+    owners = np.where(places < 0, -1, piece.holders[places] if piece.fragments else 0)
     first = np.argwhere(wrong)[0]
     window = tuple(map(_around, first.tolist(), wrong.shape, (_MOST_ROWS, _MOST_COLUMNS)))
     lines = list(_grid(wrong[window], owners[window]))

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from shardcheck.compare.naming import pattern
 from shardcheck.corpus.case import Case
-from shardcheck.judge.models.naming import pattern
 from shardcheck.judge.outcome import Outcome
 from shardcheck.models.model import Model
 from shardcheck.tensors.dtypes import FLOATS, Array

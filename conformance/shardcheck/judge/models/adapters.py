@@ -5,42 +5,39 @@ from typing import Any
 
 import numpy as np
 
+from shardcheck.compare.causes import Finding
+from shardcheck.compare.naming import pattern, place
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.schemas import validate
 from shardcheck.corpus.peft_sites import weight_sites
-from shardcheck.judge.diagnosis.evidence import Finding
-from shardcheck.judge.models.naming import pattern, place
-from shardcheck.judge.models.study import Study
+from shardcheck.judge.models.evidence import ModelTensor
 from shardcheck.models.model import Model
 from shardcheck.tensors.dtypes import Array
-from shardcheck.tensors.evaluation import Evaluator
 from shardcheck.tensors.views import names_in
 
 # One rounding to bfloat16.
 _SLACK = 2**-8
 
 
-def merged(study: Study) -> Finding | None:
-    conversion, origins = study.setting.conversion, study.setting.case.origins
-    model, names = conversion.source.model, {*names_in(study.view)}
-    if not model.adapter or conversion.target.model.adapter:
+def saved_ignored(tensor: ModelTensor) -> Finding | None:
+    model, base = tensor.setting.conversion.source.model, tensor.base()
+    if base is None or not model.adapter:
         return None
-    base = Evaluator(origins["stored"])(study.view).astype(np.float64)
-    actual, expected = study.actual.astype(np.float64), study.expected.astype(np.float64)
-    if np.array_equal(base, expected):
+    saved = {part for name in model.adapter.saved for part in names_in(model.in_memory[name])}
+    if saved & {*names_in(tensor.view)} and np.allclose(
+        tensor.actual.astype(float), base.astype(float), _SLACK, 0
+    ):
+        return Finding("saved_ignored", "is the base's, not the adapter's copy")
+    return None
+
+
+def other_delta(tensor: ModelTensor) -> Finding | None:
+    if (base := tensor.base()) is None or base.ndim < 2:
         return None
-    if names & {part for name in model.adapter.saved for part in names_in(model.in_memory[name])}:
-        is_ignored = np.allclose(actual, base, _SLACK, 0)
-        return Finding("saved_ignored", "is the base's, not the adapter's copy") if is_ignored else None
-    found, delta = actual - base, expected - base
-    if not found.any():
-        return Finding("not_merged", "equals the base")
-    factor = (found * delta).sum() / (delta * delta).sum()
-    if np.allclose(actual, base + factor * delta, 2 * _SLACK, _SLACK * abs(factor * delta).max()):
-        return Finding("scale", f"has its delta times {factor:.3g}")
-    if delta.shape[-1] == delta.shape[-2] and np.array_equal(found, delta.swapaxes(-1, -2)):
-        return Finding("permuted", "has its delta transposed")
-    others = {matrix.tobytes() for one in _deltas_like(study, delta) for matrix in _matrices(one)}
+    delta, found = (
+        each.astype(np.float64) - base.astype(np.float64) for each in (tensor.expected, tensor.actual)
+    )
+    others = {matrix.tobytes() for one in _deltas_like(tensor, delta) for matrix in _matrices(one)}
     if all(matrix.tobytes() in others for matrix in _matrices(found)):
         return Finding("expert_delta", "has another expert's delta")
     return None
@@ -51,11 +48,11 @@ def _matrices(array: Array) -> Array:
     return array.reshape(-1, *array.shape[-2:]) + 0.0
 
 
-def _deltas_like(study: Study, own: Array) -> list[Array]:
+def _deltas_like(tensor: ModelTensor, own: Array) -> list[Array]:
     """Its own, and those of the layer's other experts."""
-    origins, here = study.setting.case.origins, place(study.name)
+    origins, here = tensor.setting.case.origins, place(tensor.name)
     alike = (
-        n for n in origins["stored"] if pattern(n) == pattern(study.name) and place(n).layer == here.layer
+        n for n in origins["stored"] if pattern(n) == pattern(tensor.name) and place(n).layer == here.layer
     )
     return [
         own,

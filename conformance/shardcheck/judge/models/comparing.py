@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from shardcheck.compare.numbers import same
 from shardcheck.corpus.case import Case
 from shardcheck.fixtures.saving import Found
 from shardcheck.forms.conversion import Conversion, by_rank
-from shardcheck.judge.diagnosis.evidence import same
 from shardcheck.models.model import Model
 from shardcheck.tensors.dtypes import Array
 from shardcheck.tensors.evaluation import Evaluator

@@ -1,79 +1,55 @@
-"""Saying how a converted model is wrong. Forty tensors that are wrong in one way are one finding."""
+"""This says how a converted model is wrong. Forty tensors that are wrong in one way are one finding."""
 
-import warnings
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import NamedTuple
 
-import numpy as np
-
+from shardcheck.compare import engine
+from shardcheck.compare.causes import CAUSES, Finding
+from shardcheck.compare.name_patterns import exactly
+from shardcheck.compare.naming import common_prefix
+from shardcheck.compare.tensor import InMemory
 from shardcheck.corpus.case import Case
 from shardcheck.forms.conversion import Conversion
-from shardcheck.judge.diagnosis.causes import CAUSES
-from shardcheck.judge.diagnosis.evidence import Finding
 from shardcheck.judge.explaining import headline
-from shardcheck.judge.models import adapters, optimizer, places, quantised, values
 from shardcheck.judge.models.comparing import Fault
-from shardcheck.judge.models.naming import listed, model_place, pattern, place, short, where
-from shardcheck.judge.models.scales import left_behind
-from shardcheck.judge.models.shapes import wrong_shape
-from shardcheck.judge.models.study import Setting, Study
+from shardcheck.judge.models.evidence import ModelTensor, Setting
+from shardcheck.judge.models.lost_scales import left_behind
+from shardcheck.judge.models.rules import FIRST, LAST
 from shardcheck.judge.outcome import Outcome
+from shardcheck.layouts.grouping import grouped
 from shardcheck.tensors.dtypes import Array
-from shardcheck.tensors.views import View
+from shardcheck.tensors.views import names_in
 
-# The first that holds wins.
-RULES = (
-    optimizer.step,
-    values.padding,
-    values.stale,
-    values.unwritten,
-    adapters.merged,
-    values.rounded,
-    optimizer.state,
-    places.transposed,
-    quantised.dequantised,
-    places.misplaced,
-    values.arithmetic,
-)
-_STUDIED = 3
 _FINDINGS_SHOWN = 6
-_UNEXPLAINED = Finding("", "differs")
-
-
-class Account(NamedTuple):
-    finding: Finding
-    faults: list[Fault]
 
 
 def explain(
     case: Case, conversion: Conversion, faults: Sequence[Fault], actual: Mapping[str, Array]
 ) -> Outcome:
-    accounts: dict[tuple[str, str], Account] = {}
-    setting = Setting(case, conversion)
-    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        for finding, some in _findings(setting, faults, actual):
-            accounts.setdefault(finding[:2], Account(finding, [])).faults.extend(some)
-    names = {*actual, *(fault.name for fault in faults)}
+    found = [*_findings(Setting(case, conversion), faults, actual)]
     # A tensor under a wrong name is two faults, one missing and one extra, and counts once.
-    wrong = {fault.name for account in accounts.values() for fault in account.faults}
-    total = len(names - {fault.name for fault in faults} | wrong)
-    lines = [_line(account, names, total, setting.target_views) for account in accounts.values()]
-    if len(lines) > _FINDINGS_SHOWN:
-        lines[_FINDINGS_SHOWN:] = [f"and {len(lines) - _FINDINGS_SHOWN} more findings"]
-    first = next(iter(accounts.values())).faults[0]
-    count = f"{len(wrong)} of {total} tensors {'is' if len(wrong) == 1 else 'are'} wrong"
+    total = len({*actual} - {fault.name for fault in faults}) + len(found)
+    alike = sorted(grouped(found, lambda each: each[0][:2]), key=lambda some: some[0][0].is_only_a_cast)
+    lines = [
+        some[0][0].said_of("every tensor" if len(some) == total > 1 else exactly(f.name for _, f in some))
+        for some in alike[:_FINDINGS_SHOWN]
+    ]
+    if len(alike) > _FINDINGS_SHOWN:
+        lines.append(f"and {len(alike) - _FINDINGS_SHOWN} more findings")
+    first = alike[0][0][1]
+    count = f"{len(found)} of {total} tensors {'is' if len(found) == 1 else 'are'} wrong"
     lines.append(f"{count}; the first is {headline(first.name, first.expected, first.actual)}")
-    causes = _causes([finding.cause for finding, _ in accounts.values()])
+    causes = _causes([some[0][0].cause for some in alike])
     lines += [f"likely cause: {CAUSES[cause]}" for cause in causes]
+    # A cast is not the cause of an answer that is also wrong in another way.
+    worse = [some[0][0].cause for some in alike if not some[0][0].is_only_a_cast]
+    causes = _causes(worse) if worse else causes
     cause = causes[0] if len(causes) == 1 else None
     return Outcome("wrong", "\n".join(lines), cause, actual=actual, wrong_tensors=[f.name for f in faults])
 
 
 def explain_changed_source(names: Sequence[str]) -> Outcome:
-    what = listed(dict.fromkeys(map(short, names)))
     lines = [
-        f"changed the source in memory: {what} from state_dict()",
+        f"changed the source in memory: {exactly(names)} from state_dict()",
         f"likely cause: {CAUSES['source_changed']}",
     ]
     return Outcome("wrong", "\n".join(lines), "source_changed")
@@ -85,90 +61,58 @@ def _causes(found: Sequence[str]) -> list[str]:
     return [cause for cause in dict.fromkeys(found) if cause and cause not in consequences]
 
 
-def _findings(setting: Setting, faults: Sequence[Fault], given: Collection[str]) -> Iterator[Account]:
-    behind = [*left_behind(setting, faults)]
-    if len(behind) == len(faults):
-        yield from (Account(finding, [fault]) for finding, fault in behind)
+def _findings(
+    setting: Setting, faults: Sequence[Fault], given: Mapping[str, Array]
+) -> Iterator[tuple[Finding, Fault]]:
+    if len(behind := [*left_behind(setting, faults)]) == len(faults):
+        yield from behind
         return
-    if prefix := _extra_prefix(setting, given):
-        finding = Finding("misnamed", f"has the extra prefix {prefix}")
-        yield Account(finding, [fault for fault in faults if fault.actual is not None])
+    if prefix := _prefix_of_all(setting, given):
+        yield from ((prefix, fault) for fault in faults if fault.actual is not None)
         return
     # An optional tensor is no fault where it is absent, but it may be there under a wrong name.
-    absent = [Fault(name, None, t, None) for name, t in setting.case.tensors.items() if name not in given]
-    missing = {_content(f.expected): f for f in (*absent, *faults) if f.actual is None}
-    alike: dict[tuple[str, bool], list[Fault]] = defaultdict(list)
-    renamed = set()
+    absent = {n: Fault(n, None, t, None) for n, t in setting.case.tensors.items() if n not in given}
+    by_name = absent | {fault.name: fault for fault in faults}
+    right = {name: tensor for name, tensor in given.items() if name not in by_name}
+    right |= {name: fault.expected for name, fault in by_name.items() if fault.expected is not None}
+    tensors = {
+        f.name: ModelTensor(setting, f.name, f.view, f.expected, f.actual)
+        for f in faults
+        if f.view is not None and f.expected is not None and f.actual is not None
+    }
+    a, b = ({name: InMemory(tensor) for name, tensor in side.items()} for side in (right, given))
+    missing, extra = ([name for name in by_name if name not in side] for side in (b, a))
+    findings = engine.explain(a, b, missing, extra, tensors, FIRST, LAST)
+    meant = {name: hint["a"] for name in extra if name in findings and (hint := findings[name].hint)}
+    meant = {name: old for name, old in meant.items() if old not in given}
+    renamed = {*meant.values()}
     for fault in faults:
-        if fault.expected is None and (meant := missing.get(_content(fault.actual))):
-            renamed |= {fault.name, meant.name}
-            yield Account(_misnamed(meant.name, fault.name), [meant])
-    for fault in faults:
-        if fault.name not in renamed:
-            alike[pattern(fault.name), fault.actual is None].append(fault)
-    for some in alike.values():
-        # A few stand for all that are like them, if those few agree.
-        found = [_finding(setting, fault) for fault in some[:: -(-len(some) // _STUDIED)]]
-        if len({finding[:2] for finding in found}) == 1:
-            yield Account(found[0], some)
-        else:
-            yield from (Account(_finding(setting, fault), [fault]) for fault in some)
+        if fault.name in meant:
+            yield findings[fault.name], by_name[meant[fault.name]]
+        elif fault.name in tensors:
+            yield _with_remark(tensors[fault.name], findings.get(fault.name)), fault
+        elif fault.actual is not None:
+            yield Finding("unasked", "was not asked for"), fault
+        elif fault.name not in renamed:
+            yield Finding("dropped", "is missing"), fault
 
 
-def _extra_prefix(setting: Setting, given: Collection[str]) -> str | None:
-    """One without which every name would be the target's, where none is as it stands."""
+def _with_remark(tensor: ModelTensor, finding: Finding | None) -> Finding:
+    if not finding:
+        dtype = f", and is {tensor.b.dtype}, not {tensor.a.dtype}" * (tensor.a.dtype != tensor.b.dtype)
+        return Finding("", ("differs" if tensor.a.shape == tensor.b.shape else "has the wrong shape") + dtype)
+    tensors = tensor.setting.conversion.target.model.tensors
+    is_kept = all(name in tensors and tensors[name].keeps_dtype for name in names_in(tensor.view))
+    if finding.cause == "dtype_changed" and (is_kept or tensor.expected.dtype.kind in "iu"):
+        return finding._replace(detail=f"{finding.detail}, though the model keeps it in {tensor.a.dtype}")
+    return finding
+
+
+def _prefix_of_all(setting: Setting, given: Collection[str]) -> Finding | None:
+    """One with which, or without which, every name would be one that the target allows."""
     holding = setting.conversion.target.holding
-    known, first = {*(holding.whole or ()), *(holding.also or ())}, next(iter(given), "")
-    if len(given) < 2 or not known.isdisjoint(given):
+    known = {*(holding.whole or ()), *(holding.also or ())}
+    prefix = common_prefix(known, given) if known.isdisjoint(given) else None
+    if not prefix or len(prefix.partners) < len(given) or not prefix.is_added:
         return None
-    prefixes = (first[: at + 1] for at, letter in enumerate(first) if letter == ".")
-    return next((each for each in prefixes if all(n.removeprefix(each) in known for n in given)), None)
-
-
-def _content(array: Array | None) -> object:
-    return None if array is None else (array.shape, array.tobytes())
-
-
-def _misnamed(meant: str, given: str) -> Finding:
-    belongs, held = place(meant), place(given)
-    example = f"{given} for {meant}"
-    if pattern(meant) == pattern(given) and belongs.layer != held.layer:
-        return Finding("layer_order", "is under another layer's number", example)
-    if pattern(meant) == pattern(given) and belongs.expert != held.expert:
-        return Finding("expert_order", "is under another expert's number", example)
-    if pattern(meant) == pattern(given) and belongs.rank != held.rank:
-        return Finding("shard_order", "is on another rank", example)
-    return Finding("misnamed", "is under another name", example)
-
-
-def _finding(setting: Setting, fault: Fault) -> Finding:
-    if fault.actual is None:
-        return Finding("dropped", "is missing")
-    if fault.view is None or fault.expected is None:
-        return Finding("unasked", "was not asked for")
-    study = Study(setting, fault.name, fault.view, fault.expected, fault.actual)
-    if fault.expected.shape != fault.actual.shape:
-        return wrong_shape(study) or Finding("", "has the wrong shape")
-    if fault.expected.dtype != fault.actual.dtype:
-        return (
-            values.rounded(study)
-            or quantised.dequantised(study)
-            or Finding("", f"is {fault.actual.dtype}, not {fault.expected.dtype}")
-        )
-    return next(filter(None, (rule(study) for rule in RULES)), _UNEXPLAINED)
-
-
-def _line(account: Account, names: set[str], total: int, views: Mapping[str, View]) -> str:
-    finding, wrong = account.finding, [fault.name for fault in account.faults]
-    patterns, kinds = {*map(pattern, wrong)}, dict.fromkeys(map(short, wrong))
-    if len(wrong) == 1:
-        subject = wrong[0]
-    elif len(wrong) == total:
-        subject = "every tensor"
-    else:
-        alike = {
-            name: model_place(name, views.get(name)) for name in names | {*wrong} if pattern(name) in patterns
-        }
-        what = f"each of {listed(kinds, 8)}" if len(kinds) > 1 else listed(kinds)
-        subject = ", ".join(filter(None, [where([alike[name] for name in wrong], alike.values()), what]))
-    return f"{subject} {finding.detail}" + f" ({finding.example})" * bool(finding.example)
+    return Finding("misnamed", f"has the extra prefix {prefix.text}")

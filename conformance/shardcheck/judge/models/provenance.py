@@ -4,12 +4,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from shardcheck.judge.diagnosis.evidence import bits
+from shardcheck.compare.numbers import bits
 from shardcheck.tensors.dtypes import Array
 from shardcheck.tensors.evaluation import numbered
 from shardcheck.tensors.views import View
 
 UNKNOWN = -2
+_PLAIN = ("float32", "bfloat16", "float16")
 
 
 class Provenance:
@@ -53,8 +54,17 @@ class Provenance:
     def _table(self, dtype: np.dtype[np.generic]) -> tuple[Array, Array, Array]:
         """Each run that occurs once, sorted; its first element's number; and the step to the next."""
         if dtype not in self._tables:
+            is_foreign = all(array.dtype != dtype for array in self.arrays.values())
             keys, firsts, strides = [np.zeros(0, np.uint64)], [np.zeros(0, int)], [np.zeros(0, int)]
             for array, start in zip(self.arrays.values(), self._starts, strict=False):
+                # An answer in another float dtype is traced through the model cast to it.
+                if (
+                    array.dtype != dtype
+                    and array.dtype.name in _PLAIN
+                    and dtype.name in _PLAIN
+                    and is_foreign
+                ):
+                    array = array.astype(np.float32).astype(dtype)
                 for axis in _axes(array) if array.dtype == dtype else ():
                     runs, numbers = _runs(array, axis), np.arange(start, start + array.size)
                     numbers = np.moveaxis(numbers.reshape(array.shape), axis, -1)[..., : runs.shape[-1]]

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from shardcheck.compare.causes import Finding
 from shardcheck.corpus.scales import scale_of_each
-from shardcheck.judge.diagnosis.evidence import Finding
-from shardcheck.judge.models.study import Study
+from shardcheck.judge.models.evidence import ModelTensor
 from shardcheck.tensors.dtypes import Array
 from shardcheck.tensors.evaluation import Evaluator
 from shardcheck.tensors.views import names_in
@@ -13,20 +13,22 @@ from shardcheck.tensors.views import names_in
 _SLACK = 2**-6
 
 
-def dequantised(study: Study) -> Finding | None:
+def dequantised(tensor: ModelTensor) -> Finding | None:
     """Also for a tensor that has another dtype."""
-    conversion, stored = study.setting.conversion, study.setting.case.origins["stored"]
-    schemes, names = conversion.source.model.schemes, {*names_in(study.view)}
-    if conversion.target.model.schemes or not names or not names <= schemes.keys():
+    conversion, stored = tensor.setting.conversion, tensor.setting.case.origins["stored"]
+    schemes, names = conversion.source.model.schemes, {*names_in(tensor.view)}
+    if conversion.target.model.schemes or not (names and names <= schemes.keys()):
+        return None
+    if tensor.a.shape != tensor.b.shape or tensor.is_only_cast:
         return None
     grids = {name: stored[schemes[name].scales.name(name)] for name in names}
     each = {name: scale_of_each(schemes[name], grid, stored[name].shape) for name, grid in grids.items()}
-    scales = Evaluator(each, np.array(1.0))(study.view).astype(np.float64)
-    actual, codes = study.actual.astype(np.float64), study.expected.astype(np.float64) / scales
+    scales = Evaluator(each, np.array(1.0))(tensor.view).astype(np.float64)
+    actual, codes = tensor.actual.astype(np.float64), tensor.expected.astype(np.float64) / scales
     if np.array_equal(actual, codes):
         return Finding("scales_dropped", "holds its codes, with no scale applied")
     with np.errstate(over="ignore"):
-        if np.allclose(actual, (codes / scales).astype(study.actual.dtype).astype(np.float64), _SLACK, 0):
+        if np.allclose(actual, (codes / scales).astype(tensor.actual.dtype).astype(np.float64), _SLACK, 0):
             return Finding("scales_inverted", "was divided by its scales")
     kind = schemes[min(names)].kind
     if np.array_equal(actual == 0, codes == 0) and _are_among(actual[codes != 0] / codes[codes != 0], scales):

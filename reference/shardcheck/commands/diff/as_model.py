@@ -178,6 +178,7 @@ def _take_same_values(result: dict[str, Any]) -> set[str]:
     for table in ("different", "tolerated"):
         result[table] = {name: entry for name, entry in result[table].items() if name not in same}
     result["hints"] = [hint for hint in result["hints"] if hint["b"] not in same]
+    result["causes"] = {name: cause for name, cause in result["causes"].items() if name not in same}
     return same
 
 

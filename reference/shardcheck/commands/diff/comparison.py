@@ -11,7 +11,7 @@ from shardcheck.checkpoints.engine.workers import Workers
 from shardcheck.checkpoints.tensors.selection import Selection
 from shardcheck.commands.diff.configs import settle_configs
 from shardcheck.commands.diff.distances import Tally, Tolerance, measure
-from shardcheck.commands.diff.hints import find_hints
+from shardcheck.commands.diff.hints import explain_differences
 from shardcheck.commands.diff.operands import Operand, convert, open_operands
 from shardcheck.commands.diff.part_findings import Values, describe_parts, excused, lone_parts, unchecked
 from shardcheck.commands.survey import check_chosen
@@ -67,7 +67,7 @@ def compare(
     }
     tolerated = {name: entry for name, entry in unequal.items() if tolerance and _is_tolerable(entry)}
     different = {name: entry for name, entry in unequal.items() if name not in tolerated}
-    hints = find_hints(a, b, missing, extra, {name: tallies[name] for name in different}, workers)
+    findings = explain_differences(a, b, missing, extra, {n: tallies[n] for n in different}, workers)
     for checkpoint in a.checkpoints + b.checkpoints:
         checkpoint.source.check_unchanged()
     values = (
@@ -83,7 +83,8 @@ def compare(
         "extra": extra,
         "different": different,
         "tolerated": tolerated,
-        "hints": hints,
+        "hints": [finding.hint for finding in findings.values()],
+        "causes": {name: finding.cause for name, finding in findings.items() if finding.cause},
         "different_values": values.different,
         "parts": describe_parts(
             a.document, b.document, lone, {*missing, *extra, *different, *values.different}

@@ -11,8 +11,8 @@ import numpy as np
 
 from shardcheck.checkpoints.engine.pairing import Visit, side_by_side
 from shardcheck.checkpoints.tensors.outputs import Output
-from shardcheck.commands.diff.fits import Fits, fits_of
-from shardcheck.commands.diff.numbers import (
+from shardcheck.compare.intervals import Fits, fits_of
+from shardcheck.compare.numbers import (
     FIT_FLOAT32,
     as_float32,
     numbers,
@@ -21,7 +21,7 @@ from shardcheck.commands.diff.numbers import (
     unpaired,
     widened,
 )
-from shardcheck.commands.diff.value_pairs import SeenPairs
+from shardcheck.compare.value_pairs import SeenPairs
 from shardcheck.tensors.boxes import Shape
 from shardcheck.tensors.dtypes import FLOAT4_PAIR, Array
 

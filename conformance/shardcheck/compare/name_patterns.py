@@ -8,6 +8,8 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import NamedTuple, TypeAlias
 
+from shardcheck.compare.naming import listed
+
 Token: TypeAlias = int | str
 # The choices for each token of a name.
 _Row: TypeAlias = tuple[frozenset[Token], ...]
@@ -18,6 +20,7 @@ _TOKEN = re.compile(r"[0-9]+|[./]|[^0-9./]+")
 _NUMBER = re.compile(r"0|[1-9][0-9]{0,8}")
 # Fewer names are easier to read one by one.
 _LEAST_NAMES = 4
+_MOST_PATTERNS = 12
 
 
 class Pattern(NamedTuple):
@@ -27,6 +30,16 @@ class Pattern(NamedTuple):
 
 def folded(names: Iterable[str]) -> list[Pattern]:
     return [_pattern(row) for row in _rows(map(_tokens, names))]
+
+
+def exactly(names: Iterable[str]) -> str:
+    """One phrase that names these tensors and no others. Past a dozen patterns, it counts the rest."""
+    order = {name: number for number, name in enumerate(names)}
+    patterns = [_pattern(row) for row in _rows(map(_tokens, order), least=1)]
+    patterns.sort(key=lambda each: min(map(order.__getitem__, each.names)))
+    rest = sum(len(each.names) for each in patterns[_MOST_PATTERNS:])
+    texts = [each.text for each in patterns[:_MOST_PATTERNS]] + [f"{rest} more"] * bool(rest)
+    return listed(texts, len(texts))
 
 
 def folded_pairs(pairs: Iterable[tuple[str, str]]) -> list[tuple[Pattern, str]]:
@@ -61,11 +74,11 @@ def _members(row: _Row) -> list[tuple[Token, ...]]:
     return list(itertools.product(*map(sorted, row)))
 
 
-def _rows(names: Iterable[tuple[Token, ...]]) -> list[_Row]:
+def _rows(names: Iterable[tuple[Token, ...]], least: int = _LEAST_NAMES) -> list[_Row]:
     """Numbers fold first. Words then fold only among names that are a pattern already."""
     rows, few = [], []
     for row in _joined([tuple(map(_only, name)) for name in names], int):
-        if math.prod(map(len, row)) >= _LEAST_NAMES:
+        if math.prod(map(len, row)) >= least:
             rows.append(row)
         else:
             few += [tuple(map(_only, name)) for name in _members(row)]

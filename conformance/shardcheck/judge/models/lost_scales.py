@@ -4,11 +4,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from shardcheck.judge.diagnosis.evidence import Finding, same
-from shardcheck.judge.diagnosis.forms import transpositions
+from shardcheck.compare.causes import Finding
+from shardcheck.compare.naming import place, short
+from shardcheck.compare.numbers import same
+from shardcheck.compare.rules.layouts import transposed_or_cast
+from shardcheck.compare.tensor import InMemory
 from shardcheck.judge.models.comparing import Fault
-from shardcheck.judge.models.naming import place, short
-from shardcheck.judge.models.study import Setting
+from shardcheck.judge.models.evidence import Setting
 from shardcheck.tensors.evaluation import Evaluator
 from shardcheck.tensors.views import names_in
 
@@ -47,7 +49,7 @@ def _of_values(setting: Setting, fault: Fault, names: set[str]) -> Finding | Non
         if other.partition("/")[2] == local and {*names_in(view)} == names and same(evaluate(view), actual):
             example = f"rank {place(other).rank}'s on rank {place(fault.name).rank}"
             return Finding("scales_not_cut", "is for another rank's share of its weight", example)
-    is_turned = any(same(other, actual) for _, other in transpositions(expected))
+    is_turned = transposed_or_cast(InMemory(expected), InMemory(actual))
     if len({*map(short, names)}) > 1 and np.isin(found, whole).all() and not is_turned:
         return Finding("scales_not_fused", "does not have each part's where the weight has that part's rows")
     return None

@@ -1,4 +1,4 @@
-"""Which factors or offsets lead from every value of one tensor to the other's, allowing for rounding."""
+"""An interval holds the factors or offsets that lead from one tensor to another, allowing for rounding."""
 
 import math
 from collections.abc import Iterable
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from shardcheck.commands.diff.numbers import numbers
+from shardcheck.compare.numbers import numbers
 from shardcheck.tensors.dtypes import FLOATS, NUMPY, Array, itemsize
 
 # A result that was rounded to float32 on its way may lie just over half a step from the exact one.
@@ -75,14 +75,18 @@ def _rounding(values: Array, dtype: str) -> Array | int:
     """How far a number may lie from each value, and still be rounded to it."""
     if dtype not in FLOATS:
         return 0
+    fraction_bits, least_exponent = precision_of(dtype)
+    exponents = np.frexp(np.maximum(np.abs(values), 2.0**least_exponent))[1]
+    return np.asarray(np.ldexp(values.dtype.type(_HALF_STEP), exponents - 1 - fraction_bits))
+
+
+def precision_of(dtype: str) -> tuple[int, int]:
+    """The bits of a float's fraction, and the exponent of its least normal number."""
     if dtype == "bfloat16":
-        fraction_bits, least_exponent = 7, -126
-    elif dtype.startswith("float8"):
+        return 7, -126
+    if dtype.startswith("float8"):
         import ml_dtypes
 
         small = ml_dtypes.finfo(NUMPY[dtype])
-        fraction_bits, least_exponent = small.nmant, small.minexp
-    else:
-        fraction_bits, least_exponent = np.finfo(dtype).nmant, np.finfo(dtype).minexp
-    exponents = np.frexp(np.maximum(np.abs(values), 2.0**least_exponent))[1]
-    return np.asarray(np.ldexp(values.dtype.type(_HALF_STEP), exponents - 1 - fraction_bits))
+        return small.nmant, small.minexp
+    return np.finfo(dtype).nmant, np.finfo(dtype).minexp

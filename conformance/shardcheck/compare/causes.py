@@ -1,4 +1,29 @@
-"""The causes that a diagnosis can name. Reports carry the keys."""
+"""These are the causes that the judge and `diff` can name. Their reports carry the keys."""
+
+from typing import Any, NamedTuple, TypeAlias
+
+# One of the `hints` of schemas/diff.schema.json. A rule leaves the names `a` and `b` to the engine.
+Hint: TypeAlias = dict[str, Any]
+
+
+class Finding(NamedTuple):
+    # A key of CAUSES, or empty.
+    cause: str
+    # What was seen. It follows the tensor's name in a sentence, and may hold for many tensors.
+    detail: str
+    # What that came to in one of them.
+    example: str = ""
+    # The same as data, if one of the engine's own rules found it.
+    hint: Hint | None = None
+
+    @property
+    def is_only_a_cast(self) -> bool:
+        """The mildest of faults, which must not hide any other."""
+        return self.cause in ("dtype_changed", "cast_skipped")
+
+    def said_of(self, subject: str) -> str:
+        return f"{subject} {self.detail}" + f" ({self.example})" * bool(self.example)
+
 
 CAUSES = {
     "shard_order": "shards joined or handed out in the wrong order",

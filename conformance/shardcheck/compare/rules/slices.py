@@ -4,20 +4,18 @@ import hashlib
 import math
 import random
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
-from shardcheck.checkpoints.engine.streaming import read_range
-from shardcheck.checkpoints.tensors.outputs import Output, permuted
-from shardcheck.commands.diff.distances import Tally
-from shardcheck.commands.diff.numbers import is_zero, same_bits
-from shardcheck.commands.diff.sampling import Sampled, bands, read_band, room_for_band
+from shardcheck.compare.causes import Hint
+from shardcheck.compare.numbers import is_zero, same_bits
+from shardcheck.compare.pair import Pair, Scan
+from shardcheck.compare.tensor import Tensor, bands
 from shardcheck.tensors.boxes import Box
-from shardcheck.tensors.dtypes import Array, itemsize
+from shardcheck.tensors.dtypes import FLOAT4_PAIR, Array, itemsize
 
 # Each slice takes some memory. This is twice the largest vocabularies.
-_MAX_SLICES = 2**19
+MAX_SLICES = 2**19
 _MAX_RANGES = 64
 _HASH_BYTES = 16
 # A tensor of up to this many elements costs too little to need a sign that it is worth a look.
@@ -28,58 +26,52 @@ _PROBES = 8
 _LEAST_ELEMENTS, _LEAST_BYTES, _LEAST_KINDS = 4, 16, 8
 
 
-def rearranged(a: Sampled, b: Sampled, tally: Tally) -> dict[str, Any] | None:
-    """Of two tensors of one dtype and shape."""
-    shape, dtype = a.whole.info
-    if tally.held > 1 or not tally.first or not _is_promising(a, b, tally):
+def rearranged(pair: Pair) -> Hint | None:
+    a, b, scan = pair.a, pair.b, pair.scan
+    shape, dtype = a.info
+    if dtype == FLOAT4_PAIR or not scan or scan.first is None or not _is_promising(a, b, scan):
         return None
-    index = [int(each) for each in np.unravel_index(tally.first[0], shape)]
-    for axis in (axis for axis, length in enumerate(shape) if 1 < length <= _MAX_SLICES):
-        if named := _found_by_probes(a.whole, b.whole, index, axis, tally):
+    index = [int(each) for each in np.unravel_index(scan.first, shape)]
+    for axis in (axis for axis, length in enumerate(shape) if 1 < length <= MAX_SLICES):
+        if named := _found_by_probes(a, b, index, axis, scan):
             return named | {"axis": axis}
         # The line through the first difference must hold nothing new, which rules out most axes.
-        old, new = _line(a.whole, index, axis), _line(b.whole, index, axis)
-        blank, size = is_zero(new, dtype), math.prod(shape) // shape[axis]
+        old, new = _line(a, index, axis), _line(b, index, axis)
+        was_blank, blank, size = is_zero(old, dtype), is_zero(new, dtype), math.prod(shape) // shape[axis]
         if not np.isin(new[~blank], old).all():
             continue
         if size > 1:
-            (old, _), (new, blank) = _hashes(a.whole, axis), _hashes(b.whole, axis)
+            (old, was_blank), (new, blank) = slice_hashes(a, axis), slice_hashes(b, axis)
         before, after = np.split(np.unique(np.concatenate([old, new]), return_inverse=True)[1], 2)
-        if hint := _explained(before, after, blank, size, size * itemsize(dtype)):
+        if hint := _explained(before, after, blank & ~was_blank, size, size * itemsize(dtype)):
             return hint | {"axis": axis}
     return None
 
 
-def _is_promising(a: Sampled, b: Sampled, tally: Tally) -> bool:
+def _is_promising(a: Tensor, b: Tensor, scan: Scan) -> bool:
     """Moving keeps the sum, and the other faults nearly always leave an end as it was, or blank."""
-    if math.prod(a.whole.info.shape) <= _SMALL or tally.surplus % 256**a.sample.itemsize == 0:
+    if a.size <= _SMALL or scan.keeps_sum:
         return True
-    is_plain = (a.sample == b.sample) | is_zero(b.sample, b.whole.info.dtype)
+    is_plain = (a.sample == b.sample) | is_zero(b.sample, b.dtype)
     return bool(is_plain[:_EDGE].all() or is_plain[-_EDGE:].all())
 
 
-def _line(whole: Output, index: list[int], axis: int) -> Array:
+def _line(whole: Tensor, index: list[int], axis: int) -> Array:
     order = [*(other for other in range(len(index)) if other != axis), axis]
-    turned = permuted(whole, order)
-    start = int(np.ravel_multi_index([*(index[other] for other in order[:-1]), 0], turned.info.shape))
-    return read_range(turned, start, start + turned.info.shape[-1])
+    turned = whole.permuted(order)
+    start = int(np.ravel_multi_index([*(index[other] for other in order[:-1]), 0], turned.shape))
+    return turned.read(start, start + turned.shape[-1])
 
 
-def _found_by_probes(
-    a: Output, b: Output, index: list[int], axis: int, tally: Tally
-) -> dict[str, Any] | None:
+def _found_by_probes(a: Tensor, b: Tensor, index: list[int], axis: int, scan: Scan) -> Hint | None:
     """A few elements may propose a well-known order. Comparing is then far quicker than hashing."""
-    shape, dtype = a.info
-    if (
-        math.prod(shape) <= _SMALL
-        or tally.different < _LEAST_ELEMENTS
-        or tally.surplus % 256 ** itemsize(dtype)
-    ):
+    shape = a.shape
+    if a.size <= _SMALL or scan.different < _LEAST_ELEMENTS or not scan.keeps_sum:
         return None
 
-    def element(whole: Output, place: int) -> bytes:
+    def element(whole: Tensor, place: int) -> bytes:
         start = int(np.ravel_multi_index([*index[:axis], place, *index[axis + 1 :]], shape))
-        return read_range(whole, start, start + 1).tobytes()
+        return whole.read(start, start + 1).tobytes()
 
     # Evenly spaced places could all be among those that an order leaves alone.
     places = random.Random(0).choices(range(shape[axis]), k=_PROBES)
@@ -90,18 +82,18 @@ def _found_by_probes(
     return None
 
 
-def _is_moved(a: Output, b: Output, axis: int, sources: Array) -> bool:
+def _is_moved(a: Tensor, b: Tensor, axis: int, sources: Array) -> bool:
     """Whether each slice of B is A's at its source. Quick if neighbours come from just a few places."""
-    rooms = room_for_band(a), room_for_band(b)
-    for band in bands(b.info.shape):
+    rooms = a.room_for_band(), b.room_for_band()
+    for band in bands(b.shape):
         start, count = band.offset[axis], band.extent[axis]
-        wanted, found = sources[start : start + count], read_band(b, band, rooms[1]).reshape(band.extent)
+        wanted, found = sources[start : start + count], b.read_band(band, rooms[1])
         for block in np.unique(wanted // count):
             places = np.flatnonzero(wanted // count == block)
             first, last = int(wanted[places].min()), int(wanted[places].max())
             offset, extent = list(band.offset), list(band.extent)
             offset[axis], extent[axis] = first, last + 1 - first
-            held = read_band(a, Box(tuple(offset), tuple(extent)), rooms[0]).reshape(extent)
+            held = a.read_band(Box(tuple(offset), tuple(extent)), rooms[0])
             if not same_bits(_picked(held, wanted[places] - first, axis), _picked(found, places, axis)):
                 return False
     return True
@@ -113,14 +105,14 @@ def _picked(bits: Array, places: Array, axis: int) -> Array:
     return (bits if is_all else bits.take(places, axis)).ravel()
 
 
-def _hashes(whole: Output, axis: int) -> tuple[Array, Array]:
-    """For each slice, a hash of all its bytes, and whether it is all zeros."""
-    shape, dtype = whole.info
-    hashes, blank = bytearray(shape[axis] * _HASH_BYTES), np.ones(shape[axis], bool)
-    room = room_for_band(whole)
-    for band in bands(shape):
-        start, count = band.offset[axis], band.extent[axis]
-        pieces = np.moveaxis(read_band(whole, band, room).reshape(band.extent), axis, 0).reshape(count, -1)
+def slice_hashes(whole: Tensor, axis: int | None) -> tuple[Array, Array]:
+    """For each slice, a hash of all its bytes, and whether it is all zeros. With no axis, it is one slice."""
+    length, dtype = 1 if axis is None else whole.shape[axis], whole.dtype
+    hashes, blank, room = bytearray(length * _HASH_BYTES), np.ones(length, bool), whole.room_for_band()
+    for band in bands(whole.shape):
+        start, count = (0, 1) if axis is None else (band.offset[axis], band.extent[axis])
+        held = whole.read_band(band, room)
+        pieces = (np.moveaxis(held, axis, 0) if axis else held).reshape(count, -1)
         pieces = np.ascontiguousarray(pieces)
         blank[start : start + count] &= is_zero(pieces, dtype).all(axis=1)
         for number, piece in enumerate(pieces, start):
@@ -131,7 +123,7 @@ def _hashes(whole: Output, axis: int) -> tuple[Array, Array]:
     return np.frombuffer(hashes, f"V{_HASH_BYTES}"), blank
 
 
-def _explained(before: Array, after: Array, blank: Array, size: int, nbytes: int) -> dict[str, Any] | None:
+def _explained(before: Array, after: Array, blank: Array, size: int, nbytes: int) -> Hint | None:
     """`before` and `after` have a number for each slice, the same for the same bytes."""
     changed = np.flatnonzero(before != after)
     if changed.size * size < _LEAST_ELEMENTS:
@@ -153,7 +145,7 @@ def _explained(before: Array, after: Array, blank: Array, size: int, nbytes: int
     return None
 
 
-def _named_orders(count: int) -> Iterator[tuple[dict[str, Any], Array]]:
+def _named_orders(count: int) -> Iterator[tuple[Hint, Array]]:
     """Gate and up in each other's place, and the two ways to pair the rows of a rotary head.
 
     Each comes with the source of every slice.
@@ -166,7 +158,7 @@ def _named_orders(count: int) -> Iterator[tuple[dict[str, Any], Array]]:
             yield {"kinds": [kind], "group": group}, places.reshape(-1, *split).swapaxes(1, 2).ravel()
 
 
-def _ranges(changed: Array, sources: Array | None = None) -> dict[str, Any]:
+def _ranges(changed: Array, sources: Array | None = None) -> Hint:
     follows = np.diff(changed) == 1
     if sources is not None:
         follows &= np.diff(sources) == 1

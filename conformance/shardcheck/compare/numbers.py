@@ -1,8 +1,8 @@
-"""Stored bits as numbers."""
+"""Stored bits are compared, read as numbers and rounded here, as far as can be without ml_dtypes."""
 
 import numpy as np
 
-from shardcheck.tensors.dtypes import FLOAT4_PAIR, FLOATS, NUMPY, Array
+from shardcheck.tensors.dtypes import FLOAT4_PAIR, FLOATS, NUMPY, Array, itemsize
 
 # Those whose every value is a float32.
 FIT_FLOAT32 = frozenset({*FLOATS, "int8", "uint8", "int16", "uint16"} - {"float64"})
@@ -72,3 +72,33 @@ def same_bits(a: Array, b: Array) -> bool:
     if a.nbytes % 8 == 0 and b.nbytes % 8 == 0:
         a, b = a.view(np.uint64), b.view(np.uint64)
     return np.array_equal(a, b)
+
+
+def bits(tensor: Array) -> Array:
+    """For comparing, so that a NaN equals itself and 0.0 differs from -0.0."""
+    return tensor.view(f"uint{8 * tensor.itemsize}")
+
+
+def same(a: Array, b: Array) -> bool:
+    return (a.dtype, a.shape, a.tobytes()) == (b.dtype, b.shape, b.tobytes())
+
+
+def is_constant(values: Array) -> bool:
+    return bool((values == values[:1]).all())
+
+
+def narrower(first: str, second: str) -> str | None:
+    """Of two floats. Of two as wide, the second."""
+    return min(second, first, key=itemsize) if first in FLOATS and second in FLOATS else None
+
+
+def rounded(values: Array, dtype: str, towards_zero: bool = False) -> Array:
+    """To bfloat16, as float32, or to one of NumPy's own dtypes."""
+    if dtype == "bfloat16":
+        wide = values.astype(np.float32)
+        half = 0 if towards_zero else 0x7FFF + (bits(wide) >> 16 & 1)
+        return np.where(np.isnan(wide), wide, ((bits(wide) + half) & 0xFFFF0000).view(np.float32))
+    nearest = values.astype(dtype)
+    if not towards_zero:
+        return nearest
+    return np.where(np.abs(nearest) > np.abs(values), np.nextafter(nearest, 0), nearest)
