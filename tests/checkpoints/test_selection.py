@@ -106,3 +106,15 @@ def test_what_is_left_out_is_still_checked(run, tmp_path):
     samples.flip_in(source, -W)
     run("digest", source, *MODEL_ONLY).assert_refused("damaged")
     run("reshard", source, tmp_path / "b", *MODEL_ONLY).assert_refused("damaged")
+
+
+@pytest.mark.parametrize("only", [[], ["--only", "model.*"]])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_prefix_is_stripped_only_where_it_is_to_spare(compare, only, order):
+    def sides(head):
+        wrapped, plain = {"model.model.w": W, "model.lm_head": HEAD}, {"model.w": W, "lm_head": head}
+        return [{"model.safetensors": each} for each in (wrapped, plain)][::order]
+
+    result = compare(*sides(HEAD), "--strip-prefix", "model.", *only)
+    assert (result["equal"], result["identical"]) == (True, 2)
+    assert list(compare(*sides(-HEAD), "--strip-prefix", "model.", *only)["different"]) == ["lm_head"]

@@ -77,12 +77,17 @@ def test_these_hf_answers_are_right(model, source, convert):
     ("model", "source", "convert", "message"),
     [
         ("llama", "hf", without("lm_head"), "lm_head.weight is missing"),
-        ("qwen3-moe", "hf", without("experts.3."), "in every layer, in expert 3, each of gate_proj"),
+        (
+            "qwen3-moe",
+            "hf",
+            without("experts.3."),
+            "layers.{0,1}.mlp.experts.3.{down_proj,gate_proj,up_proj}",
+        ),
         (
             "qwen3-moe",
             "hf-stacked",
             without("gate_up_proj"),
-            "in every layer, experts.gate_up_proj is missing",
+            "each of model.layers.{0,1}.mlp.experts.gate_up_proj is missing",
         ),
         ("deepseek-v3-mtp", "hf", without("enorm"), "model.layers.2.enorm.weight is missing"),
         ("llama", "hf", editing(lambda held: held | {"step": torch.ones(1)}), "step was not asked for"),
@@ -91,7 +96,7 @@ def test_these_hf_answers_are_right(model, source, convert):
             "llama-tied",
             "dcp",
             editing(lambda held: held | {"lm_head.weight": torch.zeros_like(held["lm_head.weight"])}),
-            "lm_head.weight is filled with 0",
+            "lm_head.weight is all zeros",
         ),
         (
             "llama",
@@ -140,7 +145,10 @@ def test_forty_tensors_that_are_wrong_in_one_way_are_one_finding():
         return {name: held[name.replace("k_proj", "v_proj")] for name in held}
 
     outcome = outcome_of(editing(swap), model_case("llama-deep"))
-    assert outcome.message.splitlines()[0] == "in every layer, k_proj holds v_proj's rows"
+    assert outcome.message.splitlines()[0] == (
+        "each of model.layers.{0..11}.self_attn.k_proj.weight"
+        " was copied from another tensor (v_proj in place of k_proj)"
+    )
     assert len(outcome.message.splitlines()) == 3 and len(outcome.wrong_tensors) == 12
 
 
@@ -191,7 +199,7 @@ def test_each_of_several_causes_is_named():
 
     outcome = outcome_of(editing(spoil), model_case("llama"))
     assert outcome.cause is None and outcome.message.count("likely cause: ") == 2
-    assert "outside the layers and in layer 1, each of input_layernorm and norm is missing" in outcome.message
+    assert "each of model.layers.1.input_layernorm.weight and model.norm.weight is missing" in outcome.message
 
 
 def test_a_helper_for_boxes_says_what_to_do_instead():

@@ -40,7 +40,7 @@ class Bug:
     name: str
     description: str
     kind: Kind
-    # Each of these is a true account of what it does to values; see judge/diagnosis/causes.py.
+    # Each of these is a true account of what it does to values; see compare/causes.py.
     causes: tuple[str, ...]
     implementation: type
 

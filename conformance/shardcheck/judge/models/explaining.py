@@ -7,6 +7,7 @@ from shardcheck.compare.causes import CAUSES, Finding
 from shardcheck.compare.name_patterns import exactly
 from shardcheck.compare.naming import common_prefix
 from shardcheck.compare.tensor import InMemory
+from shardcheck.compare.wording import finding_of
 from shardcheck.corpus.case import Case
 from shardcheck.forms.conversion import Conversion
 from shardcheck.judge.explaining import headline
@@ -17,7 +18,7 @@ from shardcheck.judge.models.rules import FIRST, LAST
 from shardcheck.judge.outcome import Outcome
 from shardcheck.layouts.grouping import grouped
 from shardcheck.tensors.dtypes import Array
-from shardcheck.tensors.views import names_in
+from shardcheck.tensors.views import first_name, names_in
 
 _FINDINGS_SHOWN = 6
 
@@ -30,8 +31,7 @@ def explain(
     total = len({*actual} - {fault.name for fault in faults}) + len(found)
     alike = sorted(grouped(found, lambda each: each[0][:2]), key=lambda some: some[0][0].is_only_a_cast)
     lines = [
-        some[0][0].said_of("every tensor" if len(some) == total > 1 else exactly(f.name for _, f in some))
-        for some in alike[:_FINDINGS_SHOWN]
+        some[0][0].said_of(_subject([f.name for _, f in some], total)) for some in alike[:_FINDINGS_SHOWN]
     ]
     if len(alike) > _FINDINGS_SHOWN:
         lines.append(f"and {len(alike) - _FINDINGS_SHOWN} more findings")
@@ -53,6 +53,16 @@ def explain_changed_source(names: Sequence[str]) -> Outcome:
         f"likely cause: {CAUSES['source_changed']}",
     ]
     return Outcome("wrong", "\n".join(lines), "source_changed")
+
+
+def _subject(names: Sequence[str], total: int) -> str:
+    return (
+        names[0]
+        if len(names) == 1
+        else "every tensor"
+        if len(names) == total
+        else f"each of {exactly(names)}"
+    )
 
 
 def _causes(found: Sequence[str]) -> list[str]:
@@ -90,17 +100,22 @@ def _findings(
         if fault.name in meant:
             yield findings[fault.name], by_name[meant[fault.name]]
         elif fault.name in tensors:
-            yield _with_remark(tensors[fault.name], findings.get(fault.name)), fault
+            yield _in_the_models_terms(tensors[fault.name], findings.get(fault.name)), fault
         elif fault.actual is not None:
             yield Finding("unasked", "was not asked for"), fault
         elif fault.name not in renamed:
             yield Finding("dropped", "is missing"), fault
 
 
-def _with_remark(tensor: ModelTensor, finding: Finding | None) -> Finding:
+def _in_the_models_terms(tensor: ModelTensor, finding: Finding | None) -> Finding:
     if not finding:
         dtype = f", and is {tensor.b.dtype}, not {tensor.a.dtype}" * (tensor.a.dtype != tensor.b.dtype)
         return Finding("", ("differs" if tensor.a.shape == tensor.b.shape else "has the wrong shape") + dtype)
+    # A rank has its own numbers for layers and experts.
+    if finding.hint and (other := tensor.setting.target_views.get(finding.hint["a"])):
+        names = {"a": first_name(other), "b": first_name(tensor.view)}
+        if names["a"] != names["b"] and finding.hint["kinds"][0] in ("swap", "copy"):
+            return finding_of(finding.hint | names, tensor.a.info, tensor.b.info)
     tensors = tensor.setting.conversion.target.model.tensors
     is_kept = all(name in tensors and tensors[name].keeps_dtype for name in names_in(tensor.view))
     if finding.cause == "dtype_changed" and (is_kept or tensor.expected.dtype.kind in "iu"):
@@ -111,7 +126,7 @@ def _with_remark(tensor: ModelTensor, finding: Finding | None) -> Finding:
 def _prefix_of_all(setting: Setting, given: Collection[str]) -> Finding | None:
     """One with which, or without which, every name would be one that the target allows."""
     holding = setting.conversion.target.holding
-    known = {*(holding.whole or ()), *(holding.also or ())}
+    known = {*(holding.whole or ()), *(holding.also or ()), *setting.target_views}
     prefix = common_prefix(known, given) if known.isdisjoint(given) else None
     if not prefix or len(prefix.partners) < len(given) or not prefix.is_added:
         return None

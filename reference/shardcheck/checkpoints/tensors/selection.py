@@ -17,15 +17,30 @@ class Selection:
     only: Sequence[str] = ()
     ignore: Sequence[str] = ()
     prefixes: Sequence[str] = ()
+    # The places in `prefixes` of those that stay on this side of a diff.
+    kept: frozenset[int] = field(default=frozenset(), kw_only=True)
     # The options that have met a name so far, each with its text.
-    _used: set[tuple[str, str]] = field(default_factory=set, init=False)
+    _used: set[tuple[str, str]] = field(default_factory=set, kw_only=True)
 
     def stripped(self, name: str) -> str:
-        for prefix in self.prefixes:
-            if name.startswith(prefix) and name != prefix:
+        for place, prefix in enumerate(self.prefixes):
+            if name.startswith(prefix) and name != prefix and place not in self.kept:
                 self._used.add(("--strip-prefix", prefix))
                 name = name.removeprefix(prefix)
         return name
+
+    def for_sides(self, *sides: Collection[str]) -> list["Selection"]:
+        """For a diff of these names. A side keeps a prefix if more of them then meet the other side's."""
+
+        def meeting(choice: list[Selection]) -> int:
+            a, b = ({*map(each.stripped, names)} for each, names in zip(choice, sides, strict=True))
+            return len(a & b)
+
+        best = [self, self]
+        for place in range(len(self.prefixes)):
+            a, b = (replace(each, kept=each.kept | {place}) for each in best)
+            best = max(best, [a, best[1]], [best[0], b], key=meeting)
+        return best
 
     def ignores(self, path: str, by_suffix: bool = False) -> bool:
         """Whether a file or folder is to stay unopened. For `by_suffix`, see `_matches`."""
@@ -39,8 +54,12 @@ class Selection:
         return not self._matches("--ignore", self.ignore, names, files) and wanted
 
     def lacked(self, names: Collection[str]) -> list[str]:
-        """The prefixes that none of these has. The other side of a diff may, and then a glob has them too."""
-        return [prefix for prefix in self.prefixes if not any(name.startswith(prefix) for name in names)]
+        """The prefixes that these do not lose. The other side of a diff may, and then a glob has them too."""
+        return [
+            prefix
+            for place, prefix in enumerate(self.prefixes)
+            if place in self.kept or not any(name.startswith(prefix) for name in names)
+        ]
 
     def new_names(self, names: Iterable[str], origin: object) -> dict[str, str]:
         old: dict[str, str] = {}

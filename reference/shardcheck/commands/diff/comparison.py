@@ -14,7 +14,7 @@ from shardcheck.commands.diff.distances import Tally, Tolerance, measure
 from shardcheck.commands.diff.hints import explain_differences
 from shardcheck.commands.diff.operands import Operand, convert, open_operands
 from shardcheck.commands.diff.part_findings import Values, describe_parts, excused, lone_parts, unchecked
-from shardcheck.commands.survey import check_chosen
+from shardcheck.commands.survey import TENSOR_TABLES, check_chosen
 from shardcheck.layouts.companion_rules import CompanionRule
 from shardcheck.tensors.dtypes import FLOATS, itemsize
 
@@ -49,8 +49,9 @@ def compare(
 ) -> dict[str, Any]:
     """Without `hashes`, tensors that differ may lack their sha256, which costs more than the rest."""
     settle_configs(a.survey(), b.survey(), selection, may_cast=bool(tolerance))
-    a.choose(selection)
-    b.choose(selection)
+    names = ([name for table in TENSOR_TABLES for name in each.document.get(table, ())] for each in (a, b))
+    for side, chosen in zip((a, b), selection.for_sides(*names), strict=True):
+        side.choose(chosen)
     check_chosen(selection, a.document, b.document)
     lone = [lone_parts(a.document, b.document), lone_parts(b.document, a.document)]
     missing = sorted(a.tensors.keys() - b.tensors - excused(lone[0]))

@@ -74,9 +74,7 @@ def explain_differences(
     if not (extra or different):
         return {}
     a, b = _tensors(first), _tensors(second)
-    pairs = {
-        name: Pair(a[name], b[name], tally and _scan(tally, a[name])) for name, tally in different.items()
-    }
+    pairs = {name: Pair(a[name], b[name], _scan(tally, a[name])) for name, tally in different.items()}
     labour = _OnThreads(workers, sum(b[name].nbytes for name in different))
     return dict(sorted(explain(a, b, missing, extra, pairs, labour=labour).items()))
 
@@ -90,6 +88,8 @@ def _tensors(side: Operand) -> dict[str, Tensor]:
     }
 
 
-def _scan(tally: Tally, tensor: Tensor) -> Scan:
+def _scan(tally: Tally | None, tensor: Tensor) -> Scan | None:
+    if not tally:
+        return None
     first = tally.first[0] // tally.held if tally.first else None
     return Scan(tally.different, first, tally.surplus % 256 ** itemsize(tensor.dtype) == 0, tally.fits)
