@@ -16,6 +16,8 @@ OWN_RULES: dict[str, tuple[Rule[Piece], ...]] = {
 }
 # One small tensor can look like these by chance, so every wrong tensor must.
 _EASILY_CHANCE = {"shifted", "special_values"}
+# Token blocks repeat one another and hold zeros by design, so there these mean nothing.
+_OF_TARGETS = {"other_tensor", "unwritten", "replicas_joined"}
 _TENSORS_STUDIED = 12
 
 
@@ -36,7 +38,9 @@ def diagnose(scene: Scene, pieces: Mapping[str, Piece], wrong: Sequence[str]) ->
         of_values(movement.foreign, movement.shifted, movement.ahead_of_padding, movement.in_doubt),
     ]
     last: list[Rule[Piece]] = [of_values(values.partly_unwritten)] * scene.only_moves
-    findings = {n: f for n, f in explain(a, b, missing, extra, studied, first, last).items() if f.cause}
+    idle = {"", *(() if scene.targets else _OF_TARGETS)}
+    findings = explain(a, b, missing, extra, studied, first, last)
+    findings = {name: finding for name, finding in findings.items() if finding.cause not in idle}
     if not all(piece.is_only_cast for piece in pieces.values()):
         casts_alone = {name for name, piece in studied.items() if piece.is_only_cast}
         studied = {name: piece for name, piece in studied.items() if name not in casts_alone}
