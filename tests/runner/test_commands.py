@@ -110,8 +110,7 @@ os.chdir("/")
     )
     (folder / "tool.py").chmod(0o755)
     assert verdicts(f"{start} {{input}} {{output}}", 5) == ["pass"] * 5
-    # Once by the first case, and once by the server that learns from it.
-    assert (folder / "imported").read_text().split() == ["lib", "lib.early", "late"] * 2
+    assert (folder / "imported").read_text().split() == ["lib", "lib.early", "late"]
 
 
 @pytest.mark.parametrize(
@@ -133,14 +132,14 @@ os.path.exists(sys.argv[2]) or shutil.copytree(sys.argv[1], sys.argv[2])
 """
     write(folder, pkg__in____main__=main, pkg__in__work="import heavy\n" + module, heavy=NOTE)
     assert verdicts(f"{PYTHON} -m pkg {{input}} {{output}}", 4) == ["pass"] * 4
-    assert (folder / "imported").read_text().split() == ["heavy"] * 2
+    assert (folder / "imported").read_text().split() == ["heavy"]
 
 
 @pytest.mark.parametrize(
     "module", ["PID = os.getpid()", "os.getppid() == {us} and os._exit(1)\nPID = os.getpid()"]
 )
 def test_a_command_is_not_blamed_for_what_preloading_does(folder, module):
-    tool = "import os, fussy\nassert fussy.PID == os.getpid()\n" + COPY
+    tool = "import os, fussy\n" + COPY + "assert fussy.PID == os.getpid()"
     write(folder, tool=tool, fussy="import os\n" + module.format(us=os.getpid()))
     outcomes, notes = run(f"{PYTHON} tool.py {{input}} {{output}}", *[VALID] * 3)
     assert [outcome.verdict for outcome in outcomes] == ["pass"] * 3
@@ -158,8 +157,77 @@ atexit.register(lambda: left_open.write(json.dumps(seen) + "\\n"))
     write(folder, sub__in__show=show)
     for preload in (True, False):
         run(f"{PYTHON} {start} 'a b' -x", VALID, preload=preload)
-    forked, fresh = map(json.loads, (folder / "seen").read_text().splitlines())
+    forked, *_, fresh = map(json.loads, (folder / "seen").read_text().splitlines())
     assert forked == fresh
+
+
+TIED = model_case("llama-tied")
+# The tests' own `torch` and `transformers` are found first, and are kept as the real ones are.
+PATCHING = """
+import json, sys
+source, output = sys.argv[1:]
+if json.load(open(source + "/config.json")).get("tie_word_embeddings"):
+    {patch}
+import {library}.saving
+{library}.saving.save(source, output)
+"""
+
+
+@pytest.mark.parametrize("library", ["mine", "transformers"])
+@pytest.mark.parametrize("cases", [(TIED, VALID, TIED, VALID), (VALID, TIED, VALID, TIED)], ids=["ab", "ba"])
+@pytest.mark.parametrize(("before", "after"), [("print", "shutil.copytree"), ("shutil.copytree", "print")])
+def test_a_patch_for_one_model_reaches_no_other(folder, library, cases, before, after):
+    files = {
+        f"{library}__in____init__": f"import shutil\nsave = {before}",
+        f"{library}__in__saving": "from . import save",
+    }
+    patch = f"import shutil, {library}\n{library}.save = {after}"
+    write(folder, tool=PATCHING.format(library=library, patch="import patch"), patch=patch, **files)
+    outcomes, _ = run(f"{PYTHON} tool.py {{input}} {{output}}", *cases)
+    passing = VALID if after == "print" else TIED
+    assert [each.verdict for each in outcomes] == ["pass" if case is passing else "crash" for case in cases]
+
+
+def test_a_forgotten_import_is_not_made_good_by_an_earlier_case(folder):
+    tool = PATCHING.replace("import {library}.saving", "import torch")
+    write(
+        folder,
+        tool=tool.format(library="torch", patch="import torch.saving"),
+        torch__in____init__="",
+        torch__in__saving="from shutil import copytree as save",
+    )
+    outcomes, _ = run(f"{PYTHON} tool.py {{input}} {{output}}", TIED, TIED, VALID)
+    assert [outcome.verdict for outcome in outcomes] == ["pass", "pass", "crash"]
+
+
+@pytest.mark.parametrize(
+    "start",
+    ["tool.py {input} {output}", """-c 'import sys; sys.argv += "{input}", "{output}"; import tool'"""],
+)
+def test_a_late_library_is_not_imported_for_each_case(folder, start, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(folder))
+    write(folder, tool=COPY + "import torch, own", torch=NOTE, own=NOTE)
+    assert verdicts(f"{PYTHON} {start}", 6) == ["pass"] * 6
+    # By the first case, by the server, and by the new interpreter that checks the second case.
+    imported = (folder / "imported").read_text().split()
+    assert (imported.count("torch"), imported.count("own")) == (3, 7)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "sys.argv[-2:]",
+        "[sys.argv.pop(1), sys.argv[1]]",
+        "(['x'] + sys.argv)[2:]",
+        "json.loads(json.dumps(sys.argv))[1:]",
+        "pickle.loads(pickle.dumps(sys.argv))[1:]",
+        "'\\n'.join(sys.argv).splitlines()[1:]",
+    ],
+)
+def test_each_case_has_its_own_arguments_and_the_commands_seed(folder, words):
+    tool = f"import json, pickle, random, shutil, sys\nrandom.seed(1)\nshutil.copytree(*{words})\n"
+    write(folder, tool=tool + "assert random.random() == random.Random(1).random()")
+    assert verdicts(f"{PYTHON} tool.py {{input}} {{output}}", 2) == ["pass"] * 2
 
 
 def test_placeholders():

@@ -13,12 +13,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import psutil
+from shardcheck.runner.families import MARK, ended_together
 
 _STDERR_KEPT = 4000
 _LONGEST_LINE = 64 * 2**20
-# Its descendants inherit this variable, so they can be found even after leaving its process group.
-_MARK = "SHARDCHECK_WORKER"
 
 
 @dataclass(frozen=True)
@@ -49,10 +47,13 @@ class Worker:
         )
         # pytest puts the current test's id in the environment, and an implementation must not see it.
         environment = {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
-        environment |= {"TMPDIR": scratch, _MARK: scratch}
+        environment |= {"TMPDIR": scratch, MARK: scratch}
         if self._python_path:
             paths = [*map(str, self._python_path), os.environ.get("PYTHONPATH")]
             environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        # Entered first, so that the process is killed before it is waited for.
+        waiting = self._cleanup.enter_context(ExitStack())
+        add_to_family = self._cleanup.enter_context(ended_together(scratch))
         pipe = subprocess.PIPE
         try:
             process = subprocess.Popen(
@@ -66,8 +67,8 @@ class Worker:
             )
         except OSError as error:
             raise Broken(f"cannot run {self._command[0]!r}: {error.strerror}") from error
-        self._process = self._cleanup.enter_context(process)
-        self._cleanup.callback(_kill_family, process.pid, scratch)
+        self._process = waiting.enter_context(process)
+        add_to_family(process.pid)
         self._selector = self._cleanup.enter_context(selectors.DefaultSelector())
         assert process.stdout and process.stderr and process.stdin
         self._stdin = process.stdin
@@ -176,25 +177,3 @@ def describe_exit(status: int) -> str:
         if status < 0
         else f"exited with status {status}"
     )
-
-
-def _kill_family(pid: int, mark: str) -> None:
-    family = [p for p in psutil.process_iter(["environ"]) if (p.info["environ"] or {}).get(_MARK) == mark]
-    with suppress(psutil.Error):
-        family += psutil.Process(pid).children(recursive=True)
-    with suppress(OSError):
-        os.killpg(pid, signal.SIGKILL)
-    for process in family:
-        with suppress(psutil.Error):
-            process.kill()
-    # The scratch folder goes next, so nothing may still be writing to it.
-    deadline = time.monotonic() + 2
-    while any(map(_is_alive, family)) and time.monotonic() < deadline:
-        time.sleep(0.005)
-
-
-def _is_alive(process: psutil.Process) -> bool:
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
-        return False

@@ -2,7 +2,6 @@
 
 import json
 import sys
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,8 +15,6 @@ if TYPE_CHECKING:
     from shardcheck.judge.outcome import Outcome
 
 _SERVER = str(Path(__file__).with_name("forkserver.py"))
-# What preloading could cause in a command that is right.
-_DOUBTFUL = ("crash", "timeout", "wrong")
 
 
 class Command:
@@ -33,10 +30,10 @@ class Command:
         self._python = template.as_python(words) if preload else None
         self._forks = Worker([*self._python.interpreter, _SERVER], python_path) if self._python else None
         self._plain = self._last = Worker([sys.executable, "-P", "-S", _SERVER], python_path)
-        # The folder of the last case, if that imported what the server has not.
-        self._unlearnt: Path | None = None
         self._import_seconds = 0.0
-        self._doubtful = set(_DOUBTFUL)
+        # The last fork's way through its imports, if libraries were imported ahead of it.
+        self._route: str | None = None
+        self._confirmed: set[tuple[str, str | None]] = set()
         self._output = ""
 
     def ask(self, operation: str, root: Path, output: Path) -> Reply:
@@ -54,7 +51,7 @@ class Command:
         )
         values |= {name: str(path) for name, path in paths.items()}
         try:
-            ended = self._fork(values, root.parent) or self._exec(values)
+            ended = self._fork(values) or self._exec(values)
         except Broken as broken:
             ended = {"error": f"the process that runs it {broken}"}
         self._output = self._last.stderr().replace(str(root.parent), "...")
@@ -70,10 +67,11 @@ class Command:
         return Reply("ok", facts={"path": (written[0] if len(written) == 1 else paths["output"]).name})
 
     def confirmed(self, put: Callable[[], "Outcome"]) -> "Outcome":
-        """The first failure of each kind in a fork is tried again in a new interpreter, which has the say."""
+        """The first verdict of each kind that a fork could have caused is left to a new interpreter."""
         outcome = put()
-        if self._last is self._forks and self._import_seconds and outcome.verdict in self._doubtful:
-            self._doubtful.remove(outcome.verdict)
+        kind = outcome.verdict, self._route
+        if self._last is self._forks and (outcome.failed or self._route) and kind not in self._confirmed:
+            self._confirmed.add(kind)
             python, self._python = self._python, None
             forked, outcome = outcome, put()
             if outcome.verdict == forked.verdict:
@@ -101,25 +99,22 @@ class Command:
             self._plain, timeout, op="exec", words=template.fill(self.words, values), timeout=timeout
         )
 
-    def _fork(self, values: dict[str, str], stage: Path) -> dict[str, Any] | None:
+    def _fork(self, values: dict[str, str]) -> dict[str, Any] | None:
         """None if it has to be started afresh."""
         if not (self._python and self._forks):
             return None
         timeout, startup = self._limits.timeout, self._limits.startup
+        words, program = template.fill(self._python.rest, values), self._python.program
+        message = {"words": words, "same_program": words[: len(program)] == program}
         try:
-            if self._unlearnt:
-                start = time.monotonic()
-                self._tell(self._forks, startup, op="preload", stage=str(self._unlearnt))
-                self._import_seconds += time.monotonic() - start
-            words = template.fill(self._python.rest, values)
+            # Both the server and its fork may have imports to do.
             ended = self._tell(
-                self._forks, timeout + startup, op="fork", words=words, timeout=timeout, startup=startup
+                self._forks, timeout + 2 * startup, op="fork", timeout=timeout, startup=startup, **message
             )
         except Broken as broken:
             self._stop_forking(f"the process that holds them {broken}")
             return None
-        # An import may be what hangs.
-        self._unlearnt = stage if ended["imported"] and ended["status"] is not None else None
+        self._import_seconds, self._route = ended["saved"], ended["route"]
         return ended
 
     def _stop_forking(self, reason: str) -> None:

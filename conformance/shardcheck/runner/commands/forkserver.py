@@ -1,21 +1,29 @@
-"""Runs commands, each in a new process. A Python command is forked from here, with its imports done.
+"""Runs commands, each in a new process. A Python command starts once, and is forked for each case.
+
+The command runs here until it first looks at its arguments. Up to then it cannot tell one case from another,
+so each fork goes on as a new process would. Of what forks import later, only `_LIBRARIES` are kept.
 
 This file is run by the command's own interpreter, which may be older than ours and lack our packages.
-No case ever runs in this process, so no case leaves anything in it. One JSON object a line, each way:
+One JSON object a line, each way:
 
-    {"op": "exec", "words": [...], "timeout": S}                 -> {"status": N}, null after a timeout
-    {"op": "fork", "words": [...], "timeout": S, "startup": S}   -> the same, and "imported": whether it did
-    {"op": "preload", "stage": DIR}                              -> {"loaded": N}, of the last fork's imports
+    {"op": "exec", "words": [...], "timeout": S}   -> {"status": N}, null after a timeout
+    {"op": "fork", "words": [...], "timeout": S, "startup": S, "same_program": B}
+        -> the same, with "saved", the seconds that the fork was spared, and "route" (see `Imports`)
 """
 
 from __future__ import annotations
 
 import atexit
+import builtins
+import functools
 import gc
-import importlib
+import importlib.util
+import inspect
 import io
+import itertools
 import json
 import os
+import random
 import runpy
 import signal
 import subprocess
@@ -24,126 +32,237 @@ import sysconfig
 import tempfile
 import threading
 import time
+import traceback
 import types
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-_LIBRARY_FOLDERS = ("site-packages", "dist-packages")
-# In a fork whose command has ended, its exit status.
-_STATUS: list[int] = []
+# They are slow to import, and are often imported late.
+_LIBRARIES = ("torch", "transformers")
+# What these make would be lost in a fork, or shared by all of them.
+_MAKERS = [
+    (threading.Thread, "__init__"),
+    (subprocess.Popen, "__init__"),
+    *((tempfile, name) for name in ("mkdtemp", "mkstemp", "NamedTemporaryFile", "TemporaryFile")),
+]
+_LIST_METHODS = """
+    __add__ __contains__ __delitem__ __eq__ __iadd__ __iter__ __ne__ __repr__ __reversed__
+    append clear copy count extend index insert pop remove reverse sort
+"""
+_STANDARD = sysconfig.get_path("stdlib")
+# Unless told not to, Python has put this file's folder first, where it would put the command's.
+_ADDS_TO_PATH = Path(sys.path[0]).resolve() == Path(__file__).resolve().parent
 
 
-class ImportLog:
-    """In a fork, notes each import as it starts. It finds nothing, so the import goes on as usual."""
+class Imports:
+    """In a fork, notes what the command imports. The log's time is that of the last import."""
 
-    def __init__(self, path: Path) -> None:
-        self._path, self._pid = path, os.getpid()
+    def __init__(self, log: Path) -> None:
+        self._log, self._pid, self._environment = log, os.getpid(), dict(os.environ)
+        self._started: list[str] = []
+        self._asked: set[str] = set()
+        self._import = builtins.__import__
+        sys.meta_path.insert(0, self)
+        builtins.__import__ = self._ask
 
     def find_spec(self, name: str, *_: object) -> None:
-        names = [frame.f_code.co_name for frame in _frames() if "importlib" in frame.f_code.co_filename]
-        # Asking whether a module exists is no import.
-        if os.getpid() == self._pid and names[:2] == ["_find_spec", "_find_and_load_unlocked"]:
-            is_outermost = "_load_unlocked" not in names
-            entry = [
-                name,
-                {"environ": dict(os.environ), "path": [*map(str, sys.path)]} if is_outermost else None,
-            ]
-            with suppress(OSError), self._path.open("a") as log:
-                print(json.dumps(entry), file=log)
+        self._started.append(name)
+        with suppress(OSError):
+            os.utime(self._log)
+
+    def _ask(
+        self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+    ) -> Any:
+        if not _is_library((globals or {}).get("__name__")):
+            self._asked.add(f"{name} {fromlist}")
+        return self._import(name, globals, locals, fromlist, level)
+
+    def write(self) -> None:
+        """Forks that take the same `route` through imports are affected alike by what was imported early."""
+        if os.getpid() != self._pid:
+            return
+        loaded = [name for name in self._started if name in sys.modules]
+        route = {name for name in loaded if not _is_library(name)} | self._asked
+        route |= {key for key, value in os.environ.items() if self._environment.get(key) != value}
+        late = [[name, _origin(name)] for name in loaded if _is_library(name)]
+        self._log.write_text(json.dumps({"route": hash(frozenset(route)), "late": late}))
 
 
-class DependsOnTheCase(BaseException):
-    """Stops a module that must be imported afresh for each case."""
-
-
-class Preloader:
-    """Imports what a fork imported, in the same order and under the same environment and path."""
-
+class Server:
     def __init__(self) -> None:
+        self._questions, self._answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "w")
+        with Path(os.devnull).open("rb") as nothing:
+            os.dup2(nothing.fileno(), 0)
+        os.dup2(2, 1)
+        self._messages = map(json.loads, self._questions)
+        self._log = Path(os.environ["TMPDIR"], "imports.json")
+        self._waiting: dict[str, Any] | None = None
+        self._pid, self._born = os.getpid(), time.monotonic()
+        self._saved = 0.0
         self._tried: set[str] = set()
-        self._own_package = ""
-        self._standard = sysconfig.get_path("stdlib")
+        self._files: list[Any] = []
+        self._imports: Imports | None = None
+        self._status: int | None = None
+        # Registered first, it is called last.
+        atexit.register(self._exit_early)
 
-    def replay(self, log: Path, own_package: str, stage: str) -> int:
-        self._own_package, before, failed = own_package, len(sys.modules), True
-        state: dict[str, Any] = {"environ": {}, "path": sys.path}
-        with self._guarding():
-            for name, outermost in map(json.loads, log.read_text().split("\n")[:-1]):
-                state, parent = outermost or state, name.rpartition(".")[0]
-                if (
-                    (outermost or failed)
-                    and name not in self._tried
-                    and (not parent or parent in sys.modules)
-                ):
-                    with _imitating(state, stage), suppress(BaseException):
-                        importlib.import_module(name)
-                self._tried.add(name)
-                # What a module that cannot be kept imports may still be.
-                failed = name not in sys.modules if outermost else failed
-        return len(sys.modules) - before
+    def serve(self) -> None:
+        for message in self._messages:
+            if message["op"] == "fork":
+                self._waiting = message
+                return self._run(message["words"]) if message["same_program"] else self._run(self._pause())
+            self._reply(_exec(message["words"], message["timeout"]))
+        return None
 
-    def knows(self, log: Path) -> bool:
-        return all(json.loads(line)[0] in self._tried for line in log.read_text().split("\n")[:-1])
-
-    @contextmanager
-    def _guarding(self) -> Iterator[None]:
-        """The command's own modules may not read arguments, or make what its forks would share or lose."""
-        watched = {name: self._guard(getattr(list, name)) for name in ("__iter__", "__len__", "__contains__")}
-        item = self._guard(list.__getitem__)
-        watched["__getitem__"] = lambda words, at: list.__getitem__(words, 0) if at == 0 else item(words, at)
-        places = [(threading.Thread, "start"), (tempfile, "mkdtemp"), (tempfile, "_mkstemp_inner")]
-        originals = [(owner, name, getattr(owner, name)) for owner, name in places]
-        # A module may keep a reference to this list, so it stays, and each fork fills it.
-        sys.argv = type("list", (list,), watched)(sys.argv[:1])
-        for owner, name, original in originals:
-            setattr(owner, name, self._guard(original))
+    def _run(self, words: list[str]) -> None:
+        sys.argv = self._argv = self._watched([words[0], *_arguments(words)])
+        for owner, name in _MAKERS:
+            setattr(owner, name, self._pausing(getattr(owner, name), lambda *_: _is_own_code(words)))
         try:
-            yield
+            _run_as_python(words)
+            self._status = 0
+        except SystemExit as leaving:
+            self._status = leaving.code if isinstance(leaving.code, int) else int(leaving.code is not None)
+            raise
+        except Exception:
+            self._status = 1
+            raise
         finally:
-            self._own_package = ""
-            for owner, name, original in originals:
-                setattr(owner, name, original)
+            self._pause()
 
-    def _guard(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        def guarded(*arguments: Any, **keywords: Any) -> Any:
-            if self._own_package and self._is_importing_own_module():
-                raise DependsOnTheCase
+    def _watched(self, argv: list[str]) -> list[str]:
+        """The first word and the length are the same in every case."""
+        methods = {
+            name: self._pausing(getattr(list, name), lambda _, *at: at[:1] != (0,))
+            for name in ("__getitem__", "__setitem__")
+        }
+        others = {name: self._pausing(getattr(list, name), lambda *_: True) for name in _LIST_METHODS.split()}
+        others["__radd__"] = lambda words, other: other + [*words]  # noqa: RUF005
+        others["__reduce__"] = lambda words: (list, ([*words],))
+        watched: list[str] = type("list", (list,), {**others, **methods})(argv)
+        return watched
+
+    def _pausing(self, function: Callable[..., Any], is_due: Callable[..., bool]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def wrapper(*arguments: Any, **keywords: Any) -> Any:
+            if self._waiting and is_due(*arguments) and (words := self._pause()):
+                self._argv[1:] = _arguments(words)
             return function(*arguments, **keywords)
 
-        return guarded
+        return wrapper
 
-    def _is_importing_own_module(self) -> bool:
-        module = next((f.f_globals for f in _frames() if f.f_code.co_name == "<module>"), {})
-        file = str(module.get("__file__", self._standard))
-        is_library = file.startswith(self._standard) or any(part in file for part in _LIBRARY_FOLDERS)
-        name = str(module.get("__name__")).partition(".")[0]
-        return name != "__main__" and (not is_library or name == self._own_package)
+    def _pause(self) -> list[str]:
+        """The first call serves for good, and returns in each fork, with its words. Others do nothing."""
+        if not self._waiting or os.getpid() != self._pid:
+            return []
+        first, self._waiting = self._waiting, None
+        self._saved = time.monotonic() - self._born
+        try:
+            return self._fork_for_each(itertools.chain([first], self._messages))
+        except BaseException:
+            # The command, which is further up the stack, must not catch it and go on.
+            traceback.print_exc()
+            os._exit(1)
+
+    def _fork_for_each(self, messages: Iterable[dict[str, Any]]) -> list[str]:
+        self._freeze()
+        late: list[list[str]] = []
+        for message in messages:
+            self._preload(late)
+            self._log.write_text("")
+            # Forking would undo the command's own seed.
+            seed = random.getstate()
+            if not (pid := os.fork()):
+                os.setsid()
+                random.setstate(seed)
+                self._questions.close()
+                self._answers.close()
+                self._imports = Imports(self._log)
+                return [*message["words"]]
+            status = _wait_for_fork(pid, message["timeout"], message["startup"], self._log)
+            noted = json.loads((status is not None and self._log.read_text()) or "{}")
+            late = [each for each in noted.get("late", ()) if each[0] not in self._tried]
+            route = f"{noted.get('route')} {bool(late)}" if self._tried else None
+            self._reply({"status": status, "saved": self._saved, "route": route})
+        os._exit(0)
+
+    def _preload(self, late: list[list[str]]) -> None:
+        # If the pause is inside a library, that is only half imported.
+        if not late or any(_is_library(frame.f_globals.get("__name__")) for frame in _frames()):
+            return
+        start, collects = time.monotonic(), gc.isenabled()
+        gc.disable()
+        for name, origin in late:
+            self._tried.add(name)
+            with suppress(Exception):
+                # The fork may have put another copy on its path.
+                if _origin(name) == origin:
+                    importlib.import_module(name)
+        self._freeze()
+        if collects:
+            gc.enable()
+        self._saved += time.monotonic() - start
+
+    def _freeze(self) -> None:
+        """What exists now belongs to every fork, so none may write it twice or clean it away."""
+        made = gc.get_objects()
+        for finalizer in _of_type(weakref.finalize, made):
+            finalizer.atexit = False
+        self._files += _of_type(io.IOBase, made)
+        _flush(self._files)
+        gc.freeze()
+
+    def _exit_early(self) -> None:
+        """Python has joined threads and called exit handlers. Taking every library apart would be slow."""
+        if self._imports:
+            self._imports.write()
+            if self._status is not None:
+                gc.collect()
+                _flush([*self._files, *_of_type(io.IOBase, gc.get_objects())])
+                os._exit(self._status % 256)
+
+    def _reply(self, reply: dict[str, Any]) -> None:
+        print(json.dumps(reply), file=self._answers, flush=True)
 
 
-@contextmanager
-def _imitating(state: dict[str, Any], stage: str) -> Iterator[None]:
-    """What the command had set by the time of an import is undone afterwards. What the import sets stays."""
-    changed = {key: os.environ.get(key) for key, value in state["environ"].items() if os.getenv(key) != value}
-    os.environ.update({key: state["environ"][key] for key in changed})
-    ours, theirs = [*sys.path], [entry for entry in state["path"] if not entry.startswith(stage)]
-    sys.path[:] = theirs
-    try:
-        yield
-    finally:
-        sys.path[:] = [entry for entry in sys.path if entry in ours or entry not in theirs]
-        for key, value in changed.items():
-            os.environ.pop(key, None)
-            os.environ.update({} if value is None else {key: value})
+def _is_library(module: object) -> bool:
+    return str(module).partition(".")[0] in _LIBRARIES
+
+
+def _origin(module: str) -> str | None:
+    """Where its top package is."""
+    with suppress(ImportError, ValueError):
+        return getattr(importlib.util.find_spec(module.partition(".")[0]), "origin", None)
+    return None
+
+
+def _is_own_code(words: list[str]) -> bool:
+    """Whether the module whose body is running is the command's, rather than one that is installed."""
+    module = next((frame.f_globals for frame in _frames() if frame.f_code.co_name == "<module>"), {})
+    # A console script is usually named for its package.
+    own = (words[1] if words[0] == "-m" else Path(words[0]).stem).partition(".")[0]
+    file = str(module.get("__file__", _STANDARD))
+    is_installed = file.startswith(_STANDARD) or "site-packages" in file or "dist-packages" in file
+    return not is_installed or str(module.get("__name__")).partition(".")[0] in ("__main__", own)
 
 
 def _frames() -> Iterator[types.FrameType]:
-    frame: types.FrameType | None = sys._getframe(1)
-    while frame:
-        yield frame
-        frame = frame.f_back
+    return (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+
+
+def _of_type(kind: type, objects: list[Any]) -> list[Any]:
+    # Not `isinstance`, which would run the code of lazy objects.
+    kinds = {each for each in set(map(type, objects)) if issubclass(each, kind)}
+    return [each for each in objects if type(each) in kinds]
+
+
+def _flush(files: list[Any]) -> None:
+    for file in [*files, sys.stdout, sys.stderr]:
+        with suppress(Exception):
+            file.flush()
 
 
 def _wait(pid: int, poll: Callable[[], int | None], is_late: Callable[[], bool]) -> int | None:
@@ -159,10 +278,10 @@ def _wait(pid: int, poll: Callable[[], int | None], is_late: Callable[[], bool])
     return status
 
 
-def _exec(words: list[str], timeout: float, environment: dict[str, str]) -> dict[str, Any]:
+def _exec(words: list[str], timeout: float) -> dict[str, Any]:
     deadline = time.time() + timeout
     try:
-        process = subprocess.Popen(words, env=environment, start_new_session=True)
+        process = subprocess.Popen(words, start_new_session=True)
     except OSError as error:
         return {"error": f"cannot run {words[0]!r}: {error.strerror}"}
     return {"status": _wait(process.pid, process.poll, lambda: time.time() > deadline)}
@@ -179,47 +298,14 @@ def _wait_for_fork(pid: int, timeout: float, startup: float, log: Path) -> int |
     return _wait(pid, poll, lambda: time.time() > min(log.stat().st_mtime, latest) + timeout)
 
 
-def serve() -> list[str] | None:
-    """In a fork, returns the words that follow `python`."""
-    environment, preloader, package = dict(os.environ), Preloader(), "__main__"
-    log = Path(tempfile.gettempdir(), "imports.log")
-    with os.fdopen(os.dup(0), "rb") as questions, os.fdopen(os.dup(1), "w") as answers:
-        with Path(os.devnull).open("rb") as nothing:
-            os.dup2(nothing.fileno(), 0)
-        os.dup2(2, 1)
-        for message in map(json.loads, questions):
-            if message["op"] == "exec":
-                reply = _exec(message["words"], message["timeout"], environment)
-            elif message["op"] == "preload":
-                gc.disable()
-                reply = {"loaded": preloader.replay(log, package, message["stage"])}
-                gc.freeze()
-                gc.enable()
-                sys.stdout.flush()
-            else:
-                words: list[str] = message["words"]
-                log.write_text("")
-                if not (pid := os.fork()):
-                    os.setsid()
-                    sys.meta_path.insert(0, ImportLog(log))
-                    return words
-                status = _wait_for_fork(pid, message["timeout"], message["startup"], log)
-                # A console script is usually named for its package.
-                package = (words[1] if words[0] == "-m" else Path(words[0]).stem).partition(".")[0]
-                reply = {"status": status, "imported": not preloader.knows(log)}
-            print(json.dumps(reply), file=answers, flush=True)
-    return None
+def _arguments(words: list[str]) -> list[str]:
+    return words[2:] if words[0] in ("-m", "-c") else words[1:]
 
 
-def run_as_python(words: list[str], adds_to_path: bool) -> None:
+def _run_as_python(words: list[str]) -> None:
     """As `python WORDS` would."""
-    # What the server's modules made, such as a temporary folder, must outlast this fork.
-    for finalizer in [*getattr(weakref.finalize, "_registry", ())]:
-        finalizer.atexit = False
     first = {"-m": str(Path.cwd()), "-c": ""}.get(words[0], str(Path(words[0]).resolve().parent))
-    sys.path[:0] = [first] * adds_to_path
-    sys.argv[:] = [words[0], *words[2:]] if words[0] in ("-m", "-c") else words
-    sys.argv = [*sys.argv]
+    sys.path[:0] = [first] * _ADDS_TO_PATH
     if words[0] == "-m":
         runpy.run_module(words[1], run_name="__main__", alter_sys=True)
     elif words[0] == "-c":
@@ -230,38 +316,6 @@ def run_as_python(words: list[str], adds_to_path: bool) -> None:
         runpy.run_path(str(Path(words[0]).absolute()), run_name="__main__")
 
 
-def run_and_exit(words: list[str], adds_to_path: bool) -> None:
-    """Python joins threads and calls exit handlers as ever, but does not take every library apart after."""
-    try:
-        run_as_python(words, adds_to_path)
-    except SystemExit as leaving:
-        _STATUS.append(leaving.code if isinstance(leaving.code, int) else int(leaving.code is not None))
-        raise
-    except Exception:
-        _STATUS.append(1)
-        raise
-    _STATUS.append(0)
-
-
-def _exit_early() -> None:
-    if _STATUS and gc.get_freeze_count():
-        gc.collect()
-        # What was preloaded is frozen, so these are the command's own files.
-        for file in [
-            *(each for each in gc.get_objects() if issubclass(type(each), io.IOBase)),
-            sys.stdout,
-            sys.stderr,
-        ]:
-            with suppress(Exception):
-                file.flush()
-        os._exit(_STATUS[0] % 256)
-
-
 if __name__ == "__main__":
-    # Registered first, it is called last.
-    atexit.register(_exit_early)
-    # Unless told not to, Python has put this file's folder first, where it would put the command's.
-    adds_to_path = Path(sys.path[0]).resolve() == Path(__file__).resolve().parent
-    del sys.path[:adds_to_path]
-    if command := serve():
-        run_and_exit(command, adds_to_path)
+    del sys.path[:_ADDS_TO_PATH]
+    Server().serve()

@@ -45,6 +45,10 @@ class PythonCommand:
     # What follows them: -m MODULE, -c CODE or a script, and then its arguments.
     rest: Sequence[str]
 
+    @property
+    def program(self) -> list[str]:
+        return [*self.rest[: 2 if self.rest[0] in ("-m", "-c") else 1]]
+
 
 def as_python(words: Sequence[str]) -> PythonCommand | None:
     """None for any command that is not plainly a Python program."""

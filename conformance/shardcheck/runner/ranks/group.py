@@ -7,13 +7,12 @@ import re
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
-import psutil
-
 from shardcheck.contract.protocol import Reply
+from shardcheck.runner.families import ended_together
 from shardcheck.runner.process import describe_exit
 from shardcheck.runner.ranks import rank as rank_module
 
@@ -28,14 +27,18 @@ class Group:
         # Forking from a server that has imported the libraries saves seconds for every rank.
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload(["torch.distributed", rank_module.__name__, *preload])
-        self._scratch = tempfile.TemporaryDirectory(prefix="ranks-", ignore_cleanup_errors=True)
-        self._folder = Path(self._scratch.name)
+        self._cleanup = ExitStack()
+        scratch = tempfile.TemporaryDirectory(prefix="ranks-", ignore_cleanup_errors=True)
+        self._folder = Path(self._cleanup.enter_context(scratch))
+        add_to_family = self._cleanup.enter_context(ended_together(scratch.name))
         self._connections: list[Connection] = []
         self._processes = []
         for rank in range(size):
             ours, theirs = context.Pipe()
             process = context.Process(target=rank_module.run, args=(load, rank, size, self._folder, theirs))
             process.start()
+            assert process.pid
+            add_to_family(process.pid)
             theirs.close()
             self._connections.append(ours)
             self._processes.append(process)
@@ -71,15 +74,10 @@ class Group:
         return replies
 
     def close(self) -> None:
+        self._cleanup.close()
         for process, connection in zip(self._processes, self._connections, strict=True):
-            with suppress(psutil.Error):
-                for child in psutil.Process(process.pid).children(recursive=True):
-                    child.kill()
-            process.kill()
             connection.close()
-        for process in self._processes:
             process.join()
-        self._scratch.cleanup()
 
     def _receive(self, rank: int, replies: dict[int, Reply]) -> dict[int, Reply]:
         with suppress(EOFError, OSError):
