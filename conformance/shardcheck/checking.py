@@ -5,7 +5,7 @@ import json
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -24,12 +24,23 @@ from shardcheck.models.catalogue import ModelSpec
 from shardcheck.models.from_transformers import specs_for
 from shardcheck.runner import loading
 from shardcheck.runner.clients import Client, InProcess, Limits
+from shardcheck.runner.declarations import refuse_unused
 from shardcheck.runner.engines import EngineRunner, connect_engine, with_engine
 from shardcheck.runner.forms import EVERY_FORM
 from shardcheck.runner.running import Runner
 from shardcheck.tensors.tensorfile import read_header
 
 File = str | os.PathLike[str]
+
+
+@contextmanager
+def _inert_errors() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        # pytest would print each error in the chain.
+        error.args = (inert(str(error), keep="\n"),)
+        raise error from None
 
 
 def check(
@@ -62,26 +73,26 @@ def check(
     __tracebackhide__ = True
     if isinstance(function, type) or not callable(function):
         raise TypeError(f"check() first takes a function, such as MyLoader().reshard, not {function!r:.60}")
-    if recipe is not None and (model, reads, writes) == (None, None, None):
-        cases = _recipe_cases(recipe, tensors, sizes)
-    elif reads and engine and writes in (None, "any") and (recipe, tensors, sizes) == (None, None, None):
-        cases = engine_cases(
-            load_corpus().cases.values(),
-            Form.parse(reads),
-            _specs(model, Form.parse(reads), Form.parse("any")),
-        )
-    elif reads and writes and not engine and (recipe, tensors, sizes) == (None, None, None):
-        cases = _model_cases(model, Form.parse(reads), Form.parse(writes))
-    else:
-        raise TypeError(
-            "check() takes either a recipe, or reads= and writes= (or engine=) and perhaps model="
-        )
-    offer = partial(
-        _offering, {case.operation for case in cases}, {"output_dtype": output_dtype, "drops": drops}
-    )
+    with _inert_errors():
+        if recipe is not None and (model, reads, writes) == (None, None, None):
+            cases = _recipe_cases(recipe, tensors, sizes)
+        elif reads and engine and writes in (None, "any") and (recipe, tensors, sizes) == (None, None, None):
+            cases = engine_cases(
+                load_corpus().cases.values(),
+                Form.parse(reads),
+                _specs(model, Form.parse(reads), Form.parse("any")),
+            )
+        elif reads and writes and not engine and (recipe, tensors, sizes) == (None, None, None):
+            cases = _model_cases(model, Form.parse(reads), Form.parse(writes))
+        else:
+            raise TypeError(
+                "check() takes either a recipe, or reads= and writes= (or engine=) and perhaps model="
+            )
+    offer = partial(_offering, {case.operation for case in cases}, {"output_dtype": output_dtype, "drops": drops})
     client = _on_ranks(function, offer) if distributed else InProcess(offer(function), debug=not engine)
     with closing(client), ExitStack() as cleanup:
         twins = {case.id: case for case in cases if not case.twin}
+        refuse_unused(client.greeting)
         runner = Runner(client, twins, exact_codes)
         if engine:
             client.greeting = with_engine(client.greeting, "engine=")
@@ -110,7 +121,10 @@ def _engine(engine: str | Callable[[Path, list[int]], Any]) -> Client:
 
 def _offering(operations: set[str], declared: Mapping[str, object], function: object) -> object:
     methods = dict.fromkeys(operations, function)
-    return SimpleNamespace(**declared, reads=EVERY_FORM, writes=EVERY_FORM, **methods)
+    forms = EVERY_FORM if "convert_model" in operations else None
+    return SimpleNamespace(
+        name="the function", **declared, reads=forms, writes=forms, **methods
+    )
 
 
 def _on_ranks(function: Callable[..., Any], offer: Callable[[object], object]) -> Client:
@@ -135,7 +149,7 @@ def _model_cases(model: Mapping[str, Any] | File | None, reads: Form, writes: Fo
 
 
 def _specs(model: Mapping[str, Any] | File | None, reads: Form, writes: Form) -> list[ModelSpec]:
-    models = [] if model is None else [model if isinstance(model, Mapping) else os.fspath(model)]
+    models = [] if model is None else [_as_json(model) if isinstance(model, Mapping) else os.fspath(model)]
     return specs_for(models, [writes.name], "quant" in reads.extras | writes.extras)
 
 
@@ -154,12 +168,14 @@ def _recipe_cases(
         for size in sizes or ():
             if not any(size in _shape(spec) for spec in described.values()):
                 warnings.warn(f"sizes: no tensor has a dimension of {size}", stacklevel=3)
-    # Through JSON, so that tuples and torch.Size count as lists, and a torch dtype as its name.
-    text = json.dumps(
-        {"purpose": "A check.", "name": "check", **document},
-        default=lambda value: str(value).removeprefix("torch."),
-    )
-    return make_cases(parse_recipe(json.loads(text), origin))
+    elif sizes or tensors is not None:
+        raise TypeError("sizes= and tensors= are only for a recipe of tensors")
+    return make_cases(parse_recipe(_as_json({"purpose": "A check.", "name": "check", **document}), origin))
+
+
+def _as_json(document: Mapping[str, Any]) -> Any:
+    """As a file would hold it: tuples are lists, integer keys are text, and a torch dtype is its name."""
+    return json.loads(json.dumps(dict(document), default=lambda value: str(value).removeprefix("torch.")))
 
 
 def _document(recipe: Mapping[str, Any] | File) -> tuple[dict[str, Any], str]:

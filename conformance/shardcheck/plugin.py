@@ -52,7 +52,7 @@ _OPTIONS: list[tuple[str, dict[str, Any], str]] = [
         "For a distributed implementation (default 8)",
     ),
     ("report", {"metavar": "FILE.json"}, "Write the report"),
-    ("keep", {"metavar": "DIR"}, "Keep each failure's inputs, expected and actual tensors under DIR"),
+    ("keep", {"metavar": "DIR"}, "Keep each failure's inputs, tensors and written files under DIR"),
     ("fuzz", {"type": int, "default": 0, "metavar": "N"}, "Also try N generated cases"),
     ("seed", {"type": int, "default": 0, "metavar": "N"}, "For the generated cases (default 0)"),
     ("save", {"metavar": "DIR"}, "Save a generated failure, shrunk, as a case under DIR"),

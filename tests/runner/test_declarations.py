@@ -1,15 +1,19 @@
 """An implementation that declares its own mapping or cast."""
 
+from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
 import torch
 
+import shardcheck
 from shardcheck import reference
 from shardcheck.contract.errors import InputError
-from shardcheck.runner.clients import InProcess
+from shardcheck.runner.clients import InProcess, Limits, local
 from shardcheck.runner.declarations import refuse_unused
+from shardcheck.runner.running import Runner
 from tests.helpers import cases_of, outcomes, run_suite
+from tests.model_helpers import model_case, outcome_of
 
 ROWS = {"mesh": {"tp": 2}, "shard": [{"match": "*", "dims": {"tp": 0}}]}
 CASES = cases_of(
@@ -97,3 +101,30 @@ def test_statements_that_fit_no_case_fail_the_run(tmp_path):
 def test_a_declaration_that_nothing_uses_is_refused(operation, key, value):
     with pytest.raises(InputError, match=f"`{key}`"):
         refuse_unused(InProcess(SimpleNamespace(**{operation: print, key: value})).greeting)
+
+
+def test_statements_for_reshard_earn_no_pass_on_a_model():
+    outcome = outcome_of(lambda r: r.checkpoint, model_case("llama"), reshard=print, statements="a -> b")
+    assert (outcome.verdict, "statements" in outcome.message) == ("unsupported", True)
+
+
+def test_check_refuses_what_it_would_ignore():
+    recipe = {"operation": "convert_model", "model": "llama", "source": "hf", "target": "hf"}
+    with pytest.raises(TypeError, match="sizes="):
+        shardcheck.check(print, recipe, sizes={8: 4})
+    with pytest.raises(InputError, match="`output_dtype`"):
+        shardcheck.check(print, {"operation": "manifest", "tensors": {"w": [2]}}, output_dtype="float16")
+
+
+def test_what_a_distributed_class_declares_too_late_is_not_ignored(tmp_path):
+    source = "class {}:\n    {}\n    def __init__(self): self.{}\n    def reshard(self, request): ...\n"
+    (tmp_path / "late.py").write_text(
+        source.format("Local", "", "distributed = True")
+        + source.format("Casts", "distributed = True", "output_dtype = 'float16'")
+    )
+    with pytest.raises(InputError, match="`distributed` on the class"):
+        local(f"{tmp_path}/late.py:Local", Limits())
+    (case,) = cases_of({"tensors": {"w": [2]}})
+    with closing(local(f"{tmp_path}/late.py:Casts", Limits())) as client:
+        messages = {Runner(client, {}).run(case).message for _ in range(2)}
+    assert messages == {"set `output_dtype` on the class, not on its instance"}

@@ -159,3 +159,32 @@ def test_the_summary_blames_a_setting_before_one_that_only_defaults_to_it():
     ]
     lines = [*model_lines(results)]
     assert lines[1].endswith("only when `tp` > 1") and "    2  that" in lines
+
+
+def test_a_named_model_gets_cases_whatever_its_dtype_or_size():
+    models = ["llama-square", "llama-tied", "qwen2", "llama-blocks"]
+    named = (f"--impl-model={name}" for name in models)
+    run = run_suite(COPY, "--impl-reads=hf:files=1", "--impl-writes=any", *named, "--impl-grade=values")
+    judged = {r["model"] for r in run.results.values() if r["verdict"] in ("pass", "unproven")}
+    assert judged >= {*models, "qwen2-tied", "qwen2-square"}
+
+
+def test_a_named_model_that_can_have_no_case_stops_the_run():
+    run = run_suite(COPY, HF[0], "--impl-writes=megatron:ep=2", "--impl-model=mixtral", "--impl-model=qwen2")
+    assert (run.status, "for the model qwen2" in run.output) == (4, True)
+
+
+def test_the_answers_files_are_kept_and_replace_the_last_runs(tmp_path):
+    (tmp_path / "llama.toml").write_text(
+        'operation = "convert_model"\npurpose = "A test."\nmodel = "llama"\nsource = "hf"\ntarget = "hf"'
+    )
+    assert cli("new", "llama.toml", "--out", "cases", cwd=tmp_path).returncode == 0
+    kept = tmp_path / "kept/custom/llama/output"
+    kept.mkdir(parents=True)
+    (kept / "stale").touch()
+    script = "mkdir {output}; cd {output}; ln -s {input}/config.json; ln -s . l; mkfifo p; >log; false"
+    run_suite(f"--impl=run:sh -c '{script}'", *HF, "--impl-cases=cases", "--impl-keep=kept", cwd=tmp_path)
+    assert {str(path.relative_to(kept)) for path in kept.rglob("*")} == {
+        *("converted", "converted/config.json", "converted/log")
+    }
+    assert json.loads((kept / "converted/config.json").read_text())["model_type"] == "llama"

@@ -6,6 +6,7 @@ import warnings
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from shardcheck.cli.commands import (
     author,
@@ -21,11 +22,24 @@ from shardcheck.cli.commands import (
 )
 from shardcheck.cli.terminal import complain
 from shardcheck.contract.errors import InputError, Refusal
+from shardcheck.contract.text import inert
+
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        """A usage error quotes its arguments, which may be names of files that a glob gave."""
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            # Its class is click's in some versions of typer, and private in others.
+            if hasattr(error, "format_message") and hasattr(error, "message"):
+                error.message = inert(error.message, keep="\n")
+            raise
 
 
 def build_app() -> typer.Typer:
     app = typer.Typer(
-        no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+        cls=_Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
     )
     app.callback(help="Check code that resolves, reshards and converts model checkpoints.")(_top_level)
     for commands in (author, browse, capture, checkpoints, init, llama_cpp, mutants, recipe, report, serve):

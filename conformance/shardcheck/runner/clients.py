@@ -151,7 +151,10 @@ def local(spec: str, limits: Limits, debug: bool = False) -> Client:
     """A Python implementation, driven from this process."""
     implementation = loading.load(spec)
     if not getattr(implementation, "distributed", False):
-        return _named(spec, InProcess(implementation, debug))
+        client = InProcess(implementation, debug)
+        if client.greeting.distributed:
+            raise InputError(f"--impl={spec}: set `distributed` on the class, not on its instance")
+        return _named(spec, client)
     from shardcheck.runner.ranks.client import OnRanks
 
     return _named(spec, OnRanks(spec, implementation, limits.timeout, limits.startup, limits.max_ranks))

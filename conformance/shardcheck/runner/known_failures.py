@@ -1,21 +1,28 @@
 """Lists of the cases that an implementation is known to fail."""
 
+import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import tomli_w
+import tomlkit
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
+from tomlkit.items import AoT, Array
 
 from shardcheck.contract import schemas
 from shardcheck.contract.errors import InputError
-from shardcheck.contract.text import load_toml, suggestion
+from shardcheck.contract.text import load_text, load_toml, suggestion
 from shardcheck.judge.outcome import FAILURES
 
 # Which of these cases there are depends on the run's options.
 _MADE_FOR_THE_RUN = "swept/"
+# In valid TOML. Strings are matched so that a `#` inside one is passed over.
+_STRING_OR_COMMENT = re.compile(
+    r'''(?s:"""(?:\\.|[^\\])*?"{3,5}|'{3}.*?'{3,5})|"(?:\\.|[^"\\])*"|'[^']*'|(#.*)'''
+)
 
 
 @dataclass(frozen=True)
@@ -61,25 +68,50 @@ def load(path: Path, version: str, case_ids: Collection[str], hint: str = "") ->
 
 
 def updated(path: Path, version: str, results: Iterable[Mapping[str, Any]]) -> str:
-    """The file with a run's failures. It keeps its reasons and what it says of other cases and versions."""
+    """The file with a run's failures. It keeps every comment, and each entry that the run did not refute."""
     seen = {result["case"]: result for result in results}
-    old = read(path, version) if path.exists() else []
-    entries = [
-        e
-        for e in old
-        if e.case not in seen or not e.holds_for(version) or e.verdict == seen[e.case]["verdict"]
+    old, text = (read(path, version), load_text(path)) if path.exists() else ([], "")
+    refuted = [
+        index
+        for index, entry in enumerate(old)
+        if entry.case in seen and entry.holds_for(version) and entry.verdict != seen[entry.case]["verdict"]
     ]
-    listed = {entry.case for entry in entries if entry.holds_for(version)}
-    entries += [
-        KnownFailure(case, result["verdict"], result.get("known_failure") or _first_line(result))
-        for case, result in seen.items()
+    listed = {entry.case for n, entry in enumerate(old) if entry.holds_for(version) and n not in refuted}
+    new = [
+        {
+            "case": case,
+            "verdict": result["verdict"],
+            "reason": result.get("known_failure") or _first_line(result),
+        }
+        for case, result in sorted(seen.items())
         if result["verdict"] in FAILURES and case not in listed
     ]
-    tables = (
-        "\n[[failure]]\n" + tomli_w.dumps({key: value for key, value in asdict(entry).items() if value})
-        for entry in sorted(entries, key=lambda entry: entry.case)
-    )
-    return "version = 1\n" + "".join(tables)
+    document = tomlkit.parse(text.rstrip("\n") + "\n" if text else "")
+    entries, start = document.get("failure"), "" if "version" in document else "version = 1\n"
+    if isinstance(entries, Array):
+        # It is written as `failure = [{...}]`, which no [[failure]] may follow.
+        for index in reversed(refuted):
+            del entries[index]
+        entries.extend(new)
+        changed = document.as_string()
+        return start + changed + "".join((Counter(_comments(text)) - Counter(_comments(changed))).elements())
+    # The comments above an entry are part of the one before it, so those of a refuted entry stay in place.
+    orphans = ""
+    for index, table in enumerate(entries or ()):
+        if index in refuted:
+            orphans += "".join(_comments(tomlkit.dumps({"failure": AoT([table], parsed=True)})))
+        else:
+            table.trivia.indent, orphans = orphans + table.trivia.indent, ""
+    for index in reversed(refuted):
+        del entries[index]
+    if not entries:
+        document.pop("failure", None)
+    tables = "".join("\n[[failure]]\n" + tomlkit.dumps(entry) for entry in new)
+    return (start + document.as_string() + orphans).rstrip("\n") + "\n" + tables
+
+
+def _comments(text: str) -> list[str]:
+    return [f"{comment}\n" for comment in _STRING_OR_COMMENT.findall(text) if comment]
 
 
 def _first_line(result: Mapping[str, Any]) -> str:

@@ -17,6 +17,7 @@ from shardcheck.corpus.features.opt_in import undeclared
 from shardcheck.corpus.staging import Stage, staged
 from shardcheck.judge.grading import judge
 from shardcheck.judge.outcome import Outcome
+from shardcheck.runner import answer_files
 from shardcheck.runner.clients import Client, Remote
 from shardcheck.runner.commands.client import Command
 from shardcheck.runner.forms import misfit
@@ -36,6 +37,8 @@ class Runner:
         self._exact_codes = exact_codes
         self._unsupported = unsupported
         self._twin_outcomes: dict[str, Outcome] = {}
+        # Set to a dict, it gets the files that were written in each case that fails.
+        self.answers: dict[str, dict[str, bytes]] | None = None
 
     def run(self, case: Case) -> Outcome:
         """A twin is asked once, whether for itself or for another case, so the two verdicts always agree."""
@@ -68,6 +71,8 @@ class Runner:
             return Outcome("unsupported", f"does not declare {', '.join(missing)}")
         if greeting.grades is not None and case.grade not in greeting.grades:
             return Outcome("unsupported", f"does not declare the grade {case.grade}")
+        if case.operation == "convert_model" and greeting.statements is not None:
+            return Outcome("unsupported", "declares statements, which are not for whole models")
         if case.operation == "convert_model" and (reason := misfit(case, greeting)):
             return Outcome("unsupported", reason)
         try:
@@ -89,6 +94,8 @@ class Runner:
             outcome = replace(outcome, stderr=outcome.stderr or stderr)
             if outcome.failed:
                 _check_room(stage.output.parent, outcome)
+                if self.answers is not None:
+                    self.answers[case.id] = answer_files.written(stage.output, reply)
             if isinstance(self.client, Remote):
                 self.client.chores.push(cleanup.pop_all())
         return outcome

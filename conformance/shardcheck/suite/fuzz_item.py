@@ -89,7 +89,12 @@ class FuzzItem(SuiteItem):
         again = [f"--impl-fuzz={options.fuzz}", f"--impl-seed={options.seed}", *narrowing, "-k", "fuzz"]
         lines.append(f"rerun: {options.command(*again)}")
         if options.keep:
-            lines.append(self.keep(case, finding.outcome, self._runner(cases)))
+            # Once more, for the files that it writes.
+            runner = self._runner(cases)
+            runner.answers = {}
+            with stopping_on_our_errors():
+                runner.run(case)
+            lines.append(self.keep(case, finding.outcome, runner))
         if finding.is_flaky:
             return "\n".join(lines)
         if not options.save:

@@ -1,6 +1,7 @@
 """Cases as pytest items."""
 
 import json
+import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -80,12 +81,15 @@ class SuiteItem(pytest.Item):
     def keep(self, case: Case, outcome: Outcome, runner: Runner | None = None) -> str:
         """Write the case as asked, and the answer, under `--impl-keep`. Returns a line about it."""
         folder = Path(self.context.options.keep or "", case.id)
-        files = case_files((runner or self.context.runner).restate(case))
+        runner = runner or self.context.runner
+        files = case_files(runner.restate(case))
+        files |= {f"output/{name}": data for name, data in (runner.answers or {}).pop(case.id, {}).items()}
         files["verdict.txt"] = describe_failure(case, outcome).encode(errors="replace") + b"\n"
         if outcome.actual:
             files["actual.safetensors"] = tensorfile.encode(outcome.actual)
         try:
             (folder / "actual.safetensors").unlink(missing_ok=True)
+            shutil.rmtree(folder / "output", ignore_errors=True)
             for name, data in files.items():
                 write_whole(folder / name, data)
         except OSError as error:
@@ -123,7 +127,7 @@ class CaseItem(SuiteItem):
                 surprise = f"listed as a known failure ({known.verdict}), but the verdict is "
             lines = [surprise + describe_failure(case, outcome), f"rerun: {options.rerun(case.id)}"]
             if outcome.failed:
-                lines.append(kept or "add --impl-keep=DIR to keep its inputs and tensors")
+                lines.append(kept or "add --impl-keep=DIR to keep its inputs and its answer")
             raise Failure("\n".join(lines))
 
 

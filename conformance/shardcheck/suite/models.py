@@ -1,7 +1,7 @@
 """The model cases of a run: what the converter declares, what the options say instead, and what fits."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 from typing import Any
@@ -16,7 +16,7 @@ from shardcheck.corpus.features.opt_in import OPT_IN, undeclared
 from shardcheck.forms.catalogue import form_names
 from shardcheck.forms.conversion import OPERATION, forms_of, spec_of
 from shardcheck.forms.form import Form
-from shardcheck.models.catalogue import ModelSpec
+from shardcheck.models.catalogue import ModelSpec, builtin_models, models_named
 from shardcheck.models.from_transformers import specs_for
 from shardcheck.runner.clients import Client
 from shardcheck.runner.commands import template
@@ -92,6 +92,8 @@ def narrowed(corpus: Corpus, greeting: Greeting, options: Options) -> Corpus:
         )
     ]
     made = _made(chosen, greeting, specs) if corpus.builtin_ids or options.model else []
+    if corpus.builtin_ids or options.model:
+        made += _for_those_left_out([*chosen, *made], greeting, options)
     only_models = (
         {*greeting.operations} <= {OPERATION, "logits"} or options.reads or options.writes or options.model
     )
@@ -161,6 +163,26 @@ def _made(chosen: list[Case], greeting: Greeting, specs: list[ModelSpec]) -> lis
     plain = [Form.parse("hf")]
     pairs = _paired(reads or plain, writes or plain)
     return [case for source, target in pairs for case in model_cases(chosen, source, target, specs)[1]]
+
+
+def _for_those_left_out(cases: list[Case], greeting: Greeting, options: Options) -> Iterator[Case]:
+    """A built-in model that was named gets cases, or else an `InputError` says why it cannot."""
+    covered, plain = {case.request["model_name"] for case in cases}, [Form.parse("hf")]
+    pairs = _paired(declared_forms(greeting.reads) or plain, declared_forms(greeting.writes) or plain)
+    for name in dict.fromkeys(greeting.models or ()):
+        if name not in builtin_models() or covered & {spec.name for spec in models_named(name)}:
+            continue
+        from shardcheck.authoring.sweeps.choosing import model_cases
+
+        errors = []
+        for source, target in pairs:
+            try:
+                yield from model_cases((), source, target, models_named(name))[1]
+            except InputError as error:
+                errors.append(error)
+        # A class's models are for its own forms, and need not all fit those that the options give.
+        if len(errors) == len(pairs) and (options.model or not (options.reads or options.writes)):
+            raise errors[0]
 
 
 def _paired(reads: Sequence[Form], writes: Sequence[Form]) -> list[tuple[Form, Form]]:

@@ -43,6 +43,7 @@ class Suite:
         self.profile = selection.chosen_profile(options, self.greeting, self.corpus)
         self.cases = selection.select(options, self.corpus, self.profile)
         self.runner = self._runner(client)
+        self.runner.answers = {} if options.keep else None
         selection.check_declaration(self.runner, self.cases)
         self.context = Context(
             options, self.runner, selection.expected_failures(options, self.greeting, self.whole_corpus)

@@ -110,6 +110,20 @@ def test_check_takes_a_hub_id():
     shardcheck.check(saves, model="distilbert/distilgpt2", reads="hf", writes="hf")
 
 
+@pytest.mark.parametrize("config", [transformers.LlamaConfig(), transformers.GPT2Config(num_labels=3)])
+def test_check_takes_what_to_dict_gives(config):
+    seen = []
+
+    def copies(request):
+        seen.append(request.config["model_type"])
+        return request.checkpoint
+
+    shardcheck.check(
+        copies, model=config.to_dict() | {"dtype": torch.float32}, reads="hf:files=1", writes="hf"
+    )
+    assert seen == [config.model_type]
+
+
 def test_its_recipe_freezes(tmp_path):
     (tmp_path / "moe.json").write_text('{"model_type": "olmoe"}')
     (tmp_path / "moe.toml").write_text(cli("recipe", tmp_path / "moe.json", "--source=dcp:world=3").stdout)

@@ -1,6 +1,7 @@
 """The model cases that a converter gets: the frozen ones that fit, and new ones for models that have none."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from shardcheck.authoring.recipes import make_cases, parse_recipe
@@ -30,6 +31,8 @@ def model_cases(
     rest = [spec for spec in specs or builtin_models().values() if spec.name not in covered]
     # A large model is used if nothing else is left.
     rest = worth_sweeping(rest, reads) or ([] if chosen else rest)
+    if specs and writes.name == "any":
+        rest = [*map(_in_float32, rest)]
     room = _VALID_CASES - sum(not case.codes for case in chosen)
     entries, misfits = sweep(rest, reads, writes, each=max(1, room // max(1, len(rest))))
     own = [
@@ -52,6 +55,13 @@ def made_cases(reads: Form, writes: Form, entries: Sequence[dict[str, Any]]) -> 
         "sweep": entries,
     }
     return make_cases(parse_recipe(document, "the sweep")) if entries else []
+
+
+def _in_float32(spec: ModelSpec) -> ModelSpec:
+    """Under the target `any`, elements must be unique. A model of the user's own already is float32."""
+    if spec.config["dtype"] == "float32":
+        return spec
+    return replace(spec, config={**spec.config, "dtype": "float32", "torch_dtype": "float32"})
 
 
 def _is_of(case: Case, wanted: dict[str, ModelSpec]) -> bool:

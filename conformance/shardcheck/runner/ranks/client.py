@@ -55,7 +55,7 @@ class OnRanks:
                 [Path(name, f"{kind}-{rank}") for rank in range(size)] for kind in ("in", "out")
             )
             replies = self._ensure_group(size)
-            if all(reply.status == "ok" for reply in replies.values()):
+            if started := all(reply.status == "ok" for reply in replies.values()):
                 for rank in range(size):
                     if is_model:
                         inputs[rank] = root
@@ -67,7 +67,7 @@ class OnRanks:
                     )
                 replies = self._groups[size].collect(self._timeout)
             statuses = {reply.status for reply in replies.values()}
-            if "error" in statuses or len(statuses) > 1 or len(replies) < size:
+            if not started or "error" in statuses or len(statuses) > 1 or len(replies) < size:
                 self._groups.pop(size).close()
             if statuses != {"ok"}:
                 return _worst(replies)

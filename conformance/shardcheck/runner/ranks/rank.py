@@ -14,6 +14,7 @@ from shardcheck.runner import calling
 
 # Asks a rank to write its stack, which works even while it is blocked in C.
 STACK_SIGNAL = signal.SIGUSR1
+_DECLARED = ("features", "grades", "profile", "statements", "output_dtype", "reads", "writes", "models", "drops")
 
 
 def stack_file(folder: Path, rank: int) -> Path:
@@ -33,9 +34,13 @@ def run(load: Callable[[], Any], rank: int, world_size: int, folder: Path, conne
         dist.init_process_group(
             "gloo", init_method=f"file://{folder / 'store'}", rank=rank, world_size=world_size
         )
-        instance = calling.instantiate(load())
+        instance = calling.instantiate(declared := load())
     except Exception as error:
         connection.send(Reply("error", f"did not start: {error}"))
+        return
+    # The cases were chosen by what the class declares, before there was any instance.
+    if late := [key for key in _DECLARED if getattr(instance, key, None) != getattr(declared, key, None)]:
+        connection.send(Reply("unsupported", f"set `{late[0]}` on the class, not on its instance"))
         return
     calling.flush_output()
     connection.send(Reply("ok"))
