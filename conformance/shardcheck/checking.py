@@ -88,7 +88,9 @@ def check(
             raise TypeError(
                 "check() takes either a recipe, or reads= and writes= (or engine=) and perhaps model="
             )
-    offer = partial(_offering, {case.operation for case in cases}, {"output_dtype": output_dtype, "drops": drops})
+    offer = partial(
+        _offering, {case.operation for case in cases}, {"output_dtype": output_dtype, "drops": drops}
+    )
     client = _on_ranks(function, offer) if distributed else InProcess(offer(function), debug=not engine)
     with closing(client), ExitStack() as cleanup:
         twins = {case.id: case for case in cases if not case.twin}
@@ -122,9 +124,7 @@ def _engine(engine: str | Callable[[Path, list[int]], Any]) -> Client:
 def _offering(operations: set[str], declared: Mapping[str, object], function: object) -> object:
     methods = dict.fromkeys(operations, function)
     forms = EVERY_FORM if "convert_model" in operations else None
-    return SimpleNamespace(
-        name="the function", **declared, reads=forms, writes=forms, **methods
-    )
+    return SimpleNamespace(name="the function", **declared, reads=forms, writes=forms, **methods)
 
 
 def _on_ranks(function: Callable[..., Any], offer: Callable[[object], object]) -> Client:

@@ -39,7 +39,11 @@ class _Commands(TyperGroup):
 
 def build_app() -> typer.Typer:
     app = typer.Typer(
-        cls=_Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+        cls=_Commands,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
     )
     app.callback(help="Check code that resolves, reshards and converts model checkpoints.")(_top_level)
     for commands in (author, browse, capture, checkpoints, init, llama_cpp, mutants, recipe, report, serve):

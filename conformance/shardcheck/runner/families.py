@@ -47,7 +47,8 @@ def _kill(pids: Iterable[int], mark: str) -> None:
     family = [p for p in psutil.process_iter(["environ"]) if (p.info["environ"] or {}).get(MARK) == mark]
     for pid in pids:
         with suppress(psutil.Error):
-            family += [head := psutil.Process(pid), *head.children(recursive=True)]
+            head = psutil.Process(pid)
+            family += [head, *head.children(recursive=True)]
         with suppress(OSError):
             os.killpg(pid, signal.SIGKILL)
     for process in family:

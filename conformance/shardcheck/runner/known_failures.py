@@ -87,7 +87,7 @@ def updated(path: Path, version: str, results: Iterable[Mapping[str, Any]]) -> s
         if result["verdict"] in FAILURES and case not in listed
     ]
     document = tomlkit.parse(text.rstrip("\n") + "\n" if text else "")
-    entries, start = document.get("failure"), "" if "version" in document else "version = 1\n"
+    entries, start = document.get("failure", []), "" if "version" in document else "version = 1\n"
     if isinstance(entries, Array):
         # It is written as `failure = [{...}]`, which no [[failure]] may follow.
         for index in reversed(refuted):
@@ -97,7 +97,7 @@ def updated(path: Path, version: str, results: Iterable[Mapping[str, Any]]) -> s
         return start + changed + "".join((Counter(_comments(text)) - Counter(_comments(changed))).elements())
     # The comments above an entry are part of the one before it, so those of a refuted entry stay in place.
     orphans = ""
-    for index, table in enumerate(entries or ()):
+    for index, table in enumerate(entries):
         if index in refuted:
             orphans += "".join(_comments(tomlkit.dumps({"failure": AoT([table], parsed=True)})))
         else:

@@ -14,7 +14,17 @@ from shardcheck.runner import calling
 
 # Asks a rank to write its stack, which works even while it is blocked in C.
 STACK_SIGNAL = signal.SIGUSR1
-_DECLARED = ("features", "grades", "profile", "statements", "output_dtype", "reads", "writes", "models", "drops")
+_DECLARED = (
+    "features",
+    "grades",
+    "profile",
+    "statements",
+    "output_dtype",
+    "reads",
+    "writes",
+    "models",
+    "drops",
+)
 
 
 def stack_file(folder: Path, rank: int) -> Path:
