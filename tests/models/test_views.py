@@ -82,6 +82,8 @@ GRIDS = {"a_scale": np.array([[1, 2], [3, 4]]), "b_scale": np.array([[5, 6], [7,
         (views.share(views.transpose(B), 0, 1, 2), [[6, 8]]),
         (views.stack([A, B]), [[[1, 2], [3, 4]], [[5, 6], [7, 8]]]),
         (views.pick(views.transpose(views.stack([A, B])), 1), [[5, 7], [6, 8]]),
+        (views.concat([views.cut(A, 0, 0, 1), views.cut(A, 0, 1, 2)]), [[1, 2]]),
+        (views.pad(A, 0, 6, start=2), [[0, 0], [1, 2], [3, 4]]),
         (views.pad(A, 0, 6), [[1, 2], [3, 4], [0, 0]]),
     ],
 )

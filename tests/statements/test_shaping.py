@@ -193,6 +193,25 @@ def test_refusals_of_companions(statement, rule, words):
         by_oracle(*arguments)
 
 
+@BOTH
+def test_a_tensor_of_many_pieces_is_taken_apart_again(run):
+    arrays = {"a": numbers(3, 40), "b": numbers(3, 40, start=120)}
+    statements = ["a, b -> t, axis=1, interleave=1", "t^T -> x, y, axis=0, interleave=1"]
+    assert listed(run(statements, arrays)) == listed({"x": arrays["a"].T, "y": arrays["b"].T})
+
+
+def test_layers_that_are_alike_but_for_their_scales_are_each_followed_and_named():
+    arrays = {f"l.{n}.w": numbers(6, 2) for n in range(3)} | {
+        "l.1.w_row": numbers(6),
+        "l.2.w_scale": numbers(3, 1),
+    }
+    rules = [SCALE, CompanionRule("*", "*_row")]
+    made = by_reference(["l.$LAYER_ID.w^T -> h.$LAYER_ID"], arrays, companions=rules)
+    assert (made["h.1_row"].tolist(), made["h.2_scale"].tolist()) == ([0, 1, 2, 3, 4, 5], [[0, 1, 2]])
+    with pytest.raises(Refusal, match=r"'l\.2\.w' cannot be cut at 3 .* l\.2\.w_scale stands for 2"):
+        by_reference(["l.$LAYER_ID.w -> x.$LAYER_ID, y.$LAYER_ID, axis=0"], arrays, companions=rules)
+
+
 FORMS = """
     {} -> {}; {}^T -> {}; {} -> {}, permute='[1, 2, 0]'; {} -> _; {}, {} -> {}, axis=K
     {} -> {}, {}, axis=K; {}, {} -> {}, stack=K; {} -> {}, stack=K; {} -> {}, {}, unstack=K

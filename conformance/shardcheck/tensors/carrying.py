@@ -6,6 +6,7 @@ authoring/transforms/companions.py, so that each checks the other.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate
 
 from shardcheck.contract.errors import Refusal
 from shardcheck.tensors import views
@@ -32,6 +33,9 @@ def follow_with_ties(view: View, companion: Companion) -> tuple[View, Companion]
     """Also gives how the result is tied to the axes of `view`."""
     if isinstance(view, views.Whole):
         shape, name = companion.shape(view.shape), companion.name(view.name)
+        if type(view) is views.Whole:
+            return views.Whole(shape, companion.dtype, name), companion
+        # Slower, but it keeps what a subclass adds.
         return replace(view, shape=shape, dtype=companion.dtype, name=name), companion
     if isinstance(view, views.Joined):
         return _join(view, companion)
@@ -80,11 +84,9 @@ def _join(view: views.Joined, companion: Companion) -> tuple[View, Companion]:
     if isinstance(view, views.Interleave):
         _tied_one_to_one(view, tie, view.axis)
         return views.interleave(parts, axis), tie
-    stop, extent = 0, view.shape[view.axis]
-    for weight in weights:
-        start, stop = stop, stop + weight.shape[view.axis]
-        for edge in (start, stop) if start < stop else ():
-            tie.edge(views.first_name(view), view.axis, edge, extent)
+    name, edges = views.first_name(view), [*accumulate(weight.shape[view.axis] for weight in weights)]
+    for edge in edges[:-1]:
+        tie.edge(name, view.axis, edge, edges[-1])
     return views.concat(parts, axis), tie
 
 
@@ -92,18 +94,17 @@ def _rejoined(parts: Sequence[View], axis: int) -> list[View]:
     """Neighbours that stay neighbours are one cut: the heads of a block may be dealt out together."""
     joined = [parts[0]]
     for part in parts[1:]:
-        match joined[-1], part:
-            case views.Cut() as a, views.Cut() as b if (
-                a.of is b.of
-                and a.axis == b.axis == axis
-                and (a.kept.step, b.kept.step, a.kept.stop) == (1, 1, b.kept.start)
-                and a.kept
-                and b.kept
-            ):
-                joined[-1] = views.cut(a.of, axis, a.kept.start, b.kept.stop)
-            case _:
-                joined.append(part)
+        last = joined[-1]
+        if isinstance(last, views.Cut) and isinstance(part, views.Cut) and _adjoin(last, part, axis):
+            joined[-1] = views.cut(part.of, axis, last.kept.start, part.kept.stop)
+        else:
+            joined.append(part)
     return joined
+
+
+def _adjoin(a: views.Cut, b: views.Cut, axis: int) -> bool:
+    plain = a.of is b.of and a.axis == b.axis == axis and a.kept.step == b.kept.step == 1
+    return plain and a.kept.start <= a.kept.stop == b.kept.start <= b.kept.stop
 
 
 def _tied_one_to_one(view: View, tie: Companion, axis: int) -> int | None:

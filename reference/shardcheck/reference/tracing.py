@@ -122,9 +122,13 @@ def narrowed(one: Trace, axis: int, kept: range) -> Trace | None:
     return Trace(one.origin, taken, _with(one.at, axis, at), one.axes, one.operations)
 
 
-@lru_cache(maxsize=4096)
 def _overlap(at: range, kept: range) -> tuple[slice, range] | None:
     """Where the places that both have lie in the one and in the other."""
+    if at.step == kept.step == 1:
+        low, high = max(at.start, kept.start), min(at.stop, kept.stop)
+        if low >= high:
+            return None
+        return slice(low - at.start, high - at.start), range(low - kept.start, high - kept.start)
     if not (common := _common(at, kept)):
         return None
     among = _positions(common, at)

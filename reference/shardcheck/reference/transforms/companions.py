@@ -26,6 +26,8 @@ class Carrier:
     def __init__(self, rules: Sequence[CompanionRule], sources: Mapping[str, Sharded]) -> None:
         plain = {key: TensorInfo(*row[:2]) for key, row in sources.items() if rules and not split_key(key)[1]}
         self.attached = attach(rules, plain)
+        # By the id of a weight's view, which the steps of all layers and experts share.
+        self._followed: dict[tuple[int, CompanionRule], tuple[View, Companion]] = {}
         # By the name of a source or binding.
         self._held: dict[str, dict[CompanionRule, Carried]] = defaultdict(dict)
         for key, (weight, rule, companion) in self.attached.items():
@@ -34,6 +36,9 @@ class Carrier:
 
     def of(self, name: str) -> Iterator[tuple[CompanionRule, Carried]]:
         return iter(self._held.get(name, {}).items())
+
+    def ties(self, name: str) -> tuple[object, ...]:
+        return tuple((rule, carried.companion.axes) for rule, carried in self.of(name))
 
     def check_names(self, step: Step) -> None:
         for name in step.inputs + step.outputs:
@@ -48,12 +53,12 @@ class Carrier:
             operands = _operands(step, rule, held)
             tracer = StepTracer([each.value for each in operands])
             for carried, output in zip(moved, outputs, strict=True):
-                try:
-                    view, companion = follow_with_ties(output, operands[0].companion)
-                except CannotFollow as refusal:
-                    raise Clash(f"{refusal}; {refusal.hint}", "invalid_statement", step.inputs[0]) from None
-                except Refusal as refusal:
-                    raise Clash(refusal.message, name=step.inputs[0]) from None
+                companion = operands[0].companion
+                if (id(output), rule) not in self._followed:
+                    self._followed[id(output), rule] = _followed(step, output, companion)
+                view, tied = self._followed[id(output), rule]
+                if tied.axes != companion.axes:
+                    companion = replace(companion, axes=tied.axes)
                 carried[rule] = Carried(companion, tracer.value(view))
         self._held.update(zip(step.outputs, moved, strict=True))
 
@@ -70,6 +75,15 @@ class Carrier:
                     )
                 found[key] = Attached(name, rule, replace(companion, pattern=key)), value
         return found
+
+
+def _followed(step: Step, output: View, companion: Companion) -> tuple[View, Companion]:
+    try:
+        return follow_with_ties(output, companion)
+    except CannotFollow as refusal:
+        raise Clash(f"{refusal}; {refusal.hint}", "invalid_statement", step.inputs[0]) from None
+    except Refusal as refusal:
+        raise Clash(refusal.message, name=step.inputs[0]) from None
 
 
 def _operands(

@@ -99,9 +99,10 @@ class Composition:
         if step.op in MACROS and step.axis is not None and step.axis < rank:
             degrees = self._degrees(step, position, step.axis, rank)
         infos = [(value.shape, value.dtype) for value in values]
-        key = step.statement, step.op, step.permutation, len(step.outputs), degrees, *infos
-        # A refusal of a companion must name this step's own operands.
-        if self.carrier.attached or not (compiled := self._compiled.get(key)):
+        # All that a refusal depends on, so that one always comes of views that bear this step's own names.
+        ties = self.carrier.ties(step.inputs[0]) if self.carrier.attached else ()
+        key = step.statement, step.op, step.permutation, len(step.outputs), degrees, ties, *infos
+        if not (compiled := self._compiled.get(key)):
             outputs = views_of(step, [operand(step, n, *info) for n, info in enumerate(infos)], degrees)
             first = outputs[0]
             spelling = self._program.spelling(step, first.order) if isinstance(first, Permute) else ""

@@ -19,6 +19,7 @@ from shardcheck.tensors.views import View
 MAX_OPERATIONS = 256
 # Looking at this many pieces for each cut is quicker than an index of them.
 _FEW = 16
+_CACHED = 4096
 
 
 class Entry(NamedTuple):
@@ -100,13 +101,15 @@ def _then(piece: Trace, operation: str) -> Trace:
 
 
 def _box(ranges: tuple[range, ...]) -> Box:
-    return Box(tuple(each.start for each in ranges), tuple(map(len, ranges)))
+    return Box(tuple([each.start for each in ranges]), tuple(map(len, ranges)))
 
 
 def clip(value: Value, box: Box) -> list[tuple[Trace, Box, Box]]:
     """Each piece that meets the box, with that part's place in the value and in its source."""
     wanted = tuple(box.offset), tuple(box.extent)
-    return [(p, *boxes) for p in value.pieces if (boxes := _clipped(p.taken, p.at, p.axes, *wanted))]
+    # Very many pieces would only push each other out of the cache.
+    clipped = _clipped if len(value.pieces) < _CACHED else _clipped.__wrapped__
+    return [(p, *boxes) for p in value.pieces if (boxes := clipped(p.taken, p.at, p.axes, *wanted))]
 
 
 def entry_of(piece: Trace, written: Box, read: Box) -> Entry:
@@ -117,7 +120,7 @@ def entry_of(piece: Trace, written: Box, read: Box) -> Entry:
 
 
 # Layers and experts are alike, so their entries share boxes.
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=_CACHED)
 def _clipped(
     taken: tuple[range, ...],
     at: tuple[range, ...],
@@ -126,15 +129,18 @@ def _clipped(
     extent: Shape,
 ) -> tuple[Box, Box] | None:
     """A piece's part of a box, in the value and in its source."""
-    read, written = list(taken), []
-    for places, source, start, length in zip(at, axes, offset, extent, strict=True):
-        part = slice(max(start - places.start, 0), max(start + length - places.start, 0))
-        if not places[part]:
+    starts, lengths = [], []
+    source_starts, source_lengths = [each.start for each in taken], [1] * len(taken)
+    for places, source, first, length in zip(at, axes, offset, extent, strict=True):
+        start, stop = max(places.start, first), min(places.stop, first + length)
+        if start >= stop:
             return None
-        written.append(places[part])
+        starts.append(start)
+        lengths.append(stop - start)
         if source is not None:
-            read[source] = taken[source][part]
-    return _box(tuple(written)), _box(tuple(read))
+            source_starts[source] += start - places.start
+            source_lengths[source] = stop - start
+    return Box(tuple(starts), tuple(lengths)), Box(tuple(source_starts), tuple(source_lengths))
 
 
 @lru_cache(maxsize=256)
