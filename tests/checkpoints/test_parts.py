@@ -135,7 +135,8 @@ def test_what_holds_no_weights_is_compared_if_both_have_it_and_else_named(compar
     assert compare(MODEL | {name: old}, MODEL | {name: copy.deepcopy(old)})["parts"] == {}
     result = compare(MODEL, MODEL | {name: old})
     assert result["equal"] and name in result["text"] and len(result["unchecked"]) == 1
-    assert result["text"].endswith(f"; not compared: {next(iter(result['parts']))} (only in B)\n")
+    what = "the tokenizer" if name.startswith("tokenizer") else next(iter(result["parts"]))
+    assert result["text"].endswith(f"; not compared: {what} (only in B)\n")
 
 
 @pytest.mark.parametrize("name", ["./", "pytorch_model.bin"])

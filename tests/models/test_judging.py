@@ -102,7 +102,7 @@ def test_these_hf_answers_are_right(model, source, convert):
             "llama",
             "hf",
             lambda request: save_file(request.state_dict(0), request.output / "weights.safetensors"),
-            "transformers would find no weights",
+            "it would find no weights",
         ),
         ("llama", "hf", with_config(num_hidden_layers=1), "num_hidden_layers is 1, not 2"),
         ("llama", "hf", with_config(head_dim="gone"), "head_dim is 6, not 8"),

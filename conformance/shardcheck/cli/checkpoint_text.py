@@ -48,6 +48,7 @@ def diff_lines(result: Mapping[str, Any]) -> Iterator[str]:
     )
     yield from (f"tolerated  {line}" for line in _difference_lines(result["tolerated"]))
     yield from (f"different  {line}" for line in _value_lines(result["different_values"]))
+    yield from (f"fault      {fault}" for fault in result.get("faults", ()))
     hints = [h for h in result["hints"] if h["kinds"] != ["rename"] or prefixed.get(h["b"]) != h["a"]]
     ranks = {name: len(entry["b"]["shape"]) for name, entry in result["different"].items()}
     yield from (f"hint       {line}" for line in hint_lines(hints, ranks))
@@ -64,6 +65,8 @@ def diff_lines(result: Mapping[str, Any]) -> Iterator[str]:
     ]
     if result["different_values"]:
         counts.append(f"{_counted(len(result['different_values']), 'other value')} different")
+    if result.get("faults"):
+        counts.append(_counted(len(result["faults"]), "fault"))
     if alone := sum(part["status"] != "different" for part in result["parts"].values()):
         counts.append(f"{_counted(alone, 'part')} on one side only")
     verdict = "equal" if result["equal"] else "not equal"

@@ -50,6 +50,8 @@ def model_diff_lines(result: Mapping[str, Any]) -> Iterator[str]:
     if result["equal"] and by_values:
         bounds = ", ".join(sorted({entry["bound"] for entry in by_values.values()}))
         verdict = verdict.replace("equal", f"equal only within the rounding of {bounds}", 1)
+    if result.get("as_loaded"):
+        verdict = verdict.replace(":", " as transformers loads them, though stored differently:", 1)
     verdict = ", ".join([verdict, *(f"{count} {what}" for what, count in counts.items() if count)])
     unchecked = result.get("unchecked", ())
     yield verdict + f"; not compared: {'; '.join(unchecked)}" * bool(unchecked)

@@ -19,6 +19,7 @@ COSMETIC = frozenset(
         "output_hidden_states",
         "return_dict",
         "transformers_version",
+        "transformers_weights",
         "use_cache",
     }
 )

@@ -1,12 +1,12 @@
 """Writing the model that a checkpoint holds as transformers loads it."""
 
-import re
 from pathlib import Path
 
 from shardcheck.checkpoints.engine.folder_plan import Ties
 from shardcheck.checkpoints.engine.workers import Workers
 from shardcheck.checkpoints.storage.files import Blob, SourceFile
 from shardcheck.checkpoints.storage.locations import Location
+from shardcheck.checkpoints.storage.memory import HeldFile
 from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
 from shardcheck.checkpoints.tensors.inventory import Extras
 from shardcheck.checkpoints.tensors.outputs import Output
@@ -14,24 +14,19 @@ from shardcheck.checkpoints.tensors.selection import Selection
 from shardcheck.commands.export_config import config_for
 from shardcheck.commands.reshard import Reshard
 from shardcheck.contract.errors import InputError, Refusal
+from shardcheck.models.accessories import files as accessories
 from shardcheck.models.adapter import PREFIX
 from shardcheck.models.adapter_requests import PEFT_CONFIG_FILE
 from shardcheck.models.configs import CONFIG_FILE
 from shardcheck.models.quantisation import QUANTIZATION_KEY
-from shardcheck.opening.models.configs import adapter_folder, own_config
+from shardcheck.opening.models.configs import ConfigFile, adapter_folder, own_config
 from shardcheck.opening.models.copies import disagreements
 from shardcheck.opening.models.stored import StoredModel, open_alone
 from shardcheck.systems.hf.as_model import mtp_copies
+from shardcheck.systems.hf.loading import misencoded
 from shardcheck.systems.hf.writer import lay_out_wholes
 from shardcheck.tensors.dtypes import itemsize
 from shardcheck.tensors.views import first_name
-
-# What transformers loads beside a config.
-_BESIDE_CONFIG = re.compile(
-    r"(tokenizer|tokenizer_config|special_tokens_map|added_tokens|vocab|generation_config|chat_template"
-    r"|(video_)?(pre)?processor_config)\.json|merges\.txt|vocab\.txt|chat_template\.jinja|\w+\.(model|tiktoken)"
-    r"|(configuration|modeling|tokenization)_\w+\.py"
-)
 
 
 def plan_export(checkpoint: Checkpoint, config: str | Path | None, selection: Selection) -> Reshard:
@@ -46,8 +41,7 @@ def plan_export(checkpoint: Checkpoint, config: str | Path | None, selection: Se
     }
     if not tensors:
         raise InputError(f"{origin}: no tensor is left to write")
-    files = {**(_beside(own.file.path) if own else {}), **_beside(chosen.file.path)}
-    files = {name: blob for name, blob in files.items() if not selection.ignores(name)}
+    files = {name: blob for name, blob in _accessories(own, chosen).items() if not selection.ignores(name)}
     files[CONFIG_FILE] = config_for(stored, chosen)
     adapter = {n.removeprefix(PREFIX): each for n, each in stored.adapter.items() if selection.keeps(n)}
     if adapter:
@@ -64,13 +58,14 @@ def plan_export(checkpoint: Checkpoint, config: str | Path | None, selection: Se
     ordered = dict(sorted((tensors | adapter).items(), key=lambda item: -itemsize(item[1].info.dtype)))
     of_adapter = [name for name in ordered if name in adapter]
     folder, extras = lay_out_wholes(ordered, Extras(side_files=files), of_adapter), checkpoint.extras
+    carried = {f"the folder {name.partition('/')[0]!r}" for name in files}
     folder.left_behind += [
         *(f"the tensor {name!r}" for name in (*stored.tensors, *stored.unknown) if name not in tensors),
         *(f"the tensor {name!r}" for name in stored.adapter if name.removeprefix(PREFIX) not in adapter),
         *stored.left_aside,
         *[f"entries that are not tensors ({len(extras.entries)})"] * bool(extras.entries),
         *(f"the file {name!r}" for name in extras.side_files if name not in files),
-        *extras.left_behind,
+        *(what for what in extras.left_behind if what not in carried),
     ]
     return Reshard(
         checkpoint, "hf", folder, {"tensors": len(ordered), "source_form": stored.form}, check_copies
@@ -118,5 +113,31 @@ def _mtp_copies(stored: StoredModel) -> dict[str, Output]:
 
 
 def _beside(config: Location) -> dict[str, Blob]:
-    places = {name: config.parent / name for name in config.parent.names() if _BESIDE_CONFIG.fullmatch(name)}
-    return {name: SourceFile(place).whole for name, place in places.items() if place.kind() == "file"}
+    """All that transformers loads beside a config, as it can read it."""
+    places = {name: config.parent / name for name in config.parent.names()}
+    for folder in (
+        name for name in accessories.FOLDERS if name in places and places[name].kind() == "folder"
+    ):
+        places |= {f"{folder}/{name}": places[folder] / name for name in places[folder].names()}
+    found = {}
+    for name, place in places.items():
+        if accessories.ANY.fullmatch(name) or accessories.CODE.fullmatch(name):
+            file = SourceFile(place)
+            is_misencoded = misencoded(name, file.read(0, min(file.size, 4)))
+            found[name] = (HeldFile(place, file.text()) if is_misencoded else file).whole
+    return found
+
+
+def _accessories(own: ConfigFile | None, chosen: ConfigFile) -> dict[str, Blob]:
+    """Each kind comes from one folder, since a mix of two tokenizers' files is neither."""
+    first, second = _beside(chosen.file.path), _beside(own.file.path) if own else {}
+    for kind in (accessories.TOKENIZER, accessories.TEMPLATES, accessories.PROCESSOR):
+        # A template may lie in the tokenizer's config, and a file of its own would replace that.
+        if any(map(kind.fullmatch, first)) or (kind is accessories.TEMPLATES and _has_template(first)):
+            second = {name: blob for name, blob in second.items() if not kind.fullmatch(name)}
+    return second | first
+
+
+def _has_template(files: dict[str, Blob]) -> bool:
+    blob = files.get(accessories.TOKENIZER_CONFIG)
+    return bool(blob and "chat_template" in blob.file.json())

@@ -11,12 +11,13 @@ from shardcheck.models.quantisation import QUANTIZATION_KEY
 from shardcheck.models.settings.comparison import holding
 from shardcheck.opening.models.configs import ConfigFile
 from shardcheck.opening.models.stored import StoredModel
+from shardcheck.systems.hf.loading import ENTRY_KEY
 
 _DTYPE_KEYS = ("dtype", "torch_dtype")
 
 
 def config_for(stored: StoredModel, chosen: ConfigFile) -> Blob:
-    values = dict(stored.model.config)
+    values = {key: value for key, value in stored.model.config.items() if key != ENTRY_KEY}
     if not stored.model.schemes:
         values.pop(QUANTIZATION_KEY, None)
     if dtype := holding(dtypes := stored.cast_dtypes()):

@@ -27,6 +27,7 @@ def survey(parts: Parts, origin: str | Path, main: Mapping[str, Output] | None =
     document: dict[str, Any] = {"version": 1, **{table: {} for table in TABLES}, "parts": {}}
     document["not_tensors"] = []
     document["not_covered"] = [*(f"{name}, which is ignored" for name in parts.ignored), *parts.unread]
+    document["from_pretrained"] = {_text(prefix): _text(fault) for prefix, fault in parts.loading.items()}
     seen = set()
     for part in parts.found:
         names, prefix = [], _text(part.prefix)

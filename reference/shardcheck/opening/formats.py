@@ -14,6 +14,8 @@ from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
 from shardcheck.checkpoints.tensors.inventory import Extras, Inventory
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.files import naming
+from shardcheck.models.configs import CONFIG_FILE
+from shardcheck.opening import pretrained
 from shardcheck.opening.side_files import SECOND_MODEL, collect_side_files
 from shardcheck.reference.validation import check_fragments
 from shardcheck.systems.dcp import reader as dcp
@@ -110,6 +112,9 @@ def set_aside(source: SourceFolder, ignores: Callable[[str], bool]) -> list[str]
         if ignores(name) or ignores(series_of(name)) or (has_model and SECOND_MODEL.fullmatch(name))
     }
     source.names = [name for name in source.names if name not in aside]
+    if CONFIG_FILE in source.names and (found := format_of(source)) and found.name in pretrained.FORMATS:
+        aside |= pretrained.passed_over(source)
+        source.names = [name for name in source.names if name not in aside]
     return sorted(aside)
 
 

@@ -266,9 +266,16 @@ def test_other_bad_input(original, saved, run, tmp_path):
     run("diff", narrow, hf, "--as-model").assert_refused(EMBEDDING, "no quantization_config")
 
 
-@pytest.mark.parametrize(("model", "form"), [FORMS[number] for number in (0, 1, 5, 9, 12, 13)])
+@pytest.mark.parametrize(("model", "form"), [FORMS[number] for number in (1, 5, 9, 12, 13)])
 def test_a_plain_diff_suggests_it(model, form, original, run):
     assert "--as-model" in run("diff", original(model, form), original(model, "hf")).out
+
+
+def test_two_folders_that_transformers_loads_alike_need_no_option(original, saved, diff):
+    stacked, hf = original("mixtral", "hf-stacked"), saved("mixtral")
+    assert diff(stacked, hf, as_model=False)["text"].count("equal as transformers loads them") == 1
+    edit_weights(hf, lambda tensors: tensors["model.norm.weight"].add_(1))
+    assert not diff(stacked, hf, as_model=False)["equal"]
 
 
 def test_but_not_for_a_rename(saved, run):

@@ -59,7 +59,7 @@ def save_merge(root, model, dtype, merged_as=(), in_float32=True, safe=False, **
         ("llama", {"in_float32": False, "safe": True, "use_rslora": True, "rank_pattern": {"q_proj": 2}}),
         ("llama", {"use_dora": True}),
         ("llama", {"target_modules": ["embed_tokens", "v_proj"], "modules_to_save": ["lm_head"]}),
-        ("qwen2-tied", {"target_modules": ["embed_tokens", "v_proj"]}),
+        ("qwen2-tied", {"target_modules": ["v_proj"]}),
         ("gpt2", {"target_modules": ["c_attn", "c_proj"], "fan_in_fan_out": True}),
         ("gpt2", {"target_modules": ["c_attn"], "fan_in_fan_out": True, "use_dora": True}),
         ("qwen3-moe", EXPERTS),
@@ -89,3 +89,44 @@ def test_one_at_the_wrong_scale_is_explained(merged_as, cause, tmp_path):
     save_merge(tmp_path, "llama", torch.bfloat16, merged_as)
     status, text = diff(tmp_path)
     assert (status, f"all 14 tensors: {cause}" in text) == (1, True), text
+
+
+def logits_of(model):
+    with torch.no_grad():
+        return model(torch.arange(8)[None]).logits
+
+
+@pytest.mark.parametrize("options", [[], ["--as-model"]], ids=str)
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"target_modules": ["v_proj"], "modules_to_save": ["lm_head"]},
+        {"target_modules": ["v_proj"], "modules_to_save": ["embed_tokens"]},
+        {"target_modules": ["v_proj"], "modules_to_save": ["embed_tokens", "lm_head"]},
+        {"target_modules": ["embed_tokens"]},
+        {"target_modules": ["lm_head"]},
+        {"target_modules": ["embed_tokens", "lm_head"]},
+    ],
+    ids=str,
+)
+def test_on_a_tied_model_a_merge_is_right_if_it_keeps_the_logits(settings, options, tmp_path):
+    def load(folder, **config):
+        return transformers.AutoModelForCausalLM.from_pretrained(tmp_path / folder, **config)
+
+    def verdicts():
+        is_right = torch.allclose(logits_of(load("merged")), wanted, atol=1e-4)
+        return is_right, diff(tmp_path, *options)[0] == 0
+
+    save_merge(tmp_path, "qwen2-tied", torch.float32, **settings)
+    wanted = logits_of(peft.PeftModel.from_pretrained(load("base"), tmp_path / "adapter"))
+    # PEFT unties a saved module, but adds LoRA's change to the tensor that both share.
+    assert verdicts() == ("modules_to_save" in settings,) * 2
+    untied = load("base", tie_word_embeddings=False)
+    untied.lm_head.weight.data = untied.model.embed_tokens.weight.data.clone()
+    merged = peft.PeftModel.from_pretrained(untied, tmp_path / "adapter").merge_and_unload()
+    merged.save_pretrained(tmp_path / "merged")
+    assert verdicts() == (True, True)
+    merged.config.tie_word_embeddings = True
+    merged.lm_head.weight = merged.model.embed_tokens.weight
+    merged.save_pretrained(tmp_path / "merged")
+    assert verdicts() == (False, False)

@@ -116,8 +116,12 @@ def diff(
             result = comparison.diff(
                 a, b, program, reverse, tolerance, workers, rules, selection, hashes=as_json
             )
+            if not (result["equal"] or program or rules or strip_prefix or tolerance):
+                from shardcheck.commands.diff.as_model import reconsidered
+
+                result = reconsidered(result, [a, b], workers, selection, as_json)
             if not program and seem_two_forms(result["missing"], result["extra"]):
-                result["advice"] = ["A and B seem to be two forms of a model; compare them with --as-model"]
+                result["advice"] += ["A and B seem to be two forms of a model; compare them with --as-model"]
     _report(result, model_diff_lines(result), as_json)
     raise typer.Exit(0 if result["equal"] else 1)
 

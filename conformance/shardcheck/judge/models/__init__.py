@@ -8,6 +8,7 @@ from shardcheck.corpus.case import Case
 from shardcheck.fixtures.saving import Found
 from shardcheck.forms.conversion import Conversion, conversion_of
 from shardcheck.judge.models import mtp
+from shardcheck.judge.models.accessories import judge_accessories
 from shardcheck.judge.models.accounts import judge_accounts
 from shardcheck.judge.models.adapters import adapter_difference
 from shardcheck.judge.models.answers import answer_path, read_answer
@@ -47,12 +48,13 @@ def judge_model(case: Case, output: Path, facts: Mapping[str, Any]) -> Outcome:
         return Outcome(
             "wrong", f"adapter_config.json describes another adapter: {difference}", "config_changed"
         )
-    return _passed(conversion, found)
+    accessories = judge_accessories(case, conversion, answer_path(output, facts), found.config)
+    return _passed(conversion, found, accessories)
 
 
-def _passed(conversion: Conversion, found: Found) -> Outcome:
+def _passed(conversion: Conversion, found: Found, accessories: Mapping[str, bool]) -> Outcome:
     """Says what the pass covers. Whoever judges more, or leaves something out, adds a phrase."""
-    has = {"the weights": True, "the config": found.config is not None}
+    has = {"the weights": True, "the config": found.config is not None, **accessories}
     if conversion.target.model.adapter:
         has["the adapter's config"] = found.adapter_config is not None
     if mtp.is_left_out(conversion.target, found):

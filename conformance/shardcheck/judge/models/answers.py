@@ -12,6 +12,7 @@ from shardcheck.fixtures.saving import Found, fixture_of
 from shardcheck.forms.conversion import Side, by_rank, of_rank
 from shardcheck.judge.answers.files import read_result
 from shardcheck.judge.outcome import NoAnswer, WrongAnswer
+from shardcheck.systems.hf.loading import RECOMPUTED
 
 
 def answer_path(output: Path, facts: Mapping[str, Any]) -> Path:
@@ -43,5 +44,9 @@ def read_answer(target: Side, output: Path, facts: Mapping[str, Any]) -> Found:
     if found.ranks is not None and holding.also is not None:
         whole = of_rank(found.tensors, 0)
         if len(whole) == len(found.tensors):
-            return replace(found, tensors=whole, ranks=None)
+            found = replace(found, tensors=whole, ranks=None)
+    if found.ranks is None and holding.also is not None:
+        known = holding.also.keys() | (holding.whole or {})
+        read = {n: array for n, array in found.tensors.items() if n in known or not RECOMPUTED.fullmatch(n)}
+        return replace(found, tensors=read)
     return found

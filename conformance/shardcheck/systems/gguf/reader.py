@@ -63,20 +63,28 @@ def metadata_of(extras: Extras) -> dict[str, Any]:
     return {key: json.loads(text) for key, text in extras.header_metadata.items()}
 
 
+def metadata_under(source: SourceFolder, prefix: str) -> dict[str, Any]:
+    """The keys that start so, without that start. Here an array is a list."""
+    file = source.file((source.matching(FILES) or source.names)[0])
+    with understanding(file.path, "a GGUF file"):
+        metadata, _ = _Header(file, unfolds=prefix).read()
+    return {key.removeprefix(prefix): value for key, value in metadata.items() if key.startswith(prefix)}
+
+
 def quantised_types(extras: Extras) -> dict[str, str]:
     entries = metadata_of(extras).items()
     return {key.removeprefix(_TYPE_KEY): kind for key, kind in entries if key.startswith(_TYPE_KEY)}
 
 
 class _Header:
-    def __init__(self, file: SourceFile) -> None:
-        self._file, self._data, self._at = file, bytearray(), 0
+    def __init__(self, file: SourceFile, unfolds: str | None = None) -> None:
+        self._file, self._data, self._at, self._unfolds = file, bytearray(), 0, unfolds
 
     def read(self) -> tuple[dict[str, Any], list[tuple[str, Payload]]]:
         if self._take(len(_MAGIC)) != _MAGIC or self._number("I") not in (2, 3):
             raise ValueError("it does not start as little-endian GGUF 2 or 3 does")
         tensors, entries = self._count(), self._count()
-        metadata = {self._text(): self._value(self._number("I")) for _ in range(entries)}
+        metadata = dict(self._entry() for _ in range(entries))
         if len(metadata) < entries or any(key.startswith(_TYPE_KEY) for key in metadata):
             raise ValueError(f"it has a key twice, or one that starts with {_TYPE_KEY}")
         listed = [(self._text(), self._shape(), self._number("I"), self._number("Q")) for _ in range(tensors)]
@@ -103,6 +111,13 @@ class _Header:
         if not 1 <= (rank := self._number("I")) <= limits.MAX_RANK:
             raise ValueError(f"a tensor has {rank} axes")
         return [self._number("Q") for _ in range(rank)][::-1]
+
+    def _entry(self) -> tuple[str, Any]:
+        key, kind = self._text(), self._number("I")
+        if kind != _ARRAY or self._unfolds is None or not key.startswith(self._unfolds):
+            return key, self._value(kind)
+        kind, count = self._number("I"), self._count()
+        return key, [self._value(kind) for _ in range(count)]
 
     def _value(self, kind: int) -> Any:
         if kind == _STRING:

@@ -84,6 +84,9 @@ def discard(staging: Path) -> None:
 
 def create(path: Path, size: int) -> None:
     """Reserving the space finds a full disk at once, and makes the writes cheaper."""
+    # A model's further chat templates lie in a subfolder. The folder above that must still be there.
+    if not STAGING_NAME.fullmatch(path.parent.name):
+        path.parent.mkdir(exist_ok=True)
     with path.open("xb") as file:
         # Where a file system cannot reserve, os.posix_fallocate would write every block instead.
         if size and sys.platform == "linux":

@@ -1,6 +1,7 @@
 """Are two checkpoints one model, whatever their forms? Is one the other with an adapter merged?"""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,12 @@ from shardcheck.commands.diff.comparison import compare
 from shardcheck.commands.diff.configs import model_settings, unchecked_settings
 from shardcheck.commands.diff.distances import Tolerance
 from shardcheck.commands.diff.held_adapters import align_adapters
-from shardcheck.commands.diff.model_parts import model_parts
+from shardcheck.commands.diff.model_parts import model_parts, only_noted
 from shardcheck.commands.diff.mtp import set_mtp_aside
 from shardcheck.commands.diff.operands import Operand
 from shardcheck.commands.diff.quantised import compare_quantised, pairs_of
 from shardcheck.commands.digest import is_digest_file
-from shardcheck.contract.errors import InputError
+from shardcheck.contract.errors import InputError, Refusal
 from shardcheck.contract.files import naming
 from shardcheck.models.configs import CONFIG_FILE
 from shardcheck.opening.formats import collector_spared
@@ -26,10 +27,9 @@ from shardcheck.opening.models.configs import ConfigFile, given_config, own_conf
 from shardcheck.opening.models.copies import disagreements
 from shardcheck.opening.models.recognition import PLAIN_DTYPES
 from shardcheck.opening.models.stored import StoredModel, open_by, open_model
-from shardcheck.opening.models.values import Weight
+from shardcheck.opening.models.values import take_out
 from shardcheck.opening.parts.discovery import Parts, open_parts
 from shardcheck.systems.gguf import settings as gguf
-from shardcheck.tensors.views import View, Whole
 
 
 def diff_models(
@@ -47,34 +47,60 @@ def diff_models(
     parts, mains = zip(*(_open(path, selection) for path in paths), strict=True)
     given, own = given_config(config) if config else None, [own_config(main.source) for main in mains]
     sides = _open_models(mains, own, given) if as_model else None
+    unchecked = align_adapters(sides, parts) if sides else []
     if sides:
-        align_adapters(sides, parts)
         tensors = [_comparable(*sides), _comparable(*sides[::-1])]
     else:
         tensors = [{name: main.whole(name) for name in main.tensors} for main in mains]
-    unchecked = set_mtp_aside(sides, tensors, own, "mtp" in drops) if sides else []
+    unchecked += set_mtp_aside(sides, tensors, own, "mtp" in drops) if sides else []
+    configs = model_settings(mains, sides, own, given)
     if adapter:
-        by_values = _merged(adapter, tensors, sides, selection, workers)
+        # This imports torch.
+        from shardcheck.commands.diff.merged_adapter import compare_with_adapter
+
+        by_values = compare_with_adapter(adapter, tensors, sides, own, configs, unchecked, selection, workers)
     else:
         by_values = _quantised(sides, tensors, selection, workers) if sides else {}
     model = _report(*sides, selection, workers) if sides else None
-    configs = model_settings(mains, sides, own, given)
     a, b = (
         Operand(path, model_parts(each, settings), {}, rest)
         for path, each, settings, rest in zip(paths, parts, configs, tensors, strict=True)
     )
     with collector_spared():
         result = compare(a, b, tolerance, workers, selection, hashes=hashes)
-    result["unchecked"] += unchecked + (unchecked_settings(sides, own) if sides else [])
+    result["unchecked"] += unchecked + only_noted(*parts) + (unchecked_settings(sides, own) if sides else [])
     exact = {n for n, each in by_values.items() if not (adapter or each["beyond"] or each["max_absolute"])}
     result["same_values"] = sorted(_take_same_values(result) | exact)
     result["by_values"] = {name: entry for name, entry in by_values.items() if name not in exact}
-    findings = [result[key] for key in ("missing", "extra", "different", "different_values")]
+    findings = [result[key] for key in ("missing", "extra", "different", "different_values", "faults")]
     findings += [entry["beyond"] for entry in by_values.values()]
     if model:
         result["model"] = model
         findings += [model["lacking"], model["a"]["faults"], model["b"]["faults"]]
     return result | {"equal": not any(findings)}
+
+
+def reconsidered(
+    plain: dict[str, Any], paths: Sequence[str | Path], workers: Workers, selection: Selection, hashes: bool
+) -> dict[str, Any]:
+    """The result of a plain diff, unless only names or dtypes differ and transformers loads one model."""
+    counted = (
+        part["status"] == "different" or part["holds"] in ("weights", "copy")
+        for part in plain["parts"].values()
+    )
+    changed = (entry.get("values", {}).get("different", 1) for entry in plain["different"].values())
+    if plain["different_values"] or plain["faults"] or any(counted) or any(changed):
+        return plain
+    with suppress(InputError, Refusal):
+        parts, mains = zip(*(_open(path, selection) for path in paths), strict=True)
+        own = [own_config(main.source) for main in mains]
+        if all(own) and all(each.loading.get("") == "" for each in parts):
+            a, b = _open_models(mains, own, None)
+            # Only then is it worth reading the weights again.
+            if not any(map(selection.keeps, _comparable(a, b).keys() ^ _comparable(b, a).keys())):
+                result = diff_models(paths, workers, selection, hashes=hashes)
+                return result | {"as_loaded": True} if result["equal"] else plain
+    return plain
 
 
 def _open(path: str | Path, selection: Selection) -> tuple[Parts, Checkpoint]:
@@ -120,50 +146,8 @@ def _quantised(
     """Takes the weights that it is for out of `tensors`."""
     pairs = pairs_of(*sides)
     for pair in pairs.values():
-        _take_out(tensors, (pair.a, pair.b))
+        take_out(tensors, (pair.a, pair.b))
     return compare_quantised({name: pair for name, pair in pairs.items() if selection.keeps(name)}, workers)
-
-
-def _merged(
-    adapter: Path,
-    tensors: Sequence[dict[str, Output]],
-    sides: tuple[StoredModel, StoredModel] | None,
-    selection: Selection,
-    workers: Workers,
-) -> dict[str, dict[str, Any]]:
-    """Likewise."""
-    # These import torch.
-    from shardcheck.commands.diff.merges import Merge, compare_merged
-    from shardcheck.opening.models.adapters import changes_of
-
-    if sides and any(side.model.schemes for side in sides):
-        raise InputError("--adapter: a side is quantised, and its rounding could hide the adapter")
-    base, merged = map(dict, tensors)
-    stored: dict[str, View] = {name: Whole(*each.info, name) for name, each in base.items()}
-    in_memory = (
-        [{**sides[0].model.in_memory, **{n: stored[n] for n in sides[0].model.ties if n in stored}}]
-        if sides
-        else []
-    )
-    merges = {}
-    for name, change in changes_of(adapter, [*in_memory, stored]).items():
-        if name not in base:
-            raise InputError(f"--adapter: changes {name}, which the base lacks")
-        shape = base[name].info.shape
-        weights = Weight(name, shape, base), Weight(name, shape, merged)
-        # A missing or misshapen one is left for the plain comparison to report.
-        if name in merged and merged[name].info.shape == shape:
-            for weight in (each for each in weights if each.dtype not in PLAIN_DTYPES):
-                raise InputError(f"--adapter: changes {name}, which is {weight.dtype} and not a plain float")
-            _take_out(tensors, weights)
-            merges[name] = Merge(*weights, change)
-    return compare_merged({name: merge for name, merge in merges.items() if selection.keeps(name)}, workers)
-
-
-def _take_out(tensors: Sequence[dict[str, Output]], weights: Iterable[Weight]) -> None:
-    for table, weight in zip(tensors, weights, strict=True):
-        for name in weight.stored_names:
-            table.pop(name, None)
 
 
 def _take_same_values(result: dict[str, Any]) -> set[str]:

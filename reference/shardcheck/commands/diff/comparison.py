@@ -9,11 +9,19 @@ from typing import Any
 from shardcheck.checkpoints.engine.verification import verified
 from shardcheck.checkpoints.engine.workers import Workers
 from shardcheck.checkpoints.tensors.selection import Selection
+from shardcheck.commands.diff.as_loaded import Findings, as_loaded
 from shardcheck.commands.diff.configs import settle_configs
 from shardcheck.commands.diff.distances import Tally, Tolerance, measure
 from shardcheck.commands.diff.hints import explain_differences
 from shardcheck.commands.diff.operands import Operand, convert, open_operands
-from shardcheck.commands.diff.part_findings import Values, describe_parts, excused, lone_parts, unchecked
+from shardcheck.commands.diff.part_findings import (
+    Values,
+    describe_parts,
+    excused,
+    lone_parts,
+    unchecked,
+    without,
+)
 from shardcheck.commands.survey import TENSOR_TABLES, check_chosen
 from shardcheck.layouts.companion_rules import CompanionRule
 from shardcheck.tensors.dtypes import FLOATS, itemsize
@@ -49,10 +57,12 @@ def compare(
 ) -> dict[str, Any]:
     """Without `hashes`, tensors that differ may lack their sha256, which costs more than the rest."""
     settle_configs(a.survey(), b.survey(), selection, may_cast=bool(tolerance))
+    loaded = Findings() if only_main else as_loaded(a, b, selection)
     names = ([name for table in TENSOR_TABLES for name in each.document.get(table, ())] for each in (a, b))
     for side, chosen in zip((a, b), selection.for_sides(*names), strict=True):
         side.choose(chosen)
     check_chosen(selection, a.document, b.document)
+    a.document, b.document = (without(each.document, loaded.settled) for each in (a, b))
     lone = [lone_parts(a.document, b.document), lone_parts(b.document, a.document)]
     missing = sorted(a.tensors.keys() - b.tensors - excused(lone[0]))
     extra = sorted(b.tensors.keys() - a.tensors - excused(lone[1]))
@@ -78,7 +88,7 @@ def compare(
     )
     return {
         "version": 1,
-        "equal": not (missing or extra or different or values.different),
+        "equal": not (missing or extra or different or values.different or loaded.different or loaded.faults),
         "identical": len(shared) - len(unequal),
         "missing": missing,
         "extra": extra,
@@ -86,15 +96,18 @@ def compare(
         "tolerated": tolerated,
         "hints": [finding.hint for finding in findings.values()],
         "causes": {name: finding.cause for name, finding in findings.items() if finding.cause},
-        "different_values": values.different,
+        "different_values": values.different | loaded.different,
+        "faults": loaded.faults,
         "parts": describe_parts(
             a.document, b.document, lone, {*missing, *extra, *different, *values.different}
-        ),
+        )
+        | loaded.parts,
         "remarks": values.remarks,
         "not_compared": values.unmatched,
         "not_covered": values.not_covered,
         # The verdict's own line says these. Whoever leaves something out adds a short noun phrase.
-        "unchecked": unchecked((a.document, b.document), lone, values),
+        "unchecked": unchecked((a.document, b.document), lone, values) + loaded.unchecked,
+        "advice": loaded.advice,
     }
 
 

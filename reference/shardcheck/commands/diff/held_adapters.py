@@ -11,6 +11,7 @@ from shardcheck.opening.models.configs import adapter_folder
 from shardcheck.opening.models.stored import StoredModel
 from shardcheck.opening.parts.discovery import Part, Parts
 from shardcheck.opening.parts.settings import Settings, settings_of
+from shardcheck.systems.hf.hub_names import ADAPTER_FILES
 
 # All that verl keeps of an adapter's config.
 VERL_FILE = "lora_train_meta.json"
@@ -22,8 +23,8 @@ _NOTES = ("lora_dropout", "task_type", "megatron_core", "qalora_group_size")
 _PLAIN_STARTS = ("true", "false", '"gaussian"')
 
 
-def align_adapters(sides: Sequence[StoredModel], parts: Sequence[Parts]) -> None:
-    """Changes both."""
+def align_adapters(sides: Sequence[StoredModel], parts: Sequence[Parts]) -> list[str]:
+    """Changes both. Returns a phrase for each thing that cannot be compared."""
     configs = [_align(side, each) for side, each in zip(sides, parts, strict=True)]
     is_partial = any(config and config.name == VERL_FILE for config in configs)
     for config, each in zip(configs, parts, strict=True):
@@ -32,6 +33,13 @@ def align_adapters(sides: Sequence[StoredModel], parts: Sequence[Parts]) -> None
             counted = {key: text for key, text in values.items() if _counts(key, text, is_partial)}
             notes = {key: text for key, text in values.items() if key not in counted}
             each.found.append(replace(config, prefix=_CONFIG, settings=Settings(counted, remarks | notes)))
+    unchecked = ["the adapter's scale"] * any(
+        s.adapter and not c for s, c in zip(sides, configs, strict=True)
+    )
+    on_top = [config.name == PEFT_CONFIG_FILE for config in configs if config]
+    if len({*on_top}) > 1 and all("" in each.loading for each in parts):
+        unchecked.append(f"where the adapter lies (transformers loads only {'AB'[on_top[1]]}'s unasked)")
+    return unchecked
 
 
 def _counts(key: str, text: str, is_partial: bool) -> bool:
@@ -45,7 +53,8 @@ def _align(side: StoredModel, parts: Parts) -> Part | None:
     source, config = side.checkpoint.source, None
     if (folder := adapter_folder(source)) is not None:
         config = _take(parts, folder + PEFT_CONFIG_FILE)
-        weights = _take(parts, folder.removesuffix("/") or "adapter_model.bin")
+        names = [folder.removesuffix("/")] if folder else ADAPTER_FILES
+        weights = next(filter(None, (_take(parts, name) for name in names)), None)
         if weights and side.adapter:
             _add_copies(side, weights)
         elif weights:

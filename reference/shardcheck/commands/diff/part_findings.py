@@ -12,6 +12,14 @@ _TOP_KEY = re.compile("[.@]")
 _NAMED = 3
 
 
+def without(document: Document, keys: set[str]) -> dict[str, Any]:
+    """The same, less these parts, which hold no tensors."""
+    parts = document.get("parts", {})
+    gone = {name for key in keys & parts.keys() for name in parts[key]["names"]}
+    tables = {t: {n: each for n, each in document[t].items() if n not in gone} for t in ("values", "remarks")}
+    return {**document, **tables, "parts": {key: part for key, part in parts.items() if key not in keys}}
+
+
 def lone_parts(mine: Document, other: Document) -> dict[str, Any]:
     """Those that only `mine` has, under any name."""
     theirs = {name for table in TABLES for name in other[table]}
@@ -72,8 +80,8 @@ def unchecked(documents: Sequence[Document], lone: Sequence[Mapping[str, Any]], 
     """A short phrase for each kind of thing that was not compared."""
     phrases = []
     for side, document, only in zip("AB", documents, lone, strict=True):
-        counted = {*document["other_tensors"], *document["values"]} if only else set()
-        if names := [key for key, part in only.items() if excused({key: part}) & counted]:
+        counted = excused(only) & {*document["other_tensors"], *document["values"]}
+        if names := [key for key, part in only.items() if not counted.isdisjoint(part["names"])]:
             phrases.append(f"{some(names)} (only in {side})")
     if values.unmatched:
         phrases.append(f"values beside the weights ({some(values.unmatched)})")

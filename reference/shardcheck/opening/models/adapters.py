@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from shardcheck.contract.errors import InputError, Refusal, Unsupported
 from shardcheck.opening.models.values import Weight
 from shardcheck.reference.adapters.lora import LoraModule
+from shardcheck.reference.adapters.merging import along_ties
 from shardcheck.reference.adapters.weight_updates import Delta, Updates, load_updates
 from shardcheck.reference.tracing import as_slices, trace
 from shardcheck.tensors.boxes import Shape
@@ -60,9 +59,16 @@ class Change:
             yield self.factors[number].of_rows(own.start - top, own.stop - top), own
 
 
-def changes_of(folder: Path, namings: Sequence[Mapping[str, View]]) -> dict[str, Change]:
-    """By the checkpoint's names. A naming gives the views that the adapter's names may stand for."""
+def changes_of(
+    folder: Path, namings: Sequence[Mapping[str, View]], ties: Mapping[str, str]
+) -> dict[str, Change]:
+    """By the checkpoint's names. A naming gives the views that the adapter's names may stand for.
+
+    Each of the `ties` is a tensor of its own there, since an adapter may change one name and not the other.
+    """
     updates, views = _loaded(folder, namings)
+    groups = [[owner, *(name for name in ties if ties[name] == owner)] for owner in {*ties.values()}]
+    updates = replace(updates, saved=along_ties(updates.saved, updates.config, groups))
     changes: dict[str, Change] = {}
     for name in {**updates.deltas, **updates.saved}:
         for one in trace(views[name]):
@@ -71,18 +77,8 @@ def changes_of(folder: Path, namings: Sequence[Mapping[str, View]]) -> dict[str,
             change = _part_of(delta, one.at, views[name].shape) if delta else Change()
             if saved is not None:
                 change = replace(change, saved=saved[as_slices(one.at)].float().numpy())
-            if one.origin.name in changes:
-                change = _both(changes[one.origin.name], change, f"{folder}: {name} is {one.origin.name}")
             changes[one.origin.name] = change
     return changes
-
-
-def _both(first: Change, second: Change, tie: str) -> Change:
-    """What an adapter does under two names of one tensor."""
-    saved = [each.saved for each in (first, second) if each.saved is not None]
-    if (first.factors and second.factors) or (saved and not np.array_equal(saved[0], saved[-1])):
-        raise InputError(f"{tie} on both sides, and the adapter changes each in its own way")
-    return replace(first if first.factors else second, saved=saved[0] if saved else None)
 
 
 def _loaded(folder: Path, namings: Sequence[Mapping[str, View]]) -> tuple[Updates, Mapping[str, View]]:

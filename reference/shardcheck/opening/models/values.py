@@ -1,7 +1,7 @@
 """A weight's values as float32, some rows at a time, however it is stored."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -115,3 +115,10 @@ def _floats(whole: Output, rows: range, columns: int) -> Array:
     if whole.info.dtype == "bfloat16":
         return np.left_shift(bits, 16, dtype=np.uint32).view(np.float32)
     return bits.view(NUMPY[whole.info.dtype]).astype(np.float32, copy=False)
+
+
+def take_out(tables: Sequence[dict[str, Output]], weights: Iterable[Weight]) -> None:
+    """Each side's weight leaves that side's table, once it is compared by its values."""
+    for table, weight in zip(tables, weights, strict=True):
+        for name in weight.stored_names:
+            table.pop(name, None)

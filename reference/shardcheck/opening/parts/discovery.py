@@ -15,6 +15,7 @@ from shardcheck.contract.errors import InputError, Refusal
 from shardcheck.opening import formats as catalogue
 from shardcheck.opening.parts import loose_weights, roles
 from shardcheck.opening.parts.settings import Settings, settings_of
+from shardcheck.opening.pretrained import loading_fault
 from shardcheck.systems.hf import folders as hub_folders
 
 # The model's weights, a second copy of them, a trainer's state, or a file without tensors.
@@ -35,6 +36,8 @@ class Part:
     prefix: str = ""
     checkpoints: list[Checkpoint] = field(default_factory=list)
     settings: Settings | None = None
+    # The file that the settings are from.
+    file: SourceFile | None = None
 
 
 @dataclass
@@ -44,6 +47,8 @@ class Parts:
     ignored: list[str] = field(default_factory=list)
     # A phrase for each thing that holds no weights and cannot be read.
     unread: list[str] = field(default_factory=list)
+    # For each folder that is for transformers, by its prefix: why it would not load, or "".
+    loading: dict[str, str] = field(default_factory=dict)
 
     @property
     def main(self) -> Checkpoint | None:
@@ -148,6 +153,8 @@ class _Walk:
         rest |= {name: blob.file.path for name, blob in main.extras.side_files.items()}
         files = [prefix + name for name in files if name not in main.extras.side_files]
         self.parts.found.append(Part(prefix.removesuffix("/"), holds, files, prefix, [main]))
+        if holds == "weights" and (fault := loading_fault(main)) is not None:
+            self.parts.loading[prefix] = fault
         if state:
             self._add(Part(f"{prefix}optimizer", "state", files, f"{prefix}optimizer/", [state]))
         return main
@@ -183,10 +190,15 @@ class _Walk:
             self._add(Part(name, kind, [prefix + each for each in names], f"{name}/", checkpoints))
 
     def _settings(self, prefix: str, name: str, path: Location) -> None:
-        if path.kind() != "file":
+        if path.kind() == "file":
+            if settings := settings_of(name, file := SourceFile(path)):
+                self._add(
+                    Part(prefix + name, "settings", [prefix + name], f"{prefix}{name}/", [], settings, file)
+                )
+        elif roles.is_loaded(prefix + name):
+            self.faults[prefix + name] = f"{path}: is not a regular file"
+        else:
             self.parts.unread.append(f"{prefix}{name}, which is not a regular file")
-        elif settings := settings_of(name, SourceFile(path)):
-            self._add(Part(prefix + name, "settings", [prefix + name], f"{prefix}{name}/", [], settings))
 
     def _add(self, part: Part) -> None:
         self._taken.add(part.name)

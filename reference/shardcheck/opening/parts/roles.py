@@ -2,6 +2,8 @@
 
 import re
 
+from shardcheck.models.accessories import files
+
 
 def _names(pattern: str) -> re.Pattern[str]:
     return re.compile(pattern, re.DOTALL | re.IGNORECASE)
@@ -20,7 +22,7 @@ FOREIGN_WEIGHTS = _names(
 # What a trainer needs to resume, and a model does not. Matched without the suffix.
 TRAINING_STATE = _names(
     r"(optim|optimizer|distrib_optim|(lr_)?scheduler|(grad_)?scaler|sampler|dataloader|training_args|common"
-    r"|(rng|random|extra|recipe)_states?)([_-](states?|dict|world_size|rank)|[_-]?\d+)*"
+    r"|(rng|random|extra|recipe|train|training|trainer)_states?)([_-](states?|dict|world_size|rank)|[_-]?\d+)*"
 )
 # A folder named `common` or `sampler` may well hold a model.
 STATE_FOLDER = _names(r"(optim|optimizer|rng)(_states?)?(_\d+)?")
@@ -42,3 +44,9 @@ REMARKS = _names(
 )
 # Compared key by key.
 CONFIG = _names(r".*config.*\.json|(params|model_index|trainer_state|metadata)\.json")
+
+
+def is_loaded(path: str) -> bool:
+    """Whether a loader may read the file at this path, which holds no tensors."""
+    name = path.rpartition("/")[2]
+    return name.endswith((".json", ".jinja")) or bool(files.ANY.fullmatch(name) or files.CODE.fullmatch(name))

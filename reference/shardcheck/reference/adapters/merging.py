@@ -14,7 +14,7 @@ from shardcheck.layouts.fragments import Manifest, Target, parse
 from shardcheck.models.adapter_requests import PEFT_CONFIG_FILE, MergeDocument, ModuleKind
 from shardcheck.reference.adapters import lora, peft_lora
 from shardcheck.reference.adapters.lora import LoraModule
-from shardcheck.reference.adapters.peft_config import read_config
+from shardcheck.reference.adapters.peft_config import PeftConfig, read_config
 from shardcheck.reference.adapters.peft_lora import PeftAdapter
 from shardcheck.reference.execution import whole
 from shardcheck.reference.integrity import load_payloads, read_files
@@ -80,17 +80,24 @@ def merge_peft(
 def replaced(
     base: Mapping[str, torch.Tensor], adapter: PeftAdapter, ties: Iterable[Collection[str]]
 ) -> dict[str, torch.Tensor]:
+    saved = along_ties(adapter.saved, adapter.config, ties)
+    return {name: saved.get(name, tensor).to(tensor.device, tensor.dtype) for name, tensor in base.items()}
+
+
+def along_ties(
+    stored: Mapping[str, torch.Tensor], config: PeftConfig, ties: Iterable[Collection[str]]
+) -> dict[str, torch.Tensor]:
     """A module in `modules_to_save` is a copy. Any other saved tensor keeps its ties."""
-    copies = {name for name in adapter.saved if adapter.config.saves(name.rpartition(".")[0])}
-    saved = dict(adapter.saved)
+    copies = {name for name in stored if config.saves(name.rpartition(".")[0])}
+    saved = dict(stored)
     for group in ties:
         shared = [name for name in group if name not in copies]
-        given = [adapter.saved[name] for name in shared if name in adapter.saved]
+        given = [stored[name] for name in shared if name in stored]
         if not all(torch.equal(given[0], other) for other in given[1:]):
             raise Refusal(f"the tied {', '.join(map(repr, shared))} are saved unequal", "tie_mismatch")
         if given:
             saved |= dict.fromkeys(shared, given[0])
-    return {name: saved.get(name, tensor).to(tensor.device, tensor.dtype) for name, tensor in base.items()}
+    return saved
 
 
 def is_transposed(adapter: PeftAdapter, kind: ModuleKind) -> bool:
