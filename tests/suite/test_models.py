@@ -188,3 +188,10 @@ def test_the_answers_files_are_kept_and_replace_the_last_runs(tmp_path):
         *("converted", "converted/config.json", "converted/log")
     }
     assert json.loads((kept / "converted/config.json").read_text())["model_type"] == "llama"
+
+
+def test_a_generated_failure_keeps_its_answer_too(tmp_path):
+    command = "--impl=run:cp -r {model} {output}"
+    fuzzing = "--impl-fuzz=1", "-k", "fuzz", "--impl-grade=values", "--impl-model=llama-square"
+    run = run_suite(command, *HF, *fuzzing, "--impl-keep=kept", cwd=tmp_path)
+    assert len([*tmp_path.glob("kept/fuzz/*/output/converted/config.json")]) == 1, run.output
