@@ -168,7 +168,10 @@ def _tensor_parallel(draw: st.DrawFn, side: str, parts_of: Callable[[_Sizes], It
     hidden, ffn, head_size = draw(_SMALL), ranks * draw(_SMALL), draw(_SMALL)
     offered = list(parts_of(_Sizes(ranks, hidden, ffn, heads, kv_heads, head_size, draw(st.integers(1, 64)))))
     chosen = draw(st.sets(st.integers(0, len(offered) - 1), min_size=1, max_size=3))
-    parts = [offered[index] for index in sorted(chosen)]
+    return _recipe_of([offered[index] for index in sorted(chosen)], side, ranks)
+
+
+def _recipe_of(parts: list[_Part], side: str, ranks: int) -> Document:
     return {
         "tensors": {name: shape for part in parts for name, shape in part.tensors.items()},
         "statements": [part.statement for part in parts if part.statement],
