@@ -1,10 +1,8 @@
 """mlx-lm's converter, as `mlx_lm.convert` runs it."""
 
-from importlib.util import find_spec
 from pathlib import Path
 
 import mlx_lm
-from mlx_lm.utils import MODEL_REMAPPING
 
 from shardcheck.contract.errors import Unsupported
 from shardcheck.kit.models import ModelRequest
@@ -15,8 +13,13 @@ class Convert:
     reads, engine = "hf", "mlx-lm"
 
     def convert_model(self, request: ModelRequest) -> Path:
-        kind = request.config["model_type"]
-        if not find_spec(f"mlx_lm.models.{MODEL_REMAPPING.get(kind, kind)}"):
-            raise Unsupported(f"Model type {kind} not supported")
-        mlx_lm.convert(str(request.checkpoint), str(folder := request.output / "mlx"))
+        try:
+            mlx_lm.convert(str(request.checkpoint), str(folder := request.output / "mlx"))
+        except ValueError as error:
+            if str(error).startswith("Model type"):
+                raise Unsupported(str(error)) from error
+            raise
+        except SystemExit as stop:
+            # As its OLMo does, which is for checkpoints of the package ai2-olmo.
+            raise Unsupported("its module for this model type exits for want of another package") from stop
         return folder

@@ -16,12 +16,13 @@ from shardcheck.tensors.views import names_in
 
 
 def calibrated(reference: Reference, values: Mapping[str, Array], ids: Array, epsilon: float | None) -> Probe:
-    """One pass, in which each linear layer and table is scaled as soon as its output is known."""
+    """One pass, in which each linear layer, table and stack of experts is scaled once its output is known."""
     calibration = _Calibration(reference, {name: _guess(name, array) for name, array in values.items()})
     reference.load(Probe(scales=calibration.scales).scaled(values))
     with ExitStack() as hooks, torch.no_grad():
         for name, module in reference.module.named_modules():
-            if isinstance(module, torch.nn.Linear | torch.nn.Embedding) or type(module).__name__ == "Conv1D":
+            is_linear = isinstance(module, torch.nn.Linear) or type(module).__name__ == "Conv1D"
+            if is_linear or isinstance(module, torch.nn.Embedding) or _are_experts(module):
                 hooks.enter_context(module.register_forward_hook(partial(calibration.level, name, ids.shape)))
             elif "Norm" in type(module).__name__:
                 hooks.enter_context(module.register_forward_pre_hook(calibration.see_norm))
@@ -33,8 +34,12 @@ def calibrated(reference: Reference, values: Mapping[str, Array], ids: Array, ep
     return Probe(scales=scales, quiet_rows=calibration.quiet_rows, quiet_scale=power)
 
 
+def _are_experts(module: Any) -> bool:
+    return isinstance(getattr(module, "down_proj", None), torch.nn.Parameter)
+
+
 def _guess(name: str, array: Array) -> int:
-    """For what no hook sees, such as stacked experts, routers and norms."""
+    """For what no hook sees, such as experts' first matrices, routers and norms."""
     if dtype_of(array) not in FLOATS or not array.size:
         return 0
     if array.ndim > 1 and not name.endswith("bias"):
@@ -61,7 +66,8 @@ class _Calibration:
         self.first_norm = 0.0
 
     def level(self, name: str, shape: tuple[int, ...], module: Any, given: Any, output: Any) -> Any:
-        view = self._in_memory.get(f"{name}.weight")
+        leaf = "down_proj" if _are_experts(module) else "weight"
+        view = self._in_memory.get(f"{name}.{leaf}")
         stored = {*names_in(view)} if view else set()
         # A tied head keeps the embedding's scale.
         if not stored or stored & self._done or not isinstance(output, torch.Tensor):
@@ -72,7 +78,7 @@ class _Calibration:
         bias = 0 if getattr(module, "bias", None) is None else module.bias
         power = _power(_size(output - bias))
         self.scales |= {each: self.scales[each] + power for each in stored}
-        module.weight *= 2.0**power
+        getattr(module, leaf).mul_(2.0**power)
         return (output - bias) * 2.0**power + bias
 
     def see_norm(self, module: Any, given: Any) -> None:

@@ -20,6 +20,8 @@ from shardcheck.models.model import Model
 from shardcheck.tensors.dtypes import Array
 
 _ROUNDS = 4
+# A louder one would round the scores of all experts but the best to 0.
+_IS_ROUTER = re.compile(r"\.(gate|router)\.")
 # For each kind of cap, the tensors whose growth takes activations up to it. The first that matches counts.
 _BELOW_CAPS = {
     r"att": r"\b(q_proj|q_norm|q_b_proj|q_attn|query|Wq)\.weight",
@@ -34,6 +36,8 @@ class Study:
     probe: Probe
     # By setting, the further change that shows.
     shown: Mapping[str, Changes]
+    # What `expected` gives for the model itself.
+    expected: tuple[Array, Array]
 
 
 def settings_of(reference: Reference) -> Settings:
@@ -64,7 +68,7 @@ def study(model: Model, values: Mapping[str, Array]) -> Study:
     doubtful = [part for part, estimate in estimates.items() if estimate < sight.SURE]
     blind = sight.named(sight.unseen_among(doubtful, reference, scaled, ids, logits), estimates)
     shown, hidden = _settings_seen(reference, settings, scaled, ids[:1], logits)
-    return Study(replace(probe, unseen=(*blind, *hidden)), shown)
+    return Study(replace(probe, unseen=(*blind, *hidden)), shown, (ids, logits))
 
 
 def expected(model: Model, values: Mapping[str, Array]) -> tuple[Array, Array]:
@@ -110,7 +114,7 @@ def _louder(estimates: Mapping[sight.Part, float], values: Mapping[str, Array]) 
     faint = {
         kind.rsplit(".", 2)[0] if values[kind].ndim > 1 else kind: (kind, estimate)
         for kind, estimate in loudest.items()
-        if 1e-5 < estimate < sight.SURE and kind in values
+        if 1e-5 < estimate < sight.SURE and kind in values and not _IS_ROUTER.search(kind)
     }
     return {name: min(4, math.ceil(math.log2(2 * sight.SURE / size))) for name, size in faint.values()}
 

@@ -27,12 +27,13 @@ def test_a_config_that_is_given_gains_no_legacy_key():
     assert "rope_theta" not in specs_for([library.in_full({"model_type": "gemma2"})], ["any"])[0].config
 
 
-def test_a_changed_setting_loses_its_old_spelling_and_the_others_keep_theirs():
+def test_only_a_changed_setting_loses_its_old_spelling():
     before = config_of("phi")
     plain = legacy.without_legacy_keys(before)
     assert legacy.restored(plain, before) == before != plain
     after = legacy.restored(plain | {"rope_parameters": plain["rope_parameters"] | {"rope_theta": 9}}, before)
-    assert "rope_theta" not in after and after["partial_rotary_factor"] == 0.5
+    assert not after.keys() & {"rope_theta", "rope_scaling"}
+    assert legacy.restored(plain | {"layer_norm_eps": 0.1}, before)["partial_rotary_factor"] == 0.5
 
 
 def test_all_is_each_causal_model_that_can_be_made_tiny_once(monkeypatch):

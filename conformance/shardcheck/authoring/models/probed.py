@@ -59,7 +59,7 @@ def measured(case: Case) -> Case:
     request = _changed(case.request, probe)
     values = _values(request, probe)
     try:
-        ids, logits = expected(spec_of(request).describe(), values)
+        ids, logits = expected(spec_of(request).describe(), values) if setting else found.expected
     except Refusal as refusal:
         raise Unsupported(f"there are no logits to expect: {refusal}") from refusal
     kept = {"probe": msgspec.to_builtins(probe), "digests": make(request, values=values).digests()}

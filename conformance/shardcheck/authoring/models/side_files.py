@@ -18,6 +18,12 @@ _SENTENCEPIECE = (
 _NO_SENTENCEPIECE = ("llama4", "mistral4", "nemotron_h")
 # Each special token's text, and its id where the config gives none.
 _SPECIAL = {"unk": ("<unk>", 0), "bos": ("<s>", 1), "eos": ("</s>", 2), "pad": ("<pad>", None)}
+# Converters look these up by name. By the start of the model's class.
+_NAMED = {
+    "Glm": ("<|endoftext|>", "[gMASK]", "<|user|>", "<|observation|>"),
+    "SolarOpen": ("<|endoftext|>", "<|startoftext|>"),
+    "Dots3": ("<|endofassistant|>",),
+}
 _LETTERS = string.ascii_lowercase + string.digits + ".,"
 _CHAT_TEMPLATE = (
     "{{ bos_token }}{% for message in messages %}"
@@ -35,15 +41,21 @@ def side_files(config: Config) -> dict[str, bytes]:
     ids = _special_ids(text, size)
     # Where two have one id, as bos and eos often do, the later names it.
     special = {number: _SPECIAL[role][0] for role, number in ids.items()}
+    name = str((config.get("architectures") or [""])[0])
+    named = (token for start, tokens in _NAMED.items() if name.startswith(start) for token in tokens)
+    special |= dict(zip((n for n in range(size) if n not in special), named, strict=False))
     # What stands for a space.
     plain = _plain_tokens("▁" if is_sentencepiece else "Ġ")
     tokens = [special.get(number) or next(plain) for number in range(size)]
+    tokenizer = _tokenizer(tokens, special, special[ids["unk"]], is_sentencepiece)
+    adds_bos = is_sentencepiece or kind.startswith("deepseek")
     documents = {
         CONFIG_FILE: config,
-        "tokenizer.json": _tokenizer(tokens, special, special[ids["unk"]], is_sentencepiece),
+        "tokenizer.json": tokenizer | (_starting_with(special[ids["bos"]], ids["bos"]) if adds_bos else {}),
         "tokenizer_config.json": {
             "tokenizer_class": "PreTrainedTokenizerFast",
             **{f"{role}_token": special[number] for role, number in {"pad": ids["unk"], **ids}.items()},
+            "add_bos_token": adds_bos,
             "chat_template": _CHAT_TEMPLATE,
         },
     }
@@ -70,6 +82,14 @@ def _plain_tokens(space: str) -> Iterator[str]:
     yield from _LETTERS
     for length in count(1):
         yield from (space + "".join(word) for word in product(string.ascii_lowercase, repeat=length))
+
+
+def _starting_with(token: str, number: int) -> dict[str, Any]:
+    start = {"SpecialToken": {"id": token, "type_id": 0}}
+    a, b = ({"Sequence": {"id": name, "type_id": 0}} for name in "AB")
+    special = {token: {"id": token, "ids": [number], "tokens": [token]}}
+    rule = {"single": [start, a], "pair": [start, a, start, b], "special_tokens": special}
+    return {"post_processor": {"type": "TemplateProcessing", **rule}}
 
 
 def _tokenizer(

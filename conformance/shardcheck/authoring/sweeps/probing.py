@@ -45,8 +45,10 @@ def engine_cases(
             f"only the logits of {', '.join(frozen) or 'no model'} are frozen; "
             "others need transformers: pip install 'shardcheck[models]'"
         )
-    entries, misfits = sweep(wanted, reads, ANY, each=1, defects_every=0, logits=True)
-    if not entries:
+    # Each by itself, so that a case has one name whichever models are run with it.
+    sweeps = [sweep([spec], reads, ANY, each=1, defects_every=0, logits=True) for spec in wanted]
+    if not (entries := [entry for found, _ in sweeps for entry in found]):
+        misfits = sweeps[0][1]
         name = min(misfits)
         raise InputError(f"there is no case from {reads} to an engine: for the model {name}, {misfits[name]}")
     return [

@@ -34,10 +34,12 @@ class HfToGguf:
 
     def convert_model(self, request: ModelRequest) -> Path:
         try:
-            self._conversion.get_model_class(request.config["architectures"][0])
+            kind = self._conversion.get_model_class(request.config["architectures"][0])
         except NotImplementedError as error:
             raise Unsupported(str(error)) from error
-        return self._run(_HF, request.checkpoint, request.output / "model.gguf")
+        # transformers saves no layer for multi-token prediction, and the script must be told so.
+        more = ["--no-mtp"] * kind.supports_mtp_export
+        return self._run(_HF, request.checkpoint, request.output / "model.gguf", *more)
 
     def _run(self, script: str, folder: Path, file: Path, *more: str) -> Path:
         try:
@@ -54,7 +56,8 @@ class LoraToGguf(HfToGguf):
 
     def convert_model(self, request: ModelRequest) -> Path:
         super().convert_model(request)
-        self._run(_LORA, request.checkpoint, request.output / "adapter.gguf", f"--base={request.model}")
+        adapter, file = request.checkpoint / "adapter", request.output / "adapter.gguf"
+        self._run(_LORA, adapter, file, f"--base={request.checkpoint}")
         return request.output
 
 
@@ -86,6 +89,9 @@ def _conversion(source: Path) -> Any:
     if not (source / "conversion").is_dir():
         raise InputError(f"{source} has no folder conversion, so it is no recent checkout of llama.cpp")
     sys.path[:0] = [str(source), str(source / "gguf-py")]
+    # The released gguf, which shardcheck may have imported, is older.
+    for name in [name for name in sys.modules if name.partition(".")[0] == "gguf"]:
+        del sys.modules[name]
     return import_module("conversion")
 
 

@@ -13,6 +13,7 @@ from shardcheck.contract.errors import InputError, Refusal
 from shardcheck.contract.text import load_json, suggestion
 from shardcheck.models.catalogue import ModelSpec, builtin_models, models_named
 from shardcheck.models.configs import CONFIG_FILE, Config
+from shardcheck.models.from_transformers.legacy import with_legacy_keys
 
 ALL = "all"
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
@@ -100,9 +101,10 @@ def _default_model(model_type: str, needs: Needs) -> ModelSpec:
     from shardcheck.models.from_transformers.model_types import default_config
 
     try:
-        return own_model(default_config(model_type), model_type, model_type, needs)
+        spec = own_model(default_config(model_type), model_type, model_type, needs)
     except Refusal as refusal:
         raise InputError(f"{model_type}: {refusal}") from refusal
+    return replace(spec, config=with_legacy_keys(spec.config))
 
 
 def own_model(config: Any, name: str, origin: str, needs: Needs = _ANYTHING) -> ModelSpec:

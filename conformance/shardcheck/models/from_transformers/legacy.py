@@ -1,28 +1,112 @@
 """The keys that published configs carry and transformers 5 no longer writes. Many tools read only these."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from shardcheck.models.configs import Config
 
-# For each model type, its old keys, and the way to the value of each.
-_OLD_KEYS: dict[str, dict[str, str]] = {
-    "gpt2": {"n_ctx": "n_positions"},
-    "gpt_neox": {
-        "rotary_pct": "rope_parameters.partial_rotary_factor",
-        "rotary_emb_base": "rope_parameters.rope_theta",
+
+def _at(*way: str) -> Callable[[Config], Any]:
+    return lambda config: _at(*way[1:])(config[way[0]]) if way[1:] else config[way[0]]
+
+
+def _flags(key: str, kind: str) -> Callable[[Config], list[int]]:
+    return lambda config: [int(each == kind) for each in config[key]]
+
+
+def _numbers(kind: str, first: int = 0) -> Callable[[Config], list[int]]:
+    return lambda config: [n for n, each in enumerate(config["layer_types"], first) if each == kind]
+
+
+def _scaling(config: Config) -> Any:
+    rope = config["rope_parameters"]
+    if rope["rope_type"] == "default":
+        return None
+    old = {} if rope["rope_type"] == "llama3" else {"type": rope["rope_type"]}
+    return old | {key: value for key, value in rope.items() if key not in _ROPE}
+
+
+def _head_size(config: Config) -> int:
+    return int(config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"])
+
+
+def _global_head_size(config: Config) -> int:
+    return int(max(layer["head_dim"] for layer in config["per_layer_config"].values()))
+
+
+_ROPE = {key: _at("rope_parameters", key) for key in ("rope_theta", "partial_rotary_factor")}
+_ALL_ROPE = {**_ROPE, "rope_scaling": _scaling}
+_FULL, _SLIDING = (_at("rope_parameters", f"{kind}_attention", "rope_theta") for kind in ("full", "sliding"))
+_SIGMOID = {"scoring_func": "sigmoid", "topk_method": "noaux_tc", "moe_layer_freq": 1}
+_EXPERTS = {"num_experts": _at("num_local_experts")}
+_GEMMA3 = {"rope_theta": _FULL, "rope_local_base_freq": _SLIDING}
+# For each model type, its old keys beside those of RoPE. Each has a constant, or a function of the config.
+_OLD_KEYS: dict[str, Mapping[str, Any]] = {
+    "apertus": {"mlp_bias": False, "post_norm": False, "qk_norm": True},
+    "cohere2": {"rotary_pct": 1.0},
+    "deepseek_v2": {"scoring_func": "softmax", "moe_layer_freq": 1},
+    **dict.fromkeys(("deepseek_v3", "deepseek_v32", "dots1", "dots3_note_text", "glm_moe_dsa"), _SIGMOID),
+    "exaone": {
+        "num_layers": _at("num_hidden_layers"),
+        "layer_norm_epsilon": _at("rms_norm_eps"),
+        "activation_function": _at("hidden_act"),
     },
-    "gemma3_text": {
-        "rope_theta": "rope_parameters.full_attention.rope_theta",
-        "rope_local_base_freq": "rope_parameters.sliding_attention.rope_theta",
+    "exaone4": {"head_dim": _head_size},
+    "exaone_moe": {**_SIGMOID, "head_dim": _head_size, "is_moe_layer": _flags("mlp_layer_types", "sparse")},
+    "falcon_h1": {"head_dim": _head_size},
+    "flint": {"no_rope_layer_indices": _numbers("full_attention")},
+    **dict.fromkeys(("gemma3_text", "gemma3n_text"), _GEMMA3),
+    "gemma4_text": {"global_head_dim": _global_head_size},
+    "gemma4_unified_text": {"global_head_dim": _global_head_size, "hidden_size_per_layer_input": 0},
+    "gpt2": {"n_ctx": _at("n_positions")},
+    "gpt_neox": {"rotary_pct": _ROPE["partial_rotary_factor"], "rotary_emb_base": _ROPE["rope_theta"]},
+    "kimi_linear": {
+        "rope_theta": 10000.0,
+        "mla_use_nope": True,
+        "first_k_dense_replace": lambda config: config["mlp_layer_types"].count("dense"),
+        "linear_attn_config": lambda config: {
+            "kda_layers": _numbers("linear_attention", first=1)(config),
+            "full_attn_layers": _numbers("full_attention", first=1)(config),
+            "head_dim": config["linear_head_dim"],
+            "num_heads": config["linear_num_heads"],
+            "short_conv_kernel_size": config["linear_conv_kernel_dim"],
+        },
     },
+    "lfm2": {"block_dim": _at("hidden_size"), "block_ff_dim": _at("intermediate_size")},
+    "longcat_flash": {
+        **{"attention_method": "MLA", "zero_expert_type": "identity"},
+        **{"mla_scale_q_lora": True, "mla_scale_kv_lora": True},
+    },
+    "mamba2": {"intermediate_size": lambda config: config["expand"] * config["hidden_size"]},
+    **dict.fromkeys(("mellum", "qwen3_moe"), _EXPERTS),
+    "mimo_v2_flash": {
+        **_SIGMOID,
+        **{"add_swa_attention_sink_bias": True, "add_full_attention_sink_bias": False},
+        **{f"swa_{key}": _at(key) for key in ("head_dim", "v_head_dim", "num_attention_heads")},
+        **{"rope_theta": _FULL, "swa_rope_theta": _SLIDING, "n_shared_experts": None},
+        "swa_num_key_value_heads": lambda config: 2 * config["num_key_value_heads"],
+        "partial_rotary_factor": _at("rope_parameters", "full_attention", "partial_rotary_factor"),
+        "hybrid_layer_pattern": _flags("layer_types", "sliding_attention"),
+        "moe_layer_freq": _flags("mlp_layer_types", "sparse"),
+        "sliding_window_size": _at("sliding_window"),
+        "layernorm_epsilon": _at("rms_norm_eps"),
+    },
+    "minimax_m2": {
+        **{"scoring_func": "sigmoid", "shared_intermediate_size": 0},
+        "rotary_dim": lambda config: int(_ROPE["partial_rotary_factor"](config) * config["head_dim"]),
+    },
+    "olmo3": {"rope_theta": _FULL},
+    "solar_open": {"first_k_dense_replace": 0, "intermediate_size": _at("moe_intermediate_size")},
 }
-_OLD_ROPE_KEYS = {key: f"rope_parameters.{key}" for key in ("rope_theta", "partial_rotary_factor")}
 
 
 def with_legacy_keys(config: Config) -> dict[str, Any]:
     """`config` is as transformers 5 saves it."""
-    return _with_text({**config, **_legacy_keys(config)}, with_legacy_keys)
+    old = {**_legacy_keys(config), **config}
+    if config.get("model_type") == "granitemoehybrid":
+        old["layer_types"] = ["mamba" if "linear" in kind else "attention" for kind in old["layer_types"]]
+    return _with_text(old, with_legacy_keys)
 
 
 def without_legacy_keys(config: Config) -> dict[str, Any]:
@@ -35,24 +119,21 @@ def without_legacy_keys(config: Config) -> dict[str, Any]:
 def restored(config: Config, before: Config) -> dict[str, Any]:
     """With the legacy keys of `before` that are still true."""
     true = {key: value for key, value in _legacy_keys(config).items() if (key, value) in before.items()}
-    return _with_text({**config, **true}, lambda text: restored(text, before.get("text_config") or {}))
+    # transformers takes `rope_scaling` in place of `rope_parameters`, so RoPE's keys go together.
+    if (before.keys() & _ALL_ROPE.keys()) - true.keys() - config.keys():
+        true = {key: value for key, value in true.items() if key not in _ALL_ROPE}
+    return _with_text({**true, **config}, lambda text: restored(text, before.get("text_config") or {}))
 
 
-def _with_text(config: dict[str, Any], change: Any) -> dict[str, Any]:
+def _with_text(config: dict[str, Any], change: Callable[[Config], Config]) -> dict[str, Any]:
     text = config.get("text_config")
     return config | {"text_config": change(text)} if isinstance(text, Mapping) else config
 
 
 def _legacy_keys(config: Config) -> dict[str, Any]:
-    ways = _OLD_KEYS.get(config.get("model_type", ""), _OLD_ROPE_KEYS)
-    keys = {key: value for key, way in ways.items() if (value := _at(config, way)) is not None}
-    if _at(config, "rope_parameters.rope_type") not in (None, "default"):
-        rope = config["rope_parameters"]
-        keys["rope_scaling"] = {key: value for key, value in rope.items() if key not in _OLD_ROPE_KEYS}
+    keys = {}
+    for key, value in {**_ALL_ROPE, **_OLD_KEYS.get(config.get("model_type", ""), {})}.items():
+        # A config in another spelling lacks what the key is made from.
+        with suppress(KeyError, TypeError, ValueError):
+            keys[key] = value(config) if callable(value) else value
     return keys
-
-
-def _at(value: Any, way: str) -> Any:
-    for key in way.split("."):
-        value = value.get(key) if isinstance(value, Mapping) else None
-    return value

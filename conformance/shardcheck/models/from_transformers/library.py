@@ -1,6 +1,7 @@
 """All that is asked of transformers. Only its own classes are built, so no remote code can run."""
 
 import json
+import logging
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -20,8 +21,10 @@ from shardcheck.models.configs import Config
 def asking(what: str) -> Iterator[None]:
     """Keeps transformers quiet, and turns whatever it raises into a `Refusal`."""
     log = transformers.logging
-    verbosity, has_bars = log.get_verbosity(), log.is_progress_bar_enabled()
-    log.set_verbosity(log.CRITICAL)
+    logger, has_bars = log.get_logger("transformers"), log.is_progress_bar_enabled()
+    # To change its level would visit every logger there is, which takes a millisecond.
+    voice = logger.handlers, logger.propagate
+    logger.handlers, logger.propagate = [logging.NullHandler()], False
     log.disable_progress_bar()
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -32,7 +35,7 @@ def asking(what: str) -> Iterator[None]:
         reason = " ".join(f"{type(error).__name__}: {error}".split())
         raise Refusal(f"transformers cannot {what}: {reason:.300}") from error
     finally:
-        log.set_verbosity(verbosity)
+        logger.handlers, logger.propagate = voice
         if has_bars:
             log.enable_progress_bar()
 

@@ -1,4 +1,4 @@
-"""The config that a bare model type stands for: transformers' defaults, spelt as published configs are."""
+"""The config that a bare model type stands for: transformers' defaults, and what they leave unsaid."""
 
 from typing import Any
 
@@ -6,10 +6,57 @@ from transformers import CONFIG_MAPPING
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from shardcheck.models.from_transformers import library
-from shardcheck.models.from_transformers.legacy import with_legacy_keys
 
-# What has to be said because the defaults make no model that runs, or one unlike any that is published.
-_STATED: dict[str, dict[str, Any]] = {}
+
+def _layers(*kinds: str) -> dict[str, Any]:
+    return {"num_hidden_layers": len(kinds), "layer_types": [*kinds]}
+
+
+def _rope(kind: str, base: float, positions: int, **keys: Any) -> dict[str, Any]:
+    rope = {"rope_type": kind, "rope_theta": base, **keys}
+    return {"rope_parameters": rope, "max_position_embeddings": positions}
+
+
+def _deepseek_yarn(scale: float) -> dict[str, Any]:
+    ramp = {"factor": 40.0, "beta_fast": 32.0, "beta_slow": 1.0, "original_max_position_embeddings": 4096}
+    return _rope("yarn", 10000.0, 163840, mscale=scale, mscale_all_dim=scale, **ramp)
+
+
+_FULL, _SLIDING = "full_attention", "sliding_attention"
+_NO_MTP = {"num_nextn_predict_layers": 0}
+_LONG = {key: [1 + n / 4 for n in range(16)] for key in ("short_factor", "long_factor")}
+# Where the defaults make no model that runs, or one that lacks what the published ones all have.
+_STATED: dict[str, dict[str, Any]] = {
+    "bamba": {"attn_layer_indices": [2]},
+    "bitnet": {"tie_word_embeddings": True},
+    "dbrx": {"attn_config": {"kv_n_heads": 4, "clip_qkv": 8, "rope_theta": 10000.0}},
+    "deepseek_v2": {
+        **{"num_experts_per_tok": 6, "n_group": 1, "topk_group": 1, "first_k_dense_replace": 1},
+        **_deepseek_yarn(0.707),
+    },
+    "deepseek_v3": _deepseek_yarn(1.0) | _NO_MTP,
+    "dots1": {
+        **{"n_routed_experts": 128, "n_shared_experts": 2, "num_experts_per_tok": 6},
+        **{"first_k_dense_replace": 1, "norm_topk_prob": True, "routed_scaling_factor": 2.5},
+    },
+    "exaone4": _layers(_SLIDING, _SLIDING, _SLIDING, _FULL) | {"sliding_window_pattern": "LLLG"},
+    "falcon_h1": {"mamba_rms_norm": True, "mamba_norm_before_gate": False},
+    "glm4_moe": {"head_dim": 128, "num_attention_heads": 32, "use_qk_norm": True} | _NO_MTP,
+    "gpt_bigcode": {"n_inner": 3072},
+    "granitemoehybrid": _layers("mamba", "mamba", "attention", "mamba") | {"position_embedding_type": "nope"},
+    "hunyuan_v1_dense": {"head_dim": 128},
+    "lfm2": _layers("conv", "conv", _FULL, "conv") | {"full_attn_idxs": [2]},
+    "lfm2_moe": _layers("conv", "conv", _FULL, "conv"),
+    "mellum": _layers(_SLIDING, _SLIDING, _SLIDING, _FULL),
+    "minicpm3": _rope("longrope", 10000.0, 32768, original_max_position_embeddings=32768, **_LONG),
+    "minimax_m2": _rope("default", 5000000.0, 196608, partial_rotary_factor=0.5),
+    "ministral": {"head_dim": 128},
+    "nemotron": {"num_key_value_heads": 8},
+    "phimoe": {"attention_bias": True, "lm_head_bias": True},
+    "qwen3_moe": {"head_dim": 128, "norm_topk_prob": True},
+    "recurrent_gemma": {"num_key_value_heads": 1},
+    "solar_open": _rope("default", 1000000.0, 131072, partial_rotary_factor=1.0),
+}
 
 
 def causal_types() -> list[str]:
@@ -24,4 +71,4 @@ def default_config(model_type: str) -> dict[str, Any]:
     """Raises `Refusal`."""
     config = library.in_full({"model_type": model_type, **_STATED.get(model_type, {})})
     # BERT and its kin see later tokens unless they are told otherwise.
-    return with_legacy_keys(config | ({"is_decoder": True} if "is_decoder" in config else {}))
+    return config | ({"is_decoder": True} if "is_decoder" in config else {})

@@ -125,6 +125,8 @@ class Narrower:
             unit = max(_STEP, self._group // math.gcd(self._group, *(heads[many] for many in queries)))
         # Heads that fill the hidden size, or twice it, go on doing so.
         filling = [(many, size) for many, size in pairs if hidden and many * size in (hidden, 2 * hidden)]
+        # A head that is two parts follows those instead.
+        filling = [(many, size) for many, size in filling if not any(size - a in {*old} - {a} for a in old)]
         dividing = [heads[many] for many in queries if hidden % many == 0]
         # Heads with no size of their own get it from the hidden size.
         implied = [heads[many] for many in queries if many not in dict(pairs)]
@@ -188,7 +190,10 @@ class Narrower:
     def _vocabulary(self, size: int) -> int:
         if size not in self._vocabularies:
             # An odd one stays odd, as that is what makes a converter pad.
-            self._vocabularies[size] = size if size <= _VOCABULARY else self._fresh(_VOCABULARY, 4) + size % 2
+            # One that was padded to a multiple of 8 or 16 stays so, as some tools take that for granted.
+            step = math.gcd(size, 16) if size % 8 == 0 else 4
+            small = size if size <= _VOCABULARY else self._fresh(_VOCABULARY, step) + size % 2
+            self._vocabularies[size] = small
         return self._vocabularies[size]
 
     def _renumber_tokens(self, config: Config) -> None:

@@ -24,15 +24,15 @@ def stacks(shapes: Mapping[str, Shape]) -> dict[str, list[Hashable]]:
     return {name: [*map(frozenset, layers.values())] for name, layers in found.items()}
 
 
-def shortened(config: Config, kinds: Mapping[str, Sequence[Hashable]]) -> dict[str, Any]:
-    """`kinds` are the model's `stacks`."""
+def shortened(config: Config, kinds: Mapping[str, Sequence[Hashable]], spare: int = 0) -> dict[str, Any]:
+    """`kinds` are the model's `stacks`. `spare` more groups of layers are kept."""
     result = dict(config)
     for number, section in enumerate(sections(config)):
         for depth in {value for key, value in section.items() if role(key) == "depth" and type(value) is int}:
             patterns = [*kinds.values(), *(_pattern(key, value, depth) for key, value in section.items())]
             firsts = [p.index(kind) for p in patterns if len(p) == depth for kind in p]
             step = 2 if number else _STEP
-            if (kept := (max(firsts, default=0) // step + 1) * step) < depth:
+            if (kept := (max(firsts, default=0) // step + 1 + spare) * step) < depth:
                 result = _cut(result, section, depth, kept)
     return result
 

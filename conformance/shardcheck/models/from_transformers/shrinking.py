@@ -44,10 +44,12 @@ def shrink(config: Config, quantised: bool = False) -> dict[str, Any]:
 
 def _shallow(config: Config, shapes: Mapping[str, Shape]) -> tuple[Config, Mapping[str, Shape]]:
     """With fewer layers, if that loses no kind of layer."""
-    with suppress(Refusal):
-        short = shortened(config, stacks(shapes))
-        if _kinds(fewer := _shapes(short)) == _kinds(shapes):
-            return short, fewer
+    # Some classes alter their last layer unless the pattern is whole, which may take a few more.
+    for spare in range(3):
+        with suppress(Refusal):
+            short = shortened(config, stacks(shapes), spare)
+            if _kinds(fewer := _shapes(short)) == _kinds(shapes):
+                return short, fewer
     return config, shapes
 
 
