@@ -21,6 +21,7 @@ class Row:
     min_pass: int
     runs: str
     leaves_out: str
+    options: tuple[str, ...] = ()
 
     @property
     def scripts(self) -> list[Path]:

@@ -45,7 +45,7 @@ def measure(name: str) -> str:
     report.unlink(missing_ok=True)
     options = [f"--impl={name}", f"--impl-min-pass={row.min_pass}", f"--impl-report={report}"]
     # Ranks on a busy machine can be slow, and a timeout would count against the library.
-    options += ["--impl-timeout=120"]
+    options += ["--impl-timeout=120", *row.options]
     options += ["--impl-exact-codes"] * (name == "reference")
     done = run_in(row.environment, name, "-m", "pytest", "-q", *options)
     return SURPRISING if done.returncode else AS_LISTED

@@ -10,7 +10,7 @@ from shardcheck.runner.clients import Limits, connect
 from tests.helpers import cli
 
 
-@pytest.fixture(scope="session", autouse=True)
+@pytest.fixture(scope="session")
 def set_up():
     done = cli("setup-llama-cpp")
     assert done.returncode == 0, done.stderr

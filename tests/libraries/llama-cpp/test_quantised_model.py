@@ -14,6 +14,7 @@ from tests.checkpoints.models.ggufs import write_gguf
 from tests.helpers import cli
 from tests.hub_models import smollm2
 
+pytestmark = pytest.mark.usefixtures("set_up")
 PROMPT = "The three primary colours, in the order of the rainbow, are"
 
 

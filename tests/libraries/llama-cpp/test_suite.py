@@ -7,6 +7,7 @@ from shardcheck.impls.llama_cpp import command, finding
 from shardcheck.tensors import gguffile
 from tests.helpers import CHECKOUT, cli, python, run_suite
 
+pytestmark = pytest.mark.usefixtures("set_up")
 PLAIN = CHECKOUT / "cases/adapter-load/gguf-plain/input"
 ADAPTER = (PLAIN / "adapter.gguf").read_bytes()
 BASE = json.loads((PLAIN / "request.json").read_text())["base"]

@@ -26,7 +26,7 @@ class HfToGguf:
     reads, engine = "hf", "llama-cpp"
 
     def __init__(self) -> None:
-        self.version = f"llama-cpp-python {version('llama-cpp-python')}"
+        self.version = version("llama-cpp-python")
         self._source = source_folder()
         self._conversion = _conversion(self._source)
         # The scripts would log every tensor.
