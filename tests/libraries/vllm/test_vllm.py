@@ -27,6 +27,8 @@ SAVED = [
     ("deepseek-v3-no-query-rank", "vllm"),
     ("glm4-moe", "vllm:tp=2,ep=4"),
     ("gpt-oss", "vllm:tp=2"),
+    ("gemma3", "vllm:tp=2,pp=2"),
+    ("gemma3-square", "vllm:pp=2"),
 ]
 
 

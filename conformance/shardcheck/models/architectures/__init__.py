@@ -1,6 +1,7 @@
 """The built-in architectures. docs/guides/adding-a-model.md says how to add one."""
 
 from shardcheck.models.architectures.deepseek_v3 import DEEPSEEK_V3
+from shardcheck.models.architectures.gemma3 import GEMMA3
 from shardcheck.models.architectures.glm4_moe import GLM4_MOE
 from shardcheck.models.architectures.gpt_oss import GPT_OSS
 from shardcheck.models.architectures.llama import LLAMA
@@ -22,4 +23,5 @@ ARCHITECTURES = (
     QWEN3_NEXT,
     QWEN3_VL,
     GLM4_MOE,
+    GEMMA3,
 )
