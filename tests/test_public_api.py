@@ -15,6 +15,10 @@ NAMES = {
     "shardcheck": """
         Answer Fragment InputError ModelRequest Refusal Request Target Unsupported check read_output refusing
     """,
+    "shardcheck.extending": """
+        Architecture Conventions Model NORMS add_architecture add_form attention decoder experts gated_mlp
+        module only_if tensor tiny under views
+    """,
     "shardcheck.strategies": "layouts recipes",
     "shardcheck.reference": "manifest_digest reshard",
     "shardcheck.reference.transforms": "Box Entry Planner Sharded answer_plan output_tensors read_statements",

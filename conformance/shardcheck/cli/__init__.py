@@ -21,6 +21,7 @@ from shardcheck.cli.commands import (
     serve,
 )
 from shardcheck.cli.terminal import complain
+from shardcheck.contract.plugins import add_plugins
 from shardcheck.contract.errors import InputError, Refusal
 from shardcheck.contract.text import inert
 
@@ -77,8 +78,11 @@ def _top_level(
     _: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
     ] = False,
+    plugin: Annotated[
+        list[str] | None, typer.Option(metavar="FILE.py", help="A file or module that adds forms or architectures.")
+    ] = None,
 ) -> None:
-    pass
+    add_plugins(plugin or ())
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

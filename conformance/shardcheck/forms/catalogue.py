@@ -1,5 +1,8 @@
 """Every form and every extra, by name. A system's layout is imported only when its form is asked for."""
 
+from shardcheck.contract.errors import InputError
+from shardcheck.contract.plugins import load_plugins
+from collections.abc import Mapping
 from functools import cache
 from pkgutil import resolve_name
 
@@ -23,13 +26,29 @@ _BUILT_IN = {
 }
 # In the order in which they are attached to a model.
 EXTRAS: dict[str, Extra] = {"quant": QUANT, "optimizer": OPTIMIZER, "adapter": LORA}
+_added: dict[str, FormKind] = {}
+
+
+def is_form(name: str) -> bool:
+    return name in _BUILT_IN or name in added_forms()
 
 
 def form_names() -> list[str]:
-    return [*_BUILT_IN]
+    return [*_BUILT_IN, *added_forms()]
 
 
 @cache
 def form_kind(name: str) -> FormKind:
-    kind: FormKind = resolve_name(f"shardcheck.systems.{_BUILT_IN[name]}")
+    kind: FormKind = resolve_name(f"shardcheck.systems.{_BUILT_IN[name]}") if name in _BUILT_IN else added_forms()[name]
     return kind
+
+
+def added_forms() -> Mapping[str, FormKind]:
+    load_plugins()
+    return _added
+
+
+def register_form(kind: FormKind) -> None:
+    if kind.name in _BUILT_IN or kind.name in _added:
+        raise InputError(f"there is a form {kind.name!r} already")
+    _added[kind.name] = kind

@@ -52,6 +52,8 @@ class FormKind:
     resolve: Callable[[Settings], Settings] = dict
     # Sizes that cannot be pinned to "off". A source's files state them, but a target has them only if given.
     asked_of_target: tuple[str, ...] = ()
+    # For a form that a plug-in added: the name of each rank's file, with `{rank}` and perhaps its settings.
+    rank_file: str = ""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any, Self
 from shardcheck.contract import limits
 from shardcheck.contract.errors import InputError, Refusal
 from shardcheck.contract.text import suggestion
-from shardcheck.forms.catalogue import EXTRAS, form_kind, form_names
+from shardcheck.forms.catalogue import EXTRAS, form_kind, form_names, is_form
 from shardcheck.forms.description import FormKind, Holding, Settings
 from shardcheck.models.model import Model
 
@@ -22,7 +22,8 @@ class Form:
     given: Settings
 
     def __post_init__(self) -> None:
-        if self.name not in (names := form_names()):
+        if not is_form(self.name):
+            names = form_names()
             hint = suggestion(self.name, names) or "."
             raise InputError(f"there is no form {self.name!r}{hint} The forms are {', '.join(names)}")
         for key, value in self.given.items():

@@ -1,12 +1,13 @@
 """The architectures that have a table, their tiny models by name, and the model that a spec describes."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
 from shardcheck.contract.errors import InputError, Refusal
+from shardcheck.contract.plugins import load_plugins
 from shardcheck.contract.text import suggestion
 from shardcheck.models.architecture import Architecture
 from shardcheck.models.architectures import ARCHITECTURES
@@ -85,6 +86,7 @@ class ModelSpec:
 
 # What a recipe and a request say of a model besides its name and its config.
 SPEC_KEYS = ("tensors", "in_memory", "conventions")
+_added: list[Architecture] = []
 
 
 def with_roles(model: Model, conventions: Callable[[], Conventions]) -> Model:
@@ -99,7 +101,26 @@ def with_roles(model: Model, conventions: Callable[[], Conventions]) -> Model:
 
 
 def architectures() -> list[Architecture]:
-    return [*ARCHITECTURES]
+    load_plugins()
+    return [*ARCHITECTURES, *_added]
+
+
+def add_architecture(architecture: Architecture) -> None:
+    """Raises `InputError` if its name or its `model_type` is taken, or its table does not fit its configs."""
+    kind = architecture.config.get("model_type")
+    for other in (*ARCHITECTURES, *_added):
+        if other.name == architecture.name or other.config["model_type"] == kind:
+            raise InputError(f"{architecture.name}: its name or its model_type is that of {other.name}")
+    for key in ("model_type", "architectures", "dtype"):
+        if key not in architecture.config:
+            raise InputError(f"{architecture.name}: its config has no {key}")
+    for spec in _variants(architecture):
+        try:
+            listed(architecture, spec.config)
+        except Refusal as refusal:
+            raise InputError(f"{spec.name}: {refusal}") from refusal
+    _added.append(architecture)
+    builtin_models.cache_clear()
 
 
 def describe(config: Config) -> Model:
@@ -143,7 +164,11 @@ def is_built_in(config: Config) -> bool:
 
 
 def _architecture_of(config: Config) -> Architecture | None:
-    return next((a for a in architectures() if a.config["model_type"] == config.get("model_type")), None)
+    def among(some: Iterable[Architecture]) -> Architecture | None:
+        return next((each for each in some if each.config["model_type"] == config.get("model_type")), None)
+
+    # A built-in one spares the search for plug-ins.
+    return among(ARCHITECTURES) or among(architectures())
 
 
 def _variants(architecture: Architecture) -> Iterator[ModelSpec]:

@@ -42,6 +42,7 @@ class Options:
     model: list[str] | None
     output_dtype: str | None
     drops: list[str] | None
+    plugin: list[str] | None
     no_preload: bool
     engine: str | None
     unsupported: str | None
@@ -57,7 +58,7 @@ class Options:
     def command(self, *more: str) -> str:
         """A command line with every option that bears on a verdict."""
         words = ["pytest", f"--impl={self.impl}"]
-        for name in ("reads", "writes", "model", "drops"):
+        for name in ("plugin", "reads", "writes", "model", "drops"):
             words += [f"--impl-{name}={value}" for value in getattr(self, name) or ()]
         for name in ("engine", "unsupported", "output_dtype"):
             words += [f"--impl-{name.replace('_', '-')}={getattr(self, name)}"] * bool(getattr(self, name))

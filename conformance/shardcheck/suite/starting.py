@@ -10,6 +10,7 @@ from contextlib import ExitStack
 import pytest
 
 from shardcheck.contract.errors import InputError
+from shardcheck.contract.plugins import add_plugins
 from shardcheck.contract.text import inert
 from shardcheck.runner.clients import connect
 from shardcheck.runner.process import interrupted_by_signals
@@ -28,6 +29,7 @@ def start(config: pytest.Config, short_names: Collection[str], typed: Collection
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         options = read_options(config, short_names)
+        add_plugins(options.plugin or ())
         client = connect(
             options.impl,
             options.limits,

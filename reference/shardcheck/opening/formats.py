@@ -49,6 +49,21 @@ class Format(NamedTuple):
     read_state: Callable[[SourceFolder], Inventory] | None = None
 
 
+def _is_added(source: SourceFolder) -> bool:
+    """A folder for transformers spares the search for plug-ins."""
+    if not source.is_folder or hub_names.MODEL_WEIGHTS in map(series_of, source.names):
+        return False
+    from shardcheck.systems.added import reader
+
+    return reader.rank_files(source) is not None
+
+
+def _read_added(source: SourceFolder) -> Inventory:
+    from shardcheck.systems.added import reader
+
+    return reader.read(source)
+
+
 # Asked in this order: formats with a telling file come before those that take any weights.
 FORMATS = (
     Format("shardcheck", "a folder with manifest.json", native.detect, native.read, native_writer.lay_out),
@@ -67,6 +82,7 @@ FORMATS = (
         zero.read,
         read_state=training_state.read_state,
     ),
+    Format("added", "the rank files of a plug-in's form", _is_added, _read_added),
     Format("fsdp", "FSDP rank files (*rank_0.pt, ...)", fsdp.detect, fsdp.read),
     Format("vllm", "vLLM's model-rank-*.safetensors", vllm.detect, vllm.read),
     Format("hf", "a safetensors file, or a folder of them", hf.detect, hf.read, hf_writer.lay_out),

@@ -9,6 +9,7 @@ from shardcheck.contract.errors import Refusal
 from shardcheck.forms.quant import quantised
 from shardcheck.models.model import Model
 from shardcheck.models.quantisation import QUANTIZATION_KEY, scheme_of
+from shardcheck.systems.added import as_model as added
 from shardcheck.systems.gguf import as_model as gguf
 from shardcheck.systems.hf import as_model as transformers
 from shardcheck.systems.megatron import as_model as megatron
@@ -36,6 +37,8 @@ def recognise(checkpoint: Checkpoint, model: Model, quantisation: object) -> Rea
 
 
 def _reader(checkpoint: Checkpoint) -> Callable[[Checkpoint, Model], Reading]:
+    if checkpoint.format == "added":
+        return added.read
     if megatron.has_ranks(checkpoint):
         return megatron.read_ranks
     if vllm.has_ranks(checkpoint):
