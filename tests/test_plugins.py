@@ -82,7 +82,12 @@ def test_diff_proves_a_conversion_to_the_form(converter, tmp_path):
 def test_the_guides_architecture_is_in_megatrons_form(tmp_path):
     guide = (CHECKOUT / "docs/guides/adding-a-model.md").read_text()
     (plugin := tmp_path / "acme_model.py").write_text(re.findall(r"```python\n(.*?)```", guide, re.S)[0])
-    options = ("--impl-reads=megatron:tp=2", "--impl-writes=hf", "--impl-model=acme-lm", "--impl-grade=values")
+    options = (
+        "--impl-reads=megatron:tp=2",
+        "--impl-writes=hf",
+        "--impl-model=acme-lm",
+        "--impl-grade=values",
+    )
     run = run_suite(f"--impl-plugin={plugin}", "--impl=reference", *options)
     assert run.status == 0 and {result["model"] for result in run.results.values()} == {"acme-lm"}, run.output
 

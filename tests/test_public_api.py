@@ -45,7 +45,7 @@ COMMANDS = """
     verify
 """
 OPTIONS = """
-    cases exact-codes fuzz grade keep known-failures max-ranks min-pass model no-preload output-dtype profile
+    cases exact-codes fuzz grade keep known-failures max-ranks min-pass model no-preload output-dtype plugin profile
     reads report save seed select startup-timeout timeout write-known-failures writes
 """
 

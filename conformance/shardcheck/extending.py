@@ -10,5 +10,20 @@ from shardcheck.systems.added.layout import add_form
 from shardcheck.tensors import views
 
 __all__ = [
-    "NORMS", "Architecture", "Conventions", "Model", "add_architecture", "add_form", "attention", "decoder", "experts", "gated_mlp", "module", "only_if", "tensor", "tiny", "under", "views"
+    "NORMS",
+    "Architecture",
+    "Conventions",
+    "Model",
+    "add_architecture",
+    "add_form",
+    "attention",
+    "decoder",
+    "experts",
+    "gated_mlp",
+    "module",
+    "only_if",
+    "tensor",
+    "tiny",
+    "under",
+    "views",
 ]

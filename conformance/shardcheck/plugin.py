@@ -32,7 +32,11 @@ _OPTIONS: list[tuple[str, dict[str, Any], str]] = [
     ("unsupported", {"metavar": "REGEX"}, "A failure whose output matches only declines the case"),
     ("output-dtype", {"metavar": "DTYPE"}, "It casts parameters to this dtype"),
     ("drops", {"action": "append", "choices": ["mtp"]}, "It leaves out MTP layers on purpose"),
-    ("plugin", {"action": "append", "metavar": "FILE.py"}, "A file or module that adds forms or architectures"),
+    (
+        "plugin",
+        {"action": "append", "metavar": "FILE.py"},
+        "A file or module that adds forms or architectures",
+    ),
     ("no-preload", {"action": "store_true"}, "Start a Python command afresh for each case"),
     ("select", {"action": "append", "metavar": "GLOB"}, "Only cases whose id matches"),
     ("grade", {"metavar": "GRADE"}, "Only values, settings, structure or integrity"),

@@ -21,8 +21,8 @@ from shardcheck.cli.commands import (
     serve,
 )
 from shardcheck.cli.terminal import complain
-from shardcheck.contract.plugins import add_plugins
 from shardcheck.contract.errors import InputError, Refusal
+from shardcheck.contract.plugins import add_plugins
 from shardcheck.contract.text import inert
 
 
@@ -79,7 +79,8 @@ def _top_level(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
     ] = False,
     plugin: Annotated[
-        list[str] | None, typer.Option(metavar="FILE.py", help="A file or module that adds forms or architectures.")
+        list[str] | None,
+        typer.Option(metavar="FILE.py", help="A file or module that adds forms or architectures."),
     ] = None,
 ) -> None:
     add_plugins(plugin or ())

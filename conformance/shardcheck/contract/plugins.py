@@ -16,7 +16,9 @@ _loaded: set[str] = set()
 
 def add_plugins(plugins: Iterable[str]) -> None:
     """Each is a file.py or a module. Raises `InputError`."""
-    if given := [str(Path(each).expanduser().absolute()) if each.endswith(".py") else each for each in plugins]:
+    if given := [
+        str(Path(each).expanduser().absolute()) if each.endswith(".py") else each for each in plugins
+    ]:
         os.environ[VARIABLE] = os.pathsep.join(dict.fromkeys([*_named(), *given]))
         load_plugins()
 

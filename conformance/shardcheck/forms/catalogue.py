@@ -1,11 +1,11 @@
 """Every form and every extra, by name. A system's layout is imported only when its form is asked for."""
 
-from shardcheck.contract.errors import InputError
-from shardcheck.contract.plugins import load_plugins
 from collections.abc import Mapping
 from functools import cache
 from pkgutil import resolve_name
 
+from shardcheck.contract.errors import InputError
+from shardcheck.contract.plugins import load_plugins
 from shardcheck.forms.description import Extra, FormKind
 from shardcheck.forms.lora import LORA
 from shardcheck.forms.optimizer import OPTIMIZER
@@ -39,7 +39,9 @@ def form_names() -> list[str]:
 
 @cache
 def form_kind(name: str) -> FormKind:
-    kind: FormKind = resolve_name(f"shardcheck.systems.{_BUILT_IN[name]}") if name in _BUILT_IN else added_forms()[name]
+    kind: FormKind = (
+        resolve_name(f"shardcheck.systems.{_BUILT_IN[name]}") if name in _BUILT_IN else added_forms()[name]
+    )
     return kind
 
 

@@ -8,8 +8,7 @@ from functools import cache
 from shardcheck.compare.causes import CAUSES
 from shardcheck.forms.catalogue import EXTRAS
 from shardcheck.layouts.grouping import grouped
-from shardcheck.models.catalogue import architectures
-from shardcheck.models.catalogue import models_named
+from shardcheck.models.catalogue import architectures, models_named
 from shardcheck.report.runs import Result, Run, Tally
 
 _FEW_MODELS = 3
@@ -74,7 +73,9 @@ def conversions(runs: Iterable[Run]) -> list[Conversions]:
 @cache
 def architecture_of(model: str) -> str:
     """A model that is not built in stands for itself."""
-    return next((a.name for a in architectures() if any(s.name == model for s in models_named(a.name))), model)
+    return next(
+        (a.name for a in architectures() if any(s.name == model for s in models_named(a.name))), model
+    )
 
 
 def forms_of(result: Result) -> tuple[str, str]:

@@ -24,7 +24,12 @@ GEMMA3 = Architecture(
     _CONFIG | {"rope_local_base_freq": 90.0, "query_pre_attn_scalar": 8},
     {
         "square": {**SQUARE, "dtype": "float32", "tie_word_embeddings": False, "query_pre_attn_scalar": 6},
-        "four-layers": {"dtype": "float32", "num_hidden_layers": 4, "layer_types": 2 * _KINDS, "vocab_size": 53},
+        "four-layers": {
+            "dtype": "float32",
+            "num_hidden_layers": 4,
+            "layer_types": 2 * _KINDS,
+            "vocab_size": 53,
+        },
     },
     conventions=Conventions(norm_offset=1),
     systems={"vllm": {"ends_on_every_stage": True}},

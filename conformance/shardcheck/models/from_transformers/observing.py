@@ -36,8 +36,8 @@ def observed(config: Config) -> Model:
             raise Refusal(f"transformers does not load {key} by only moving elements of what it saves")
         for name in views.names_in(held[owner]) if key == owner else ():
             tensors[name] = Tensor(tuple(saved[name].shape), **traits[key])
-    if unread := saved.keys() - tensors.keys():
-        raise Refusal(f"transformers does not load {min(unread)}, which it saves")
+    if sum(each.numel() for each in saved.values()) != sum(state[key].numel() for key in {*owners.values()}):
+        raise Refusal("transformers saves elements that it does not load")
     ties: dict[str, str] = {}
     for key, owner in ((key, owner) for key, owner in owners.items() if key != owner):
         if not isinstance(view := held[owner], Whole):

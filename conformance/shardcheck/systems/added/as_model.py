@@ -27,13 +27,20 @@ def read(checkpoint: Checkpoint, model: Model) -> Reading:
             refusals.append(refusal)
             continue
         if len(ranks) == len(files):
-            views = {f"rank-{rank}/{name}": view for rank, held in enumerate(ranks) for name, view in held.items()}
+            views = {
+                f"rank-{rank}/{name}": view for rank, held in enumerate(ranks) for name, view in held.items()
+            }
             readings.append(Reading(str(form), model, views, needs_all=True))
     if not readings:
-        raise next(iter(refusals), Refusal(f"{kind.name} does not have {len(files)} ranks at these sizes", "missing_file"))
+        raise next(
+            iter(refusals),
+            Refusal(f"{kind.name} does not have {len(files)} ranks at these sizes", "missing_file"),
+        )
     infos = checkpoint.infos
     fits = [sum(n in infos and infos[n].shape == v.shape for n, v in each.views.items()) for each in readings]
     best, *others = (each for each, fit in zip(readings, fits, strict=True) if fit == max(fits))
     for other in (other for other in others if other.views != best.views):
-        raise Refusal(f"it fits both {best.form} and {other.form}; put the sizes in the name of a rank's file")
+        raise Refusal(
+            f"it fits both {best.form} and {other.form}; put the sizes in the name of a rank's file"
+        )
     return best

@@ -26,11 +26,17 @@ def add_form(
     if not re.fullmatch(r"[a-z][a-z0-9-]*", name):
         raise InputError(f"{name!r}: a form's name has only small letters, digits and hyphens")
     fields = {field for _, field, _, _ in Formatter().parse(file) if field is not None}
-    if "/" in file or not file.endswith((".safetensors", ".pt")) or not {"rank"} <= fields <= {"rank", *sizes}:
+    if (
+        "/" in file
+        or not file.endswith((".safetensors", ".pt"))
+        or not {"rank"} <= fields <= {"rank", *sizes}
+    ):
         wanted = "has {rank} and perhaps its sizes, lies in no subfolder, and ends in .safetensors or .pt"
         raise InputError(f"{name}: file is {file!r}; a rank's file {wanted}")
     summary, fixture = f"A plug-in's form, in {file}", "shardcheck.systems.added.fixture"
-    register_form(FormKind(name, summary, dict.fromkeys(sizes, 1), partial(_hold, hold), sweep, fixture, rank_file=file))
+    register_form(
+        FormKind(name, summary, dict.fromkeys(sizes, 1), partial(_hold, hold), sweep, fixture, rank_file=file)
+    )
     for settings in sweep:
         Form(name, settings)
 

@@ -18,7 +18,9 @@ def rank_files(source: SourceFolder) -> tuple[FormKind, dict[str, dict[str, int]
         if files := {name: numbers for name in source.names if (numbers := numbers_in(kind, name))}:
             found.append((kind, files))
     if len(found) > 1:
-        raise Refusal(f"{source.path}: has files of both {found[0][0].name} and {found[1][0].name}", "unexpected_file")
+        raise Refusal(
+            f"{source.path}: has files of both {found[0][0].name} and {found[1][0].name}", "unexpected_file"
+        )
     return next(iter(found), None)
 
 
@@ -30,7 +32,9 @@ def read(source: SourceFolder) -> Inventory:
         if numbers["rank"] > rank:
             raise Refusal(f"{source.path}: has {name}, and no file of rank {rank}", "missing_file")
         if numbers != files[0][1] | {"rank": rank}:
-            raise Refusal(f"{source.path}: {files[0][0]} and {name} are of two checkpoints", "unexpected_file")
+            raise Refusal(
+                f"{source.path}: {files[0][0]} and {name} are of two checkpoints", "unexpected_file"
+            )
         if (file := source.file(name)).name.endswith(".pt"):
             add_state(builder, file, Archive(file.whole).load(), f"rank-{rank}/", rank)
         else:
