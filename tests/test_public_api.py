@@ -45,8 +45,9 @@ COMMANDS = """
     verify
 """
 OPTIONS = """
-    cases exact-codes fuzz grade keep known-failures max-ranks min-pass model no-preload output-dtype plugin profile
-    reads report save seed select startup-timeout timeout write-known-failures writes
+    --shardcheck-impl cases drops engine exact-codes fuzz grade keep known-failures max-ranks min-pass model
+    no-preload output-dtype plugin profile reads report save seed select startup-timeout timeout unsupported
+    write-known-failures writes
 """
 
 
