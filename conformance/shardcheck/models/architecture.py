@@ -29,6 +29,8 @@ class Architecture:
     in_memory: Mapping[str, str] = field(default_factory=dict)
     # Variants that are large enough for real blocks and groups, and that only `quant` needs.
     large: Mapping[str, Config] = field(default_factory=dict)
+    # Variants whose settings are off their defaults, for converters that write a config.
+    settings: Mapping[str, Config] = field(default_factory=dict)
     # The tensors that a variant has besides, as in `ModelSpec.tensors`.
     additions: Mapping[str, Mapping[str, Mapping[str, Any]]] = field(default_factory=dict)
 
@@ -68,3 +70,13 @@ SQUARE = {"num_key_value_heads": 4, "head_dim": 6, "intermediate_size": 24}
 BLOCKS = {"hidden_size": 256, "intermediate_size": 512, "head_dim": 128, "num_hidden_layers": 1, **BFLOAT16}
 # Layer 10 sorts before layer 2.
 DEEP = {"num_hidden_layers": 12}
+# As a variant's value, it takes the key out of the config.
+ABSENT = object()
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 16, "beta_fast": 2.0}
+# RoPE as transformers 5 spells it, scaled, and another activation.
+OTHER_SETTINGS = {
+    **{"rope_theta": ABSENT, "rope_parameters": {**YARN, "rope_theta": 300.0}},
+    **{"hidden_act": "gelu", "eos_token_id": [2, 0]},
+}
+# The first layer sees everything, and the others only the last few tokens.
+WINDOW = {"use_sliding_window": True, "sliding_window": 5, "max_window_layers": 1}

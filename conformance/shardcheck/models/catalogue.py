@@ -9,7 +9,7 @@ from typing import Any
 from shardcheck.contract.errors import InputError, Refusal
 from shardcheck.contract.plugins import load_plugins
 from shardcheck.contract.text import suggestion
-from shardcheck.models.architecture import Architecture
+from shardcheck.models.architecture import ABSENT, Architecture
 from shardcheck.models.architectures import ARCHITECTURES
 from shardcheck.models.assigning import family_roles, own_roles
 from shardcheck.models.configs import Config
@@ -34,6 +34,8 @@ class ModelSpec:
     conventions: Mapping[str, Any] = field(default_factory=dict)
     # A built-in model that is sized for `quant`.
     large: bool = field(default=False, compare=False, kw_only=True)
+    # A built-in model that is there for its settings.
+    for_settings: bool = field(default=False, compare=False, kw_only=True)
 
     def describe(self) -> Model:
         """Raises `Refusal`, which names the key, if the config makes no sense."""
@@ -172,11 +174,17 @@ def _architecture_of(config: Config) -> Architecture | None:
 
 
 def _variants(architecture: Architecture) -> Iterator[ModelSpec]:
-    for suffix, changes in {"": {}, **architecture.variants, **architecture.large}.items():
-        config = {**architecture.config, **changes}
+    variants = {"": {}, **architecture.variants, **architecture.settings, **architecture.large}
+    for suffix, changes in variants.items():
+        config = {
+            key: value for key, value in {**architecture.config, **changes}.items() if value is not ABSENT
+        }
         # Releases of transformers before 4.56 know only this spelling.
         config["torch_dtype"] = config["dtype"]
-        name = f"{architecture.name}-{suffix}".rstrip("-")
         yield ModelSpec(
-            name, config, architecture.additions.get(suffix, {}), large=suffix in architecture.large
+            f"{architecture.name}-{suffix}".rstrip("-"),
+            config,
+            architecture.additions.get(suffix, {}),
+            large=suffix in architecture.large,
+            for_settings=suffix in architecture.settings,
         )

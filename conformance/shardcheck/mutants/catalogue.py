@@ -9,6 +9,7 @@ from shardcheck.mutants.bugs import (  # noqa: F401
     fused_statements,
     integrity,
     manifests,
+    model_configs,
     model_lora,
     model_names,
     model_optimizer,

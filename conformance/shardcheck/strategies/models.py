@@ -38,7 +38,7 @@ def model_recipes(
         choose, reads or [Form(name, {}) for name in form_names() if name != "any"], as_target=False
     )
     target = _form(choose, writes or [Form(name, {}) for name in form_names()], as_target=True)
-    specs = specs or [*builtin_models().values()]
+    specs = specs or [spec for spec in builtin_models().values() if not spec.for_settings]
     spec = choose.pick([spec for spec in specs if spec.large == ("quant" in source.extras)] or specs)
     # Tensors that are listed would not follow another config.
     if not spec.tensors and (config := _varied(choose, spec)) != spec.config:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from shardcheck.authoring.recipes import make_cases, parse_recipe
-from shardcheck.authoring.sweeps.sweeping import sweep, worth_sweeping
+from shardcheck.authoring.sweeps.sweeping import settings_sweep, sweep, worth_sweeping
 from shardcheck.authoring.sweeps.training import is_out_of_place
 from shardcheck.contract.errors import InputError
 from shardcheck.corpus.case import Case
@@ -29,8 +29,9 @@ def model_cases(
     chosen = [case for case in fitting if not case.needs_engine and (not specs or _is_of(case, wanted))]
     covered = {case.request["model_name"] for case in chosen}
     rest = [spec for spec in specs or builtin_models().values() if spec.name not in covered]
+    of_settings = settings_sweep(rest, reads, writes)
     # A large model is used if nothing else is left.
-    rest = worth_sweeping(rest, reads) or ([] if chosen else rest)
+    rest = worth_sweeping(rest, reads) or ([] if chosen or of_settings else rest)
     if specs and writes.name == "any":
         rest = [*map(_in_float32, rest)]
     room = _VALID_CASES - sum(not case.codes for case in chosen)
@@ -38,12 +39,12 @@ def model_cases(
     own = [
         name for name in misfits if builtin_models().get(name) != wanted.get(name, builtin_models().get(name))
     ]
-    if own or not (chosen or entries):
+    if own or not (chosen or entries or of_settings):
         name = (own or [*misfits])[0]
         raise InputError(f"there is no case from {reads} to {writes}: for the model {name}, {misfits[name]}")
     # Only now, so that the other cases keep their names.
     usual = [entry for entry in entries if not is_out_of_place(entry["model"], reads, writes)]
-    return chosen, made_cases(reads, writes, usual or ([] if chosen else entries))
+    return chosen, made_cases(reads, writes, (usual or ([] if chosen else entries)) + of_settings)
 
 
 def made_cases(reads: Form, writes: Form, entries: Sequence[dict[str, Any]]) -> list[Case]:

@@ -1,6 +1,6 @@
 """DeepSeek-V3: MLA, dense first layers, shared experts, a float32 router bias, and MTP."""
 
-from shardcheck.models.architecture import BFLOAT16, BLOCKS, Architecture, tiny
+from shardcheck.models.architecture import BFLOAT16, BLOCKS, OTHER_SETTINGS, TIED, Architecture, tiny
 from shardcheck.models.architectures.blocks import NORMS, decoder, gated_mlp, routed_experts
 from shardcheck.models.sizes import Sizes
 from shardcheck.models.tables import Group, Table, module, mtp_layers, only_if, tensor, under
@@ -65,6 +65,10 @@ SHARED_EXPERTS = {
     "routed_scaling_factor": 1.5,
     "num_nextn_predict_layers": 0,
 }
+OTHER_ROUTING = {
+    **{"n_routed_experts": 6, "n_group": 3, "topk_group": 2, "norm_topk_prob": False},
+    **{"num_hidden_layers": 3, "first_k_dense_replace": 2},
+}
 _LATENT = {
     "q_lora_rank": 28,
     "kv_lora_rank": 16,
@@ -93,4 +97,13 @@ DEEPSEEK_V3 = Architecture(
         | {"moe_intermediate_size": 256}
     },
     systems={"vllm": {"can_tie": False, "copies_shared_experts": True, "experts_hold_router": True}},
+    settings={
+        "settings": {
+            **OTHER_SETTINGS,
+            **TIED,
+            **OTHER_ROUTING,
+            "attention_bias": True,
+            "rope_interleave": False,
+        }
+    },
 )

@@ -1,6 +1,6 @@
 """gpt-oss. Its experts are stacked on disk too, input-major, with gate and up in alternate columns."""
 
-from shardcheck.models.architecture import BFLOAT16, SQUARE, Architecture, tiny
+from shardcheck.models.architecture import ABSENT, BFLOAT16, OTHER_SETTINGS, SQUARE, TIED, Architecture, tiny
 from shardcheck.models.architectures.blocks import NORMS, attention, decoder
 from shardcheck.models.tables import module, tensor
 
@@ -54,5 +54,15 @@ GPT_OSS = Architecture(
             "experts_divide_by_world": True,
             "interleaves_experts": True,
         }
+    },
+    settings={
+        "settings": {
+            **OTHER_SETTINGS,
+            **TIED,
+            "hidden_act": "silu",
+            "rope_scaling": ABSENT,
+            "attention_bias": False,
+        }
+        | {"swiglu_alpha": 1.25, "swiglu_limit": 0.5, "layer_types": ["full_attention", "sliding_attention"]}
     },
 )

@@ -1,6 +1,15 @@
 """Llama: grouped-query attention and a gated MLP."""
 
-from shardcheck.models.architecture import BFLOAT16, BLOCKS, DEEP, SQUARE, TIED, Architecture, tiny
+from shardcheck.models.architecture import (
+    BFLOAT16,
+    BLOCKS,
+    DEEP,
+    OTHER_SETTINGS,
+    SQUARE,
+    TIED,
+    Architecture,
+    tiny,
+)
 from shardcheck.models.architectures.blocks import NORMS, attention, decoder, gated_mlp
 from shardcheck.models.tables import (
     under,
@@ -49,4 +58,11 @@ LLAMA = Architecture(
         "short-blocks": {**BLOCKS, "hidden_size": 192, "intermediate_size": 448, "head_dim": 96},
     },
     systems={"vllm": {}},
+    settings={
+        "settings": {**OTHER_SETTINGS, "attention_bias": True, "mlp_bias": True},
+        "scaled": {
+            "rope_scaling": {"rope_type": "llama3", "factor": 4.0, "original_max_position_embeddings": 16}
+            | {"low_freq_factor": 0.25, "high_freq_factor": 2.0}
+        },
+    },
 )

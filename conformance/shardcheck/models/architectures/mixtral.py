@@ -1,6 +1,6 @@
 """Mixtral. On disk its experts have the names from before transformers 5."""
 
-from shardcheck.models.architecture import BFLOAT16, SQUARE, Architecture, tiny
+from shardcheck.models.architecture import BFLOAT16, OTHER_SETTINGS, SQUARE, TIED, Architecture, tiny
 from shardcheck.models.architectures.blocks import NORMS, attention, decoder
 from shardcheck.models.tables import experts, module, under
 
@@ -20,4 +20,5 @@ MIXTRAL = Architecture(
     {"square": {**SQUARE, **BFLOAT16, "num_local_experts": 4}, "four-layers": {"num_hidden_layers": 4}},
     in_memory={"block_sparse_moe": "mlp"},
     systems={"vllm": {"ends_on_every_stage": True}},
+    settings={"settings": {**OTHER_SETTINGS, **TIED, "num_experts_per_tok": 3, "sliding_window": 5}},
 )

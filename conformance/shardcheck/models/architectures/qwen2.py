@@ -1,6 +1,15 @@
 """Qwen2: Llama with a bias on the query, key and value."""
 
-from shardcheck.models.architecture import BFLOAT16, BLOCKS, SQUARE, TIED, Architecture, tiny
+from shardcheck.models.architecture import (
+    BFLOAT16,
+    BLOCKS,
+    OTHER_SETTINGS,
+    SQUARE,
+    TIED,
+    WINDOW,
+    Architecture,
+    tiny,
+)
 from shardcheck.models.architectures.blocks import NORMS, attention, decoder, gated_mlp
 from shardcheck.models.tables import under
 
@@ -22,4 +31,12 @@ QWEN2 = Architecture(
         }
     },
     systems={"vllm": {}},
+    settings={
+        "settings": {**OTHER_SETTINGS, **WINDOW, "head_dim": 8},
+        "scaled": {
+            **WINDOW,
+            "layer_types": ["sliding_attention", "full_attention"],
+            "rope_scaling": {"type": "linear", "factor": 2.0},
+        },
+    },
 )

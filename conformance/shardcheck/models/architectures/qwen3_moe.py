@@ -1,6 +1,6 @@
 """Qwen3-MoE: Qwen3 with experts in all layers, or in some."""
 
-from shardcheck.models.architecture import BFLOAT16, BLOCKS, SQUARE, Architecture, tiny
+from shardcheck.models.architecture import BFLOAT16, BLOCKS, OTHER_SETTINGS, SQUARE, TIED, Architecture, tiny
 from shardcheck.models.architectures.blocks import (
     NORMS,
     QK_NORMS,
@@ -40,6 +40,8 @@ EXPERTS = {
     "decoder_sparse_step": 1,
     "mlp_only_layers": [],
 }
+# Only the last layer has experts.
+SOME_DENSE = {"num_hidden_layers": 4, "decoder_sparse_step": 2, "mlp_only_layers": [1]}
 QWEN3_MOE = Architecture(
     "qwen3-moe",
     TENSORS,
@@ -55,5 +57,9 @@ QWEN3_MOE = Architecture(
             "needs_an_expert_for_each_tp_rank": True,
             "experts_hold_router": True,
         }
+    },
+    settings={
+        "settings": {**OTHER_SETTINGS, **TIED, **SOME_DENSE, "attention_bias": True}
+        | {"use_sliding_window": True, "sliding_window": 5}
     },
 )

@@ -1,13 +1,13 @@
 """Qwen3-Next, a hybrid: most layers have a gated delta net in place of attention."""
 
-from shardcheck.models.architecture import BFLOAT16, SQUARE, Architecture, tiny
+from shardcheck.models.architecture import ABSENT, BFLOAT16, OTHER_SETTINGS, SQUARE, TIED, Architecture, tiny
 from shardcheck.models.architectures.blocks import (
     NORMS,
     QK_NORMS,
     decoder,
     gated_mlp,
 )
-from shardcheck.models.architectures.qwen3_moe import EXPERTS, dense_or_experts
+from shardcheck.models.architectures.qwen3_moe import EXPERTS, SOME_DENSE, dense_or_experts
 from shardcheck.models.roles import Conventions
 from shardcheck.models.sizes import Sizes
 from shardcheck.models.tables import (
@@ -61,4 +61,8 @@ QWEN3_NEXT = Architecture(
         | {"shared_expert_intermediate_size": 24, "linear_value_head_dim": 6}
     },
     conventions=Conventions(norm_offset=1),
+    settings={
+        "settings": {**OTHER_SETTINGS, **TIED, **SOME_DENSE, "attention_bias": True, "norm_topk_prob": False}
+        | {"layer_types": ABSENT, "full_attention_interval": 2}
+    },
 )

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from shardcheck.models.architecture import BFLOAT16, SQUARE, TIED, Architecture, tiny
+from shardcheck.models.architecture import BFLOAT16, SQUARE, TIED, YARN, Architecture, tiny
 from shardcheck.models.architectures.blocks import (
     decoder,
 )
@@ -92,4 +92,19 @@ QWEN3_VL = Architecture(
         }
     },
     section="text_config",
+    settings={
+        "settings": {
+            "text_config": {key: value for key, value in _TEXT.items() if not key.startswith("rope_")}
+            | {"rope_parameters": _TEXT["rope_scaling"] | YARN | {"rope_theta": 300.0}}
+            | {"hidden_act": "gelu", "attention_bias": True},
+            "vision_config": _VISION
+            | {
+                "hidden_act": "relu",
+                "in_channels": 1,
+                "temporal_patch_size": 1,
+                "spatial_merge_size": 1,
+                "rope_theta": 300.0,
+            },
+        }
+    },
 )

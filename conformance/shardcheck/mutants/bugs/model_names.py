@@ -1,13 +1,9 @@
 """Mistakes of converters between the forms that keep Hugging Face's names."""
 
-import json
 import re
-import shutil
-from typing import Any
 
 import torch
 
-from shardcheck.kit.models import ModelRequest
 from shardcheck.mutants.bugs.model_base import Engine, ModelConverter, Tensors, changed, renumbered, swapped
 from shardcheck.mutants.seeding import bug
 
@@ -235,32 +231,3 @@ class AddsIntoItsParameters(Engine):
 
     def reloaded(self, name: str, earlier: torch.Tensor, now: torch.Tensor) -> torch.Tensor:
         return earlier + now
-
-
-class ConfigRewriter:
-    """Copies a folder, and writes its config afresh."""
-
-    reads, writes = "hf", "hf"
-
-    def convert_model(self, request: ModelRequest) -> None:
-        shutil.copytree(request.checkpoint, request.output, dirs_exist_ok=True)
-        (request.output / "config.json").write_text(json.dumps(self.config(request.config)))
-
-    def config(self, config: dict[str, Any]) -> dict[str, Any]:
-        return config
-
-
-@bug("model-names", "config_changed")
-class ForgetsRopeTheta(ConfigRewriter):
-    """Leaves rope_theta to its default."""
-
-    def config(self, config: dict[str, Any]) -> dict[str, Any]:
-        return {key: value for key, value in config.items() if key != "rope_theta"}
-
-
-@bug("ties", "config_changed")
-class TiesInTheConfig(ConfigRewriter):
-    """Always sets tie_word_embeddings."""
-
-    def config(self, config: dict[str, Any]) -> dict[str, Any]:
-        return config | {"tie_word_embeddings": True}
