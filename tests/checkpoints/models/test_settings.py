@@ -51,6 +51,9 @@ def judged(model, **changes):
         ("gpt-oss", {"rope_scaling": GONE}, "factor"),
         ("gpt-oss", {"sliding_window": GONE}, "sliding_window"),
         ("mixtral", {"sliding_window": 4}, "sliding_window"),
+        ("llama-scaled", {"rope_scaling": GONE}, "factor"),
+        ("llama-settings", {"rope_parameters": GONE, "rope_theta": 300.0}, "beta_fast"),
+        ("qwen2-settings", {"use_sliding_window": GONE}, "layer_types"),
         ("deepseek-v3", {"num_nextn_predict_layers": 1}, "num_nextn_predict_layers"),
     ],
 )
@@ -73,6 +76,7 @@ def test_another_model(model, changes, key, saved, original, diff):
         ("llama", {"dtype": GONE, "torch_dtype": GONE, "architectures": GONE, "eos_token_id": [2]}),
         ("llama", {"torch_dtype": "bfloat16", "torchscript": False, "quantization_config": None}),
         ("qwen2", {"head_dim": GONE, "sliding_window": 32768, "layer_types": ["full_attention"] * 2}),
+        ("llama", {"dtype": None, "torch_dtype": None}),
         ("mixtral", {"num_experts_per_tok": GONE}),
         ("deepseek-v3", {"head_dim": GONE, "qk_head_dim": 14, "rope_interleave": True}),
     ],

@@ -12,7 +12,7 @@ _UNSET: Table = {
         ("add_cross_attention", "is_decoder", "is_encoder_decoder", "tie_encoder_decoder"), False
     ),
     **dict.fromkeys(("tf_legacy_loss", "torchscript", "use_bfloat16"), False),
-    **dict.fromkeys(("architectures", "cross_attention_hidden_size", "dtype", "finetuning_task", "prefix")),
+    **dict.fromkeys(("architectures", "cross_attention_hidden_size", "finetuning_task", "prefix")),
     **dict.fromkeys(("problem_type", "task_specific_params", "tokenizer_class", "id2label", "label2id")),
     **dict.fromkeys(("rope_scaling", "sliding_window", QUANTIZATION_KEY)),
     "chunk_size_feed_forward": 0,
@@ -32,7 +32,11 @@ def respelled(config: Table) -> Table:
         result["rope_parameters beside rope_scaling"] = result.pop("rope_parameters")
     if "rope_type" in result:
         result.pop("type", None)
-    return {key: value for key, value in result.items() if not (value is None and key.endswith("_token_id"))}
+    return {
+        key: value
+        for key, value in result.items()
+        if not (value is None and (key == "dtype" or key.endswith("_token_id")))
+    }
 
 
 def plainest(full: Table) -> Table:
