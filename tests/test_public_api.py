@@ -45,7 +45,7 @@ COMMANDS = """
     verify
 """
 OPTIONS = """
-    --shardcheck-impl cases drops engine exact-codes fuzz grade keep known-failures max-ranks min-pass model
+    cases drops engine exact-codes fuzz grade keep known-failures max-ranks min-pass model
     no-preload output-dtype plugin profile reads report save seed select startup-timeout timeout unsupported
     write-known-failures writes
 """
