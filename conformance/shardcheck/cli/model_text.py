@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from shardcheck.cli.checkpoint_text import diff_lines
+from shardcheck.compare.name_patterns import exactly
 from shardcheck.layouts.grouping import grouped
 
 _MOST_LINES = 10
@@ -68,7 +69,7 @@ def _causes(wrong: Mapping[str, Any], total: int) -> Iterator[str]:
     for names in grouped(
         (name for name in wrong if "cause" in wrong[name]), lambda name: wrong[name]["cause"]
     ):
-        which = f"all {total} tensors" if len(names) == total else f"{names[0]} and {len(names) - 1} more"
+        which = f"all {total} tensors" if len(names) == total else exactly(names)
         yield f"{which if names[1:] else names[0]}: {wrong[names[0]]['cause']}"
 
 

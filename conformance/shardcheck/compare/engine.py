@@ -18,6 +18,7 @@ from shardcheck.compare.rules import constants, layouts, lengths, precision, sli
 from shardcheck.compare.tensor import Tensor
 from shardcheck.compare.wording import finding_of
 
+T = TypeVar("T")
 P = TypeVar("P", bound=Pair)
 Rule: TypeAlias = Callable[[P], Finding | None]
 
@@ -39,9 +40,9 @@ class Labour:
     def add_hashes(self, tensors: Sequence[Tensor]) -> None:
         """Gives each its `sha256`, which an array has already."""
 
-    def for_each(self, names: Iterable[str], work: Callable[[str], object]) -> None:
-        for name in names:
-            work(name)
+    def for_each(self, tasks: Iterable[T], work: Callable[[T], object]) -> None:
+        for task in tasks:
+            work(task)
 
     def done_with(self, tensor: Tensor) -> None:
         pass
@@ -73,6 +74,11 @@ def explain(
         return findings | _by_rules(last, unclear)
 
 
+def found_by(rule: Callable[[Pair], Hint | None], pair: Pair) -> Finding | None:
+    """For a caller's rule that puts one of the engine's to other values, such as a part of a tensor."""
+    return finding_of(hint, pair.a.info, pair.b.info) if (hint := rule(pair)) else None
+
+
 def _by_rules(rules: Sequence[Rule[P]], pairs: Mapping[str, P]) -> dict[str, Finding]:
     found = {name: next(filter(None, (rule(pair) for rule in rules)), None) for name, pair in pairs.items()}
     return {name: finding for name, finding in found.items() if finding}
@@ -99,8 +105,8 @@ def _hints(
                 hints[name] = hint | {"a": name, "b": name}
         labour.done_with(b[name])
 
-    for side, names in ((a, olds), (b, news)):
-        labour.for_each([name for name in names if side[name].has_values], lambda n, s=side: s[n].sample)  # type: ignore[misc]
+    tensors = [*map(a.__getitem__, olds), *map(b.__getitem__, news)]
+    labour.for_each([tensor for tensor in tensors if tensor.has_values], lambda tensor: tensor.sample)
     take(matching.same_bytes(a, b, olds, news, partners, labour.add_hashes))
     # One at a time, since each of these passes has threads of its own.
     for name in left(pairs):

@@ -1,4 +1,4 @@
-"""Many tensors' names as one pattern, such as `layers.{0..7}.{k,v}`, that means exactly those names."""
+"""Many names fold into one pattern, such as `layers.{0..7}.{k,v}`, that means exactly those names."""
 
 import itertools
 import math

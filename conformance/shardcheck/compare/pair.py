@@ -55,6 +55,13 @@ class Pair:
                 yield x[at : at + _SLICE_ELEMENTS], y[at : at + _SLICE_ELEMENTS]
 
     @cached_property
+    def example(self) -> tuple[complex, complex]:
+        """Both values of one element, which differs if any in the glimpse does. It rules out many causes."""
+        x, y = map(numbers, self._glimpse, (self.a.dtype, self.b.dtype))
+        place = int((x != y).argmax())
+        return complex(x[place]), complex(y[place])
+
+    @cached_property
     def _glimpse(self) -> tuple[Array, Array]:
         start = self.scan.first if self.scan else None
         if start is None or not np.array_equal(self.a.sample, self.b.sample):

@@ -3,7 +3,6 @@
 import hashlib
 import math
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from itertools import product
 
 import numpy as np
@@ -25,6 +24,7 @@ class Tensor:
     def __init__(self, info: TensorInfo, sha256: str | None = None) -> None:
         self.info, self.sha256 = info, sha256
         self.shape, self.dtype, self.size = info.shape, info.dtype, math.prod(info.shape)
+        self._sample: Array | None = None
 
     def read(self, start: int, stop: int, room: Array | None = None) -> Array:
         """Some of its elements in C order, as unsigned integers. `room` has bytes that may hold them."""
@@ -40,13 +40,15 @@ class Tensor:
         """Whatever their shapes, if they have one size."""
         return all(same_bits(*pair) for pair in in_bands(self, other))
 
-    @cached_property
+    @property
     def sample(self) -> Array:
         """The bits at its start, middle and end."""
-        if self.size <= 3 * SAMPLE_ELEMENTS:
-            return self.read(0, self.size)
-        starts = (0, (self.size - SAMPLE_ELEMENTS) // 2, self.size - SAMPLE_ELEMENTS)
-        return np.concatenate([self.read(start, start + SAMPLE_ELEMENTS) for start in starts])
+        # Python 3.11's cached_property would make threads take turns.
+        if self._sample is None:
+            step, last = SAMPLE_ELEMENTS, self.size - SAMPLE_ELEMENTS
+            ranges = [(at, at + step) for at in (0, last // 2, last)] if last > 2 * step else [(0, self.size)]
+            self._sample = np.concatenate([self.read(*each) for each in ranges])
+        return self._sample
 
     @property
     def nbytes(self) -> int:

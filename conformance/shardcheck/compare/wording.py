@@ -41,7 +41,7 @@ _KINDS = {
 
 def finding_of(hint: Hint, a: TensorInfo, b: TensorInfo) -> Finding:
     kind, changes = hint["kinds"][0], _changes(hint, len(b.shape), b.dtype)
-    if hint["a"] != hint["b"]:
+    if hint.get("a") != hint.get("b"):
         cause, other, example = misplacement(hint["b"], hint["a"])
         if kind == "rename":
             cause = "misnamed" if cause == "other_tensor" else cause
@@ -76,7 +76,11 @@ def _cause(hint: Hint, a: TensorInfo, b: TensorInfo) -> str:
     """It is empty where the hint is true but has several likely causes."""
     kind = hint["kinds"][0]
     cause = _KINDS[kind][0]
-    if cause in ("reordered", "shifted") and hint["axis"] == 0 and is_stack_of_experts(hint["b"], b.shape):
+    if (
+        cause in ("reordered", "shifted")
+        and hint["axis"] == 0
+        and is_stack_of_experts(hint.get("b", ""), b.shape)
+    ):
         return "expert_order"
     if kind == "reinterpret" and not {a.dtype, b.dtype} <= {*FLOATS}:
         return "dtype_changed"

@@ -1,4 +1,4 @@
-"""Saying how an answer's tensors are wrong, in one screen."""
+"""This says in one screen how an answer's tensors are wrong."""
 
 from collections.abc import Mapping, Sequence
 

@@ -32,16 +32,16 @@ def filled(pair: Pair) -> Hint | None:
     return None
 
 
-def scaled_or_shifted(pair: Pair) -> Hint | None:
+def scaled_or_shifted(pair: Pair, least_values: int = _LEAST_VALUES) -> Hint | None:
     """Every element of one side is the other's times, or plus, one number, rounded to its dtype."""
     a, b, scan = pair.a, pair.b, pair.scan
-    if not scan or not all(is_real(t.dtype) and len({*t.sample.tolist()}) >= _LEAST_VALUES for t in (a, b)):
+    if not scan or not all(is_real(t.dtype) and len({*t.sample.tolist()}) >= least_values for t in (a, b)):
         return None
 
     def fit(kind: str, backwards: bool) -> Interval | None:
         source, result = (b, a) if backwards else (a, b)
         sample, dtypes = (source.sample, result.sample), (source.dtype, result.dtype)
-        if not (narrowed(kind, [sample], dtypes) and _is_beyond_chance(sample, dtypes)):
+        if not (narrowed(kind, [sample], dtypes) and _is_beyond_chance(sample, dtypes, least_values)):
             return None
         if scan.fits:
             return scan.fits[kind, backwards]
@@ -63,13 +63,13 @@ def scaled_or_shifted(pair: Pair) -> Hint | None:
     return {"kinds": [kind], "value": found[kind]}
 
 
-def _is_beyond_chance(sample: tuple[Array, Array], dtypes: tuple[str, str]) -> bool:
+def _is_beyond_chance(sample: tuple[Array, Array], dtypes: tuple[str, str], least_values: int) -> bool:
     with np.errstate(all="ignore"):
         x, y, rounding = with_rounding(sample, dtypes)
         moved, far = (
             np.count_nonzero(np.diff(np.sort(x[abs(y - x) > steps * rounding]))) + 1 for steps in (0, _FAR)
         )
-    return bool(far >= _LEAST_VALUES or moved >= _LEAST_NUDGED)
+    return bool(far >= least_values or moved >= _LEAST_NUDGED)
 
 
 def _shortest(interval: Interval) -> str:

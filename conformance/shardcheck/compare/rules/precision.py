@@ -1,5 +1,7 @@
 """These rules find values that lost digits in a narrower dtype, and special values that were not kept."""
 
+import math
+
 import numpy as np
 
 from shardcheck.compare.causes import Hint
@@ -8,6 +10,7 @@ from shardcheck.compare.numbers import bits, is_real, numbers, rounded
 from shardcheck.compare.pair import Pair
 from shardcheck.tensors.dtypes import FLOATS, Array
 
+_MOST_FLOAT16 = 65504
 _WAYS = [
     *(("round", dtype) for dtype in ("float32", "float16", "bfloat16", "float64")),
     *(("round", dtype) for dtype in ("int32", "int16", "uint16", "int8", "uint8")),
@@ -21,8 +24,11 @@ def narrowed_on_the_way(pair: Pair) -> Hint | None:
     are_numbers = (is_real(a.dtype) and is_real(b.dtype)) or a.dtype == b.dtype == "complex64"
     if not (pair.scan and pair.scan.different and are_numbers):
         return None
-    ways, is_telling = [way for way in _WAYS if way[1] != a.dtype], False
-    for x, y in pair.slices():
+    old, new = (value.real for value in pair.example)
+    is_far = a.dtype in FLOATS and abs(old - new) > abs(old) / 128 + 2**-24 and abs(new) < _MOST_FLOAT16
+    ways = [way for way in _WAYS if way[1] != a.dtype and not (new % 1 > 0 if "int" in way[1] else is_far)]
+    is_telling = False
+    for x, y in pair.slices() if ways else ():
         x, y = numbers(x, a.dtype), numbers(y, b.dtype)
         ways = [(kind, dtype) for kind, dtype in ways if _leads(x, y, dtype, kind == "truncate")]
         if not ways:
@@ -34,9 +40,12 @@ def narrowed_on_the_way(pair: Pair) -> Hint | None:
 
 def special_values(pair: Pair) -> Hint | None:
     dtype = "float32" if pair.a.dtype == "complex64" else pair.a.dtype
-    if not pair.scan or pair.a.dtype != pair.b.dtype or dtype not in FLOATS:
+    if not (pair.scan and pair.scan.different) or pair.a.dtype != pair.b.dtype or dtype not in FLOATS:
         return None
     count, size, least_normal = pair.scan.different, pair.a.size, 2.0 ** precision_of(dtype)[1]
+    old, new = pair.example
+    if dtype == pair.a.dtype and old != new and least_normal <= abs(old) < math.inf:
+        return None
     for both in pair.slices():
         x, y = (each.view(np.uint32) if dtype != pair.a.dtype else each for each in both)
         changed = bits(x) != bits(y)

@@ -35,7 +35,7 @@ def diagnose(scene: Scene, pieces: Mapping[str, Piece], wrong: Sequence[str]) ->
         values.uncast,
         casts.mislabelled,
         of_values(casts.faulty_cast, movement.rearranged, casts.confused_kinds, offsets.lost_offset),
-        of_values(movement.foreign, movement.shifted, movement.ahead_of_padding, movement.in_doubt),
+        of_values(movement.shifted, movement.scaled, movement.foreign, movement.ahead_of_padding),
     ]
     last: list[Rule[Piece]] = [of_values(values.partly_unwritten)] * scene.only_moves
     idle = {"", *(() if scene.targets else _OF_TARGETS)}

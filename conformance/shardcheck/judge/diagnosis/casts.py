@@ -1,4 +1,4 @@
-"""Causes for floats that were rounded wrongly, or taken for another kind of the same width."""
+"""These rules find stored floats that were rounded wrongly, or taken for another kind of that width."""
 
 from collections.abc import Iterator
 

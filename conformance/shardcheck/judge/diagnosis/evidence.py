@@ -9,7 +9,7 @@ import numpy as np
 
 from shardcheck.compare.causes import Finding
 from shardcheck.compare.engine import Rule
-from shardcheck.compare.numbers import narrower
+from shardcheck.compare.numbers import bits, narrower
 from shardcheck.compare.pair import ArrayPair
 from shardcheck.tensors.dtypes import NUMPY, Array
 
@@ -73,3 +73,9 @@ def of_values(*rules: Callable[[E], Finding | None]) -> Rule[E]:
         return next(filter(None, (rule(alike) for rule in rules)), None) if alike else None
 
     return first_that_holds
+
+
+def is_among(values: Array, tensors: Iterable[Array]) -> Array:
+    """For each value, whether a tensor of its dtype has its bits."""
+    others = [bits(tensor).ravel() for tensor in tensors if tensor.dtype == values.dtype]
+    return np.isin(bits(values), np.concatenate(others) if others else [])

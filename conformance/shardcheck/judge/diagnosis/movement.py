@@ -1,14 +1,16 @@
-"""Causes for right values in wrong places. Fixture values are unique, so each shows where it came from."""
+"""These rules find right values in wrong places. Fixture values are unique, so each shows its origin."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from shardcheck.compare.causes import Finding
+from shardcheck.compare.engine import found_by
 from shardcheck.compare.numbers import bits, same
 from shardcheck.compare.pair import ArrayPair
 from shardcheck.compare.rules import constants, layouts, slices
-from shardcheck.compare.wording import finding_of
+from shardcheck.judge.diagnosis.evidence import is_among
 from shardcheck.judge.diagnosis.scene import Piece, locate
 from shardcheck.layouts.fragments import Part, Target
 from shardcheck.layouts.positions import positions
@@ -57,7 +59,7 @@ def rearranged(piece: Piece) -> Finding | None:
     permuted, swapped = _permuted(piece, whole), _swapped(piece, whole)
     if permuted and swapped:
         return Finding("", "is transposed, or has its shards in another order")
-    return permuted or swapped or _reordered(whole)
+    return permuted or swapped or found_by(slices.rearranged, ArrayPair(whole.expected, whole.actual))
 
 
 def foreign(piece: Piece) -> Finding | None:
@@ -93,10 +95,13 @@ def ahead_of_padding(piece: Piece) -> Finding | None:
     return None
 
 
-def in_doubt(piece: Piece) -> Finding | None:
-    """Bytes count upwards in a fixture, so a shift cannot be told from a number that was added."""
-    is_counter = piece.scene.only_moves and piece.a.dtype in ("int8", "uint8")
-    return Finding("", "differs") if is_counter and constants.scaled_or_shifted(piece) else None
+def scaled(piece: Piece) -> Finding | None:
+    """Fixture values count upwards, so a multiple of them may look like another tensor's."""
+    found = found_by(partial(constants.scaled_or_shifted, least_values=3), piece)
+    if found and found.cause == "offset":
+        # Among bytes, a shift cannot be told from a number that was added.
+        return found._replace(cause="") if piece.expected.itemsize == 1 else None
+    return found
 
 
 def provenance(piece: Piece) -> str:
@@ -145,30 +150,14 @@ def _swapped(piece: Piece, whole: Whole) -> Finding | None:
     return None
 
 
-def _reordered(whole: Whole) -> Finding | None:
-    pair = ArrayPair(whole.expected, whole.actual)
-    hint = slices.rearranged(pair)
-    return finding_of(hint | {"a": "", "b": ""}, pair.a.info, pair.b.info) if hint else None
-
-
 def leaked_padding(piece: Piece) -> Finding | None:
     """Fixtures fill padding with a value that no tensor has."""
     scene, actual = piece.scene, piece.actual
     # In narrower dtypes, a few values are soon all used, and so none of them proves anything.
     if "source_padding" not in scene.case.features or actual.itemsize < 2:
         return None
-    stored, data = (
-        np.concatenate(
-            [bits(actual).ravel()[:0], *(bits(t).ravel() for t in tensors if t.dtype == actual.dtype)]
-        )
-        for tensors in (
-            (t for _, t in scene.fragments),
-            (*scene.sources.values(), *scene.case.tensors.values()),
-        )
-    )
-    leaked = np.isin(bits(actual), np.setdiff1d(stored, data))
+    data = [*scene.sources.values(), *scene.case.tensors.values()]
+    leaked = is_among(actual, [payload for _, payload in scene.fragments]) & ~is_among(actual, data)
     if leaked.any() and not (piece.is_comparable and piece.padding()[piece.wrong].all()):
-        return Finding(
-            "padding_leaked", f"holds the value that fills the stored padding {leaked.sum()} times"
-        )
+        return Finding("padding_leaked", f"has {leaked.sum()} elements of the stored padding")
     return None

@@ -1,4 +1,4 @@
-"""The cause of pieces that were placed as if one of their offsets were 0."""
+"""This rule finds pieces that were placed as if one of their offsets were 0."""
 
 import numpy as np
 

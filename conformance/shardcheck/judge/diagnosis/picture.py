@@ -1,4 +1,4 @@
-"""A small map of the wrong elements, against the boundaries of the stored fragments."""
+"""This draws a small map of the wrong elements, against the boundaries of the stored fragments."""
 
 from collections.abc import Iterator
 

@@ -4,11 +4,11 @@ import ml_dtypes
 import numpy as np
 
 from shardcheck.compare.causes import Finding
+from shardcheck.compare.engine import found_by
 from shardcheck.compare.numbers import bits, same
 from shardcheck.compare.pair import ArrayPair
 from shardcheck.compare.rules.constants import scaled_or_shifted
-from shardcheck.compare.wording import finding_of
-from shardcheck.judge.diagnosis.evidence import Evidence
+from shardcheck.judge.diagnosis.evidence import Evidence, is_among
 from shardcheck.tensors.dtypes import FLOATS, Array
 
 # One rounding to bfloat16.
@@ -41,12 +41,7 @@ def uncast(evidence: Evidence) -> Finding | None:
     expected, actual = evidence.expected, evidence.actual
     if evidence.is_comparable or not np.can_cast(actual.dtype, expected.dtype, "unsafe"):
         return None
-    stored = [bits(tensor).ravel() for tensor in evidence.stored() if tensor.dtype == actual.dtype]
-    if (
-        stored
-        and same(actual.astype(expected.dtype), expected)
-        and np.isin(bits(actual), np.hstack(stored)).all()
-    ):
+    if same(actual.astype(expected.dtype), expected) and is_among(actual, evidence.stored()).all():
         return Finding("cast_skipped", f"was never cast to {expected.dtype}")
     return None
 
@@ -61,7 +56,7 @@ def partly_unwritten(evidence: Evidence) -> Finding | None:
     is_zero = not bits(values).any() and (values.dtype != bool or values.size > 4)
     # In narrower dtypes, a few values are soon all used, and so none of them proves anything.
     is_foreign = values.size > 1 and values.itemsize > 1
-    is_foreign &= not any((tensor == values[0]).any() for tensor in (evidence.expected, *evidence.stored()))
+    is_foreign &= not is_among(values, [evidence.expected, *evidence.stored()]).any()
     part = "" if evidence.wrong.all() else "partly "
     return Finding("unwritten", f"is {part}filled with {values[0]}") if is_zero or is_foreign else None
 
@@ -69,10 +64,8 @@ def partly_unwritten(evidence: Evidence) -> Finding | None:
 def partly_scaled(evidence: Evidence) -> Finding | None:
     """As when one part of a fused tensor was."""
     part = ArrayPair(evidence.expected[evidence.wrong], evidence.actual[evidence.wrong])
-    if evidence.wrong.all() or not (hint := scaled_or_shifted(part)):
-        return None
-    found = finding_of(hint | {"a": "", "b": ""}, part.a.info, part.b.info)
-    return Finding(found.cause, f"{found.detail} in some of its elements")
+    found = None if evidence.wrong.all() else found_by(scaled_or_shifted, part)
+    return Finding(found.cause, f"{found.detail} in some of its elements") if found else None
 
 
 def faulty_merge(evidence: Evidence) -> Finding | None:

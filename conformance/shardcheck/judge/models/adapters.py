@@ -1,4 +1,4 @@
-"""Causes for a weight that was merged wrongly, and whether an answer's adapter_config.json will do."""
+"""This finds how a weight was merged wrongly, and whether an answer's adapter_config.json will do."""
 
 import re
 from typing import Any
@@ -20,7 +20,7 @@ _SLACK = 2**-8
 
 
 def saved_ignored(tensor: ModelTensor) -> Finding | None:
-    model, base = tensor.setting.conversion.source.model, tensor.base()
+    model, base = tensor.scene.conversion.source.model, tensor.base()
     if base is None or not model.adapter:
         return None
     saved = {part for name in model.adapter.saved for part in names_in(model.in_memory[name])}
@@ -50,7 +50,7 @@ def _matrices(array: Array) -> Array:
 
 def _deltas_like(tensor: ModelTensor, own: Array) -> list[Array]:
     """Its own, and those of the layer's other experts."""
-    origins, here = tensor.setting.case.origins, place(tensor.name)
+    origins, here = tensor.scene.case.origins, place(tensor.name)
     alike = (
         n for n in origins["stored"] if pattern(n) == pattern(tensor.name) and place(n).layer == here.layer
     )

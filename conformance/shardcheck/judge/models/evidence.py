@@ -18,7 +18,7 @@ _ENOUGH_KNOWN = 0.75
 
 
 @dataclass(frozen=True)
-class Setting:
+class ModelScene:
     """One model case."""
 
     case: Case
@@ -47,18 +47,18 @@ class Setting:
 
 
 class ModelTensor(Evidence):
-    def __init__(self, setting: Setting, name: str, view: View, expected: Array, actual: Array) -> None:
+    def __init__(self, scene: ModelScene, name: str, view: View, expected: Array, actual: Array) -> None:
         super().__init__(name, expected, actual)
-        self.setting, self.view = setting, view
+        self.scene, self.view = scene, view
 
     def made_of(self, origin: str) -> Array:
-        return Evaluator(self.setting.case.origins[origin])(self.view)
+        return Evaluator(self.scene.case.origins[origin])(self.view)
 
     def padding(self) -> Array:
         return self.want < 0
 
     def stored(self) -> Iterable[Array]:
-        stored, wanted = (self.setting.case.origins[origin] for origin in ("stored", "wanted"))
+        stored, wanted = (self.scene.case.origins[origin] for origin in ("stored", "wanted"))
         # A quantised weight is stored in another shape, or under other names.
         is_plain = all(
             name in stored and stored[name].shape == wanted[name].shape for name in names_in(self.view)
@@ -66,19 +66,19 @@ class ModelTensor(Evidence):
         return [self.made_of("stored")] if is_plain else []
 
     def shards(self) -> Iterable[tuple[str, Array]]:
-        evaluate = Evaluator(self.setting.case.origins["wanted"])
+        evaluate = Evaluator(self.scene.case.origins["wanted"])
         views = self.source_views.items() if place(self.name).rank is None else ()
         return ((f"rank {place(name).rank}'s shard", evaluate(view)) for name, view in views)
 
     def base(self) -> Array | None:
-        source, target = self.setting.conversion.source.model, self.setting.conversion.target.model
+        source, target = self.scene.conversion.source.model, self.scene.conversion.target.model
         return self.made_of("stored") if source.adapter and not target.adapter else None
 
     @cached_property
     def source_views(self) -> Mapping[str, View]:
         """Those that hold some of it."""
-        names = (each for name in names_in(self.view) for each in self.setting.holders.get(name, ()))
-        return {name: self.setting.source_views[name] for name in names}
+        names = (each for name in names_in(self.view) for each in self.scene.holders.get(name, ()))
+        return {name: self.scene.source_views[name] for name in names}
 
     @cached_property
     def moves(self) -> tuple[Array, Array] | None:
@@ -90,8 +90,8 @@ class ModelTensor(Evidence):
 
     @cached_property
     def want(self) -> Array:
-        return self.setting.provenance.of_view(self.view)
+        return self.scene.provenance.of_view(self.view)
 
     @cached_property
     def got(self) -> Array:
-        return self.setting.provenance.of_values(self.actual)
+        return self.scene.provenance.of_values(self.actual)

@@ -12,7 +12,7 @@ from shardcheck.corpus.case import Case
 from shardcheck.forms.conversion import Conversion
 from shardcheck.judge.explaining import headline
 from shardcheck.judge.models.comparing import Fault
-from shardcheck.judge.models.evidence import ModelTensor, Setting
+from shardcheck.judge.models.evidence import ModelScene, ModelTensor
 from shardcheck.judge.models.lost_scales import left_behind
 from shardcheck.judge.models.rules import FIRST, LAST
 from shardcheck.judge.outcome import Outcome
@@ -26,7 +26,7 @@ _FINDINGS_SHOWN = 6
 def explain(
     case: Case, conversion: Conversion, faults: Sequence[Fault], actual: Mapping[str, Array]
 ) -> Outcome:
-    found = [*_findings(Setting(case, conversion), faults, actual)]
+    found = [*_findings(ModelScene(case, conversion), faults, actual)]
     # A tensor under a wrong name is two faults, one missing and one extra, and counts once.
     total = len({*actual} - {fault.name for fault in faults}) + len(found)
     alike = sorted(grouped(found, lambda each: each[0][:2]), key=lambda some: some[0][0].is_only_a_cast)
@@ -72,21 +72,21 @@ def _causes(found: Sequence[str]) -> list[str]:
 
 
 def _findings(
-    setting: Setting, faults: Sequence[Fault], given: Mapping[str, Array]
+    scene: ModelScene, faults: Sequence[Fault], given: Mapping[str, Array]
 ) -> Iterator[tuple[Finding, Fault]]:
-    if len(behind := [*left_behind(setting, faults)]) == len(faults):
+    if len(behind := [*left_behind(scene, faults)]) == len(faults):
         yield from behind
         return
-    if prefix := _prefix_of_all(setting, given):
+    if prefix := _prefix_of_all(scene, given):
         yield from ((prefix, fault) for fault in faults if fault.actual is not None)
         return
     # An optional tensor is no fault where it is absent, but it may be there under a wrong name.
-    absent = {n: Fault(n, None, t, None) for n, t in setting.case.tensors.items() if n not in given}
+    absent = {n: Fault(n, None, t, None) for n, t in scene.case.tensors.items() if n not in given}
     by_name = absent | {fault.name: fault for fault in faults}
     right = {name: tensor for name, tensor in given.items() if name not in by_name}
     right |= {name: fault.expected for name, fault in by_name.items() if fault.expected is not None}
     tensors = {
-        f.name: ModelTensor(setting, f.name, f.view, f.expected, f.actual)
+        f.name: ModelTensor(scene, f.name, f.view, f.expected, f.actual)
         for f in faults
         if f.view is not None and f.expected is not None and f.actual is not None
     }
@@ -112,21 +112,21 @@ def _in_the_models_terms(tensor: ModelTensor, finding: Finding | None) -> Findin
         dtype = f", and is {tensor.b.dtype}, not {tensor.a.dtype}" * (tensor.a.dtype != tensor.b.dtype)
         return Finding("", ("differs" if tensor.a.shape == tensor.b.shape else "has the wrong shape") + dtype)
     # A rank has its own numbers for layers and experts.
-    if finding.hint and (other := tensor.setting.target_views.get(finding.hint["a"])):
+    if finding.hint and (other := tensor.scene.target_views.get(finding.hint["a"])):
         names = {"a": first_name(other), "b": first_name(tensor.view)}
         if names["a"] != names["b"] and finding.hint["kinds"][0] in ("swap", "copy"):
             return finding_of(finding.hint | names, tensor.a.info, tensor.b.info)
-    tensors = tensor.setting.conversion.target.model.tensors
+    tensors = tensor.scene.conversion.target.model.tensors
     is_kept = all(name in tensors and tensors[name].keeps_dtype for name in names_in(tensor.view))
     if finding.cause == "dtype_changed" and (is_kept or tensor.expected.dtype.kind in "iu"):
         return finding._replace(detail=f"{finding.detail}, though the model keeps it in {tensor.a.dtype}")
     return finding
 
 
-def _prefix_of_all(setting: Setting, given: Collection[str]) -> Finding | None:
+def _prefix_of_all(scene: ModelScene, given: Collection[str]) -> Finding | None:
     """One with which, or without which, every name would be one that the target allows."""
-    holding = setting.conversion.target.holding
-    known = {*(holding.whole or ()), *(holding.also or ()), *setting.target_views}
+    holding = scene.conversion.target.holding
+    known = {*(holding.whole or ()), *(holding.also or ()), *scene.target_views}
     prefix = common_prefix(known, given) if known.isdisjoint(given) else None
     if not prefix or len(prefix.partners) < len(given) or not prefix.is_added:
         return None

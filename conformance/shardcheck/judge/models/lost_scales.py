@@ -1,4 +1,4 @@
-"""Causes for an answer whose quantised weights are right, and whose scales did not follow them."""
+"""These rules are for an answer whose quantised weights are right, and whose scales did not follow."""
 
 from collections.abc import Iterator, Sequence
 
@@ -10,16 +10,16 @@ from shardcheck.compare.numbers import same
 from shardcheck.compare.rules.layouts import transposed_or_cast
 from shardcheck.compare.tensor import InMemory
 from shardcheck.judge.models.comparing import Fault
-from shardcheck.judge.models.evidence import Setting
+from shardcheck.judge.models.evidence import ModelScene
 from shardcheck.tensors.evaluation import Evaluator
 from shardcheck.tensors.views import names_in
 
 
-def left_behind(setting: Setting, faults: Sequence[Fault]) -> Iterator[tuple[Finding, Fault]]:
+def left_behind(scene: ModelScene, faults: Sequence[Fault]) -> Iterator[tuple[Finding, Fault]]:
     """Nothing, unless every fault is in scales or zero points."""
     scales = {
         companion.name(name)
-        for name, scheme in setting.conversion.target.model.schemes.items()
+        for name, scheme in scene.conversion.target.model.schemes.items()
         for companion in filter(None, (scheme.scales, scheme.zero_points))
     }
     made_of = [{*names_in(f.view)} if f.view else {f.name.rpartition("/")[2]} for f in faults]
@@ -32,12 +32,12 @@ def left_behind(setting: Setting, faults: Sequence[Fault]) -> Iterator[tuple[Fin
             yield Finding("scales_not_fused", "is still apart, though its weight is fused"), fault
         elif fault.actual is None and names <= apart:
             yield Finding("scales_not_fused", "is missing, and its parts are still apart"), fault
-        elif finding := _of_values(setting, fault, names):
+        elif finding := _of_values(scene, fault, names):
             yield finding, fault
 
 
-def _of_values(setting: Setting, fault: Fault, names: set[str]) -> Finding | None:
-    expected, actual, wanted = fault.expected, fault.actual, setting.case.origins["wanted"]
+def _of_values(scene: ModelScene, fault: Fault, names: set[str]) -> Finding | None:
+    expected, actual, wanted = fault.expected, fault.actual, scene.case.origins["wanted"]
     if expected is None or actual is None or expected.dtype != actual.dtype:
         return None
     whole = np.concatenate([wanted[name].ravel() for name in names]).astype(np.float64)
@@ -45,7 +45,7 @@ def _of_values(setting: Setting, fault: Fault, names: set[str]) -> Finding | Non
     if actual.size > expected.size and np.array_equal(np.sort(found), np.sort(whole)):
         return Finding("scales_not_cut", "is whole, though its weight is cut")
     local, evaluate = fault.name.partition("/")[2], Evaluator(wanted)
-    for other, view in setting.target_views.items():
+    for other, view in scene.target_views.items():
         if other.partition("/")[2] == local and {*names_in(view)} == names and same(evaluate(view), actual):
             example = f"rank {place(other).rank}'s on rank {place(fault.name).rank}"
             return Finding("scales_not_cut", "is for another rank's share of its weight", example)

@@ -1,4 +1,4 @@
-"""Causes for an optimizer's state."""
+"""These rules find how an optimizer's state went wrong."""
 
 import numpy as np
 
@@ -14,9 +14,9 @@ def step(tensor: ModelTensor) -> Finding | None:
 
 
 def state(tensor: ModelTensor) -> Finding | None:
-    if "optimizer" not in tensor.setting.conversion.source.form.extras or tensor.moves is None:
+    if "optimizer" not in tensor.scene.conversion.source.form.extras or tensor.moves is None:
         return None
-    provenance = tensor.setting.provenance
+    provenance = tensor.scene.provenance
     belongs, held = ({provenance.names[n] for n in np.unique(provenance.tensor_of(m))} for m in tensor.moves)
     wanted, found = ({name.rpartition(".")[2] for name in names} for names in (belongs, held))
     if wanted != found:

@@ -13,7 +13,7 @@ from shardcheck.tensors.views import names_in
 def misplaced(tensor: ModelTensor) -> Finding | None:
     if tensor.moves is None:
         return None
-    provenance = tensor.setting.provenance
+    provenance = tensor.scene.provenance
     want, got = tensor.moves
     pairs = np.unique(provenance.tensor_of(want) * len(provenance.names) + provenance.tensor_of(got))
     names = [
@@ -48,7 +48,7 @@ def _are_fused(tensor: ModelTensor, a: str, b: str) -> bool:
 
 def _other_expert_of_stack(tensor: ModelTensor, names: list[tuple[str, str]]) -> Finding | None:
     """For a model that stores its experts stacked, as gpt-oss does."""
-    provenance = tensor.setting.provenance
+    provenance = tensor.scene.provenance
     if tensor.moves is None or len(names) > 1 or names[0][0] != names[0][1]:
         return None
     stack = provenance.arrays[names[0][0]]
@@ -64,13 +64,13 @@ def _other_expert_of_stack(tensor: ModelTensor, names: list[tuple[str, str]]) ->
 
 def other_share(tensor: ModelTensor) -> Finding | None:
     """Whole shards of the source changed places."""
-    setting, views = tensor.setting, [*tensor.source_views.values()]
+    scene, views = tensor.scene, [*tensor.source_views.values()]
     if len(views) < 2 or tensor.moves is None:
         return None
     # For each element of the model, the first source tensor that holds it, and its place there.
     holder, position = np.full((2, max(numbers.max() for numbers in tensor.moves) + 1), -1)
     for index, view in reversed([*enumerate(views)]):
-        numbers = setting.provenance.of_view(view).ravel()
+        numbers = scene.provenance.of_view(view).ravel()
         inside = (numbers >= 0) & (numbers < holder.size)
         holder[numbers[inside]], position[numbers[inside]] = index, np.flatnonzero(inside)
     want, got = tensor.moves
@@ -99,11 +99,11 @@ def _within(tensor: ModelTensor, want: Array, got: Array) -> Finding | None:
 
 
 def other_cut(tensor: ModelTensor) -> Finding | None:
-    setting, known = tensor.setting, tensor.got >= 0
+    scene, known = tensor.scene, tensor.got >= 0
     is_cut = len(tensor.source_views) > 1 or place(tensor.name).rank is not None
     if tensor.a.shape == tensor.b.shape or not is_cut or not known.any():
         return None
-    held = {setting.provenance.names[n] for n in np.unique(setting.provenance.tensor_of(tensor.got[known]))}
+    held = {scene.provenance.names[n] for n in np.unique(scene.provenance.tensor_of(tensor.got[known]))}
     if (known | (bits(tensor.actual) == 0)).mean() < 0.75 or not held <= {*names_in(tensor.view)}:
         return None
     sizes = [f"{b} where {a} belong" for a, b in zip(tensor.a.shape, tensor.b.shape, strict=False) if a != b]

@@ -1,4 +1,4 @@
-"""Where each element of a wrong tensor came from."""
+"""Provenance tells where each element of a wrong tensor came from."""
 
 from collections.abc import Mapping
 

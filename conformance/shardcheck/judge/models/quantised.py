@@ -1,4 +1,4 @@
-"""Causes for a weight that was dequantised wrongly."""
+"""This rule finds how a weight was dequantised wrongly."""
 
 import numpy as np
 
@@ -15,7 +15,7 @@ _SLACK = 2**-6
 
 def dequantised(tensor: ModelTensor) -> Finding | None:
     """Also for a tensor that has another dtype."""
-    conversion, stored = tensor.setting.conversion, tensor.setting.case.origins["stored"]
+    conversion, stored = tensor.scene.conversion, tensor.scene.case.origins["stored"]
     schemes, names = conversion.source.model.schemes, {*names_in(tensor.view)}
     if conversion.target.model.schemes or not (names and names <= schemes.keys()):
         return None

@@ -3,11 +3,10 @@
 import numpy as np
 
 from shardcheck.compare.causes import Finding
-from shardcheck.compare.engine import Rule
+from shardcheck.compare.engine import Rule, found_by
 from shardcheck.compare.numbers import same
 from shardcheck.compare.pair import ArrayPair
 from shardcheck.compare.rules.precision import narrowed_on_the_way
-from shardcheck.compare.wording import finding_of
 from shardcheck.judge.diagnosis import values
 from shardcheck.judge.diagnosis.evidence import of_values
 from shardcheck.judge.models import adapters, optimizer, places, quantised
@@ -15,7 +14,7 @@ from shardcheck.judge.models.evidence import ModelTensor
 
 
 def _stale(tensor: ModelTensor) -> Finding | None:
-    if "earlier" not in tensor.setting.case.origins:
+    if "earlier" not in tensor.scene.case.origins:
         return None
     earlier = tensor.made_of("earlier").astype(tensor.actual.dtype)
     if same(earlier[tensor.wrong], tensor.actual[tensor.wrong]):
@@ -29,10 +28,9 @@ def _stale(tensor: ModelTensor) -> Finding | None:
 
 def _faulty_cast(tensor: ModelTensor) -> Finding | None:
     """How a declared cast went wrong shows only against what was stored."""
-    for stored in tensor.stored() if "output_dtype" in tensor.setting.case.request else ():
-        pair = ArrayPair(stored, tensor.actual)
-        if stored.dtype != tensor.expected.dtype and (hint := narrowed_on_the_way(pair)):
-            return finding_of(hint | {"a": "", "b": ""}, pair.a.info, pair.b.info)
+    for stored in tensor.stored() if "output_dtype" in tensor.scene.case.request else ():
+        if stored.dtype != tensor.expected.dtype:
+            return found_by(narrowed_on_the_way, ArrayPair(stored, tensor.actual))
     return None
 
 

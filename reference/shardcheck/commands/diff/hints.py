@@ -1,6 +1,7 @@
 """`diff` puts its streamed tensors to the engine in `shardcheck.compare`, which says why they differ."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 
 from shardcheck.checkpoints.engine.pairing import side_by_side
 from shardcheck.checkpoints.engine.streaming import in_parallel, read_range
@@ -10,7 +11,7 @@ from shardcheck.commands.diff.distances import Tally
 from shardcheck.commands.diff.operands import Operand
 from shardcheck.commands.digest import stored_at
 from shardcheck.compare.causes import Finding
-from shardcheck.compare.engine import Labour, explain
+from shardcheck.compare.engine import Labour, T, explain
 from shardcheck.compare.numbers import same_bits
 from shardcheck.compare.pair import Pair, Scan
 from shardcheck.compare.tensor import Tensor
@@ -44,7 +45,9 @@ class Streamed(Tensor):
 
 class _OnThreads(Labour):
     def __init__(self, workers: Workers, nbytes: int) -> None:
-        self._workers, self._advance = workers, workers.progress("Looking for a cause", nbytes)
+        self._workers = workers
+        # Hashing comes first, and has the progress bar until then.
+        self._start = cache(lambda: workers.progress("Looking for a cause", nbytes))
 
     def add_hashes(self, tensors: Sequence[Tensor]) -> None:
         wanted = [each for each in tensors if isinstance(each, Streamed) and not each.sha256]
@@ -53,14 +56,14 @@ class _OnThreads(Labour):
         for tensor, sha256 in zip(wanted, hashes, strict=True):
             tensor.sha256 = sha256
 
-    def for_each(self, names: Iterable[str], work: Callable[[str], object]) -> None:
-        def take(name: str) -> None:
-            work(name)
+    def for_each(self, tasks: Iterable[T], work: Callable[[T], object]) -> None:
+        def take(task: T) -> None:
+            work(task)
 
-        in_parallel(iter(names), lambda: take, most_threads=2)
+        in_parallel(iter(tasks), lambda: take, most_threads=2)
 
     def done_with(self, tensor: Tensor) -> None:
-        self._advance(tensor.nbytes)
+        self._start()(tensor.nbytes)
 
 
 def explain_differences(
