@@ -231,3 +231,11 @@ def test_every_hint_fits_the_schema(diffed):
     right = {kind: w + noise(w, chance) for kind in OF_A_TENSOR}
     answer = {kind: damage(right[kind], chance) for kind, (damage, _) in OF_A_TENSOR.items()}
     schemas.validate(diffed(right, answer) | {"different": {}}, "diff", "the result")
+
+
+def test_a_lost_prefix_is_one_finding(diffed):
+    right = source(MODEL)
+    bare = renamed(right, lambda name: name.removeprefix("model."))
+    finding, _, _ = judged(bare).message.splitlines()
+    assert named_in(finding.partition(" was renamed")[0]) == sorted({*right} - {"lm_head.weight"})
+    assert [line.split()[0] for line in diff_lines(diffed(right, bare))] == ["prefix", "not"]

@@ -61,7 +61,7 @@ NORM = "model.norm.weight"
 @pytest.mark.parametrize(
     ("form", "change", "said"),
     [
-        ("verl-fsdp:world=2", swapping("*rank_0.pt", "*rank_1.pt"), "holds another rank's share"),
+        ("verl-fsdp:world=2", swapping("*rank_0.pt", "*rank_1.pt"), "swapped with another rank's"),
         (
             "verl-fsdp:world=2",
             lambda folder: next(folder.glob("*rank_1.pt")).unlink(),

@@ -96,8 +96,8 @@ def rounded(values: Array, dtype: str, towards_zero: bool = False) -> Array:
     """To bfloat16, as float32, or to one of NumPy's own dtypes."""
     if dtype == "bfloat16":
         wide = values.astype(np.float32)
-        half: Array | int = 0 if towards_zero else 0x7FFF + (bits(wide) >> 16 & 1)
-        return np.where(np.isnan(wide), wide, ((bits(wide) + half) & 0xFFFF0000).view(np.float32))
+        words = bits(wide) if towards_zero else bits(wide) + 0x7FFF + (bits(wide) >> 16 & 1)
+        return np.where(np.isnan(wide), wide, np.bitwise_and(words, 0xFFFF0000).view(np.float32))
     nearest = values.astype(dtype)
     if not towards_zero:
         return nearest

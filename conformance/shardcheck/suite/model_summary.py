@@ -39,7 +39,7 @@ def model_lines(results: Sequence[Result]) -> Iterator[str]:
         passed = [r for r in judged if r["verdict"] == "pass" and bool(r["codes"]) == is_invalid]
         where = _where([traits[r["case"]] for r in alike], [traits[r["case"]] for r in passed])
         yield f"{len(alike):5}  {verdict}{where}"
-        yield f"       such as {alike[0]['case']}: {alike[0]['message'].partition(chr(10))[0][:200]}"
+        yield f"       such as {alike[0]['case']}: {_gist(alike[0]['message'])}"
     if len(kinds) > _KINDS_SHOWN:
         yield f"       and {len(kinds) - _KINDS_SHOWN} other kinds"
     if any(len(_causes(result)) > 1 for result in failed):
@@ -57,6 +57,12 @@ def model_lines(results: Sequence[Result]) -> Iterator[str]:
         if names:
             line = f"models that {title}: {', '.join(names)}"
             yield "\n" + textwrap.fill(line, 110, subsequent_indent="  ", break_on_hyphens=False)
+
+
+def _gist(message: str) -> str:
+    """A finding begins with its tensors and ends with what is wrong, so a long one loses its middle."""
+    line = message.partition("\n")[0]
+    return line if len(line) <= 200 else f"{line[:100]}...{line[-97:]}"
 
 
 def _causes(result: Result) -> list[str]:

@@ -62,6 +62,11 @@ def _other_expert_of_stack(tensor: ModelTensor, names: list[tuple[str, str]]) ->
     )
 
 
+def own_shards_moved(tensor: ModelTensor) -> Finding | None:
+    """One that holds nothing of its own may well be another rank's, which the engine will say."""
+    return other_share(tensor) if tensor.moves and np.isin(tensor.moves[1], tensor.want).any() else None
+
+
 def other_share(tensor: ModelTensor) -> Finding | None:
     """Whole shards of the source changed places."""
     scene, views = tensor.scene, [*tensor.source_views.values()]

@@ -36,13 +36,13 @@ def _faulty_cast(tensor: ModelTensor) -> Finding | None:
 
 FIRST: tuple[Rule[ModelTensor], ...] = (
     of_values(optimizer.step, values.dirty_padding, _stale, adapters.saved_ignored, values.faulty_merge),
-    of_values(adapters.other_delta, _faulty_cast, optimizer.state, places.other_share),
+    of_values(adapters.other_delta, _faulty_cast, optimizer.state, places.own_shards_moved),
     quantised.dequantised,
     values.lost_padding,
     values.one_shard,
     values.uncast,
 )
 LAST: tuple[Rule[ModelTensor], ...] = (
-    of_values(values.partly_unwritten, places.misplaced, values.partly_scaled),
+    of_values(values.partly_unwritten, places.other_share, places.misplaced, values.partly_scaled),
     places.other_cut,
 )
