@@ -1,6 +1,6 @@
 """Gemma 3's text model: four norms a layer, each of which multiplies by its weight plus 1."""
 
-from shardcheck.models.architecture import BFLOAT16, SQUARE, TIED, Architecture, tiny
+from shardcheck.models.architecture import ABSENT, BFLOAT16, SQUARE, TIED, Architecture, tiny
 from shardcheck.models.architectures.blocks import QK_NORMS, attention, decoder, gated_mlp
 from shardcheck.models.roles import Conventions
 from shardcheck.models.tables import module, under
@@ -33,4 +33,16 @@ GEMMA3 = Architecture(
     },
     conventions=Conventions(norm_offset=1),
     systems={"vllm": {"ends_on_every_stage": True}},
+    settings={
+        "settings": {
+            **{"rope_theta": ABSENT, "rope_local_base_freq": ABSENT, "eos_token_id": [2, 0]},
+            "rope_parameters": {
+                "full_attention": {"rope_type": "linear", "factor": 2.0, "rope_theta": 300.0},
+                "sliding_attention": {"rope_type": "default", "rope_theta": 70.0},
+            },
+            **{"hidden_activation": "silu", "attention_bias": True, "use_bidirectional_attention": True},
+            **{"final_logit_softcapping": 3.0, "attn_logit_softcapping": 2.0, "sliding_window": 6},
+        },
+        "scaled": {"rope_scaling": {"rope_type": "linear", "factor": 2.0}},
+    },
 )
