@@ -61,7 +61,7 @@ def test_markdown_counts_by_grade_and_family(render):
     assert "| Implementation | values | structure | integrity | wrong | unsupported | unproven |" in text
     assert "| Reference 1.0 | 2/2 | 1/1 | - |  |  |  |" in text
     assert "| Sloppy 1.0 | 0/2 (**2 failed**) | 0/1 | - | 2 |  | 1 |" in text
-    assert "| rows | values | 1/1 | 0/1 (**1 failed**) | 0/1 |" in text
+    assert "| rows | values | 1/1 | 0/1 (**1 failed**) | declined |" in text
     assert "| rows/to-columns | wrong | rank1/w" in text
 
 

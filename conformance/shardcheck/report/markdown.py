@@ -55,7 +55,7 @@ def _grade_table(runs: Sequence[Run]) -> str:
 def _legend(runs: Sequence[Run]) -> str:
     grades = ", ".join(f"`{grade}` ({MEANINGS[grade]})" for grade in grades_of(runs))
     verdicts = "".join(f" `{verdict}`: {MEANINGS[verdict]}." for verdict in _other_verdicts(runs))
-    return f"Passes out of the cases run, by grade: {grades}.{verdicts}"
+    return f"Passes out of the cases that it took, by grade: {grades}.{verdicts}"
 
 
 def _other_verdicts(runs: Sequence[Run]) -> list[str]:
@@ -63,9 +63,9 @@ def _other_verdicts(runs: Sequence[Run]) -> list[str]:
 
 
 def _score(tally: Tally) -> str:
-    if not tally.counted:
-        return "-"
-    return f"{tally['pass']}/{tally.counted}" + f" (**{tally.failed} failed**)" * bool(tally.failed)
+    if not tally.taken:
+        return "declined" if tally["unsupported"] else "-"
+    return f"{tally['pass']}/{tally.taken}" + f" (**{tally.failed} failed**)" * bool(tally.failed)
 
 
 def _family_table(runs: Sequence[Run]) -> str:

@@ -47,6 +47,7 @@ def render(runs: Sequence[Run], corpus: Corpus, show_changes: bool = False) -> s
         changes=Counter(change.kind for change in found),
         kinds=KINDS,
         conversions=rows,
+        spoiling=[run for run in runs if any(row.run is run and row.has_wrong for row in rows)],
         architectures=sorted({name for row in rows for name in row.by_architecture}),
         grades=grades_of(runs),
         standings=STANDINGS,

@@ -12,7 +12,7 @@ from shardcheck.report.changes import KINDS, Change
 from shardcheck.report.model_picture import draw_model
 from shardcheck.report.pictures import Panel, Pictures
 from shardcheck.report.runs import MEANINGS, NOT_CHECKED, Result, Run, grades_of
-from shardcheck.report.scores import architecture_of, forms_of
+from shardcheck.report.scores import filters_of, forms_of
 
 STANDINGS = (*(verdict for verdict in VERDICTS if verdict != "accepted"), NOT_CHECKED)
 _LONGEST_MESSAGE = 4000
@@ -56,7 +56,7 @@ class PageData:
         pictures = Pictures(case, self._corpus.twins.get(case.twin or "")) if case else None
         purposes = [result.purpose for result in known] + [case.purpose if case else ""]
         model = {
-            "models": (architecture_of(first.model), first.model),
+            "models": filters_of(first.model),
             "forms": forms_of(first),
             "conversion": f"{first.model}: {first.source_form} \N{RIGHTWARDS ARROW} {first.target_form}",
         }
@@ -87,6 +87,7 @@ class PageData:
             result.rerun.split(result.case) if result.case else [result.rerun],
             statements,
             panels,
+            " ".join(result.wrong_tensors),
         ]
         return [self._pooled(value) for value in fields]
 

@@ -101,11 +101,7 @@ class Tally(Counter[str]):
     @property
     def taken(self) -> int:
         """Those that count, and that it did not decline."""
-        return self.counted - self["unsupported"]
-
-    @property
-    def counted(self) -> int:
-        return self.total() - self[NOT_CHECKED]
+        return self.total() - self[NOT_CHECKED] - self["unsupported"]
 
     @property
     def failed(self) -> int:

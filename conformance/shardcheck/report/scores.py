@@ -34,6 +34,10 @@ class Conversions:
         return {architecture_of(group[0].model): _tally(group) for group in groups}
 
     @property
+    def has_wrong(self) -> bool:
+        return any(result.verdict == "wrong" for result in self.results)
+
+    @property
     def causes(self) -> list[str]:
         """The commonest first."""
         causes = Counter(result.cause for result in self.results if result.cause)
@@ -67,7 +71,7 @@ def conversions(runs: Iterable[Run]) -> list[Conversions]:
     # The reference takes every pair of forms, and its clean rows would bury the other converters'.
     if any(row.run.name != _REFERENCE for row in rows):
         rows = [row for row in rows if row.run.name != _REFERENCE or _tally(row.results).failed]
-    return sorted(rows, key=lambda row: (not _tally(row.results)["wrong"], not _tally(row.results).failed))
+    return sorted(rows, key=lambda row: (not row.has_wrong, not _tally(row.results).failed))
 
 
 @cache
@@ -76,6 +80,12 @@ def architecture_of(model: str) -> str:
     return next(
         (a.name for a in architectures() if any(s.name == model for s in models_named(a.name))), model
     )
+
+
+def filters_of(model: str) -> tuple[str, str]:
+    """An architecture's name stands for all its variants, so its plain model needs another."""
+    is_plain = any(each.name == model and each.variants for each in architectures())
+    return architecture_of(model), f"{model} alone" if is_plain else model
 
 
 def forms_of(result: Result) -> tuple[str, str]:

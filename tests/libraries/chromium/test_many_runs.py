@@ -14,12 +14,12 @@ def screen(width):
     return {"viewport": {"width": width, "height": 700}}
 
 
-def converter(name, *verdicts):
+def converter(name, *verdicts, models=MODELS):
     """It has each verdict once on every architecture."""
     report = model_report()
     results = [
         report["results"][0] | {"case": f"swept/{name}-{model}-{number}", "model": model, "verdict": verdict}
-        for model in MODELS
+        for model in models
         for number, verdict in enumerate(verdicts)
     ]
     return report | {"implementation": {"name": name, "version": "1.0"}, "results": results}
@@ -72,3 +72,66 @@ def test_those_that_declined_a_case_are_folded_away(show):
     page.get_by_text("25 others declined it").click()
     page.get_by_role("button", name="idle-7 1.0").click()
     expect(page.locator("[aria-pressed=true]")).to_have_text("idle-7 1.0: unsupported")
+
+
+def test_a_phones_first_screen_names_every_converter_with_wrong_answers(show):
+    links = show(*crowd()[:8], converter("clean", "pass"), **screen(390)).locator("#spoiling a")
+    expect(links).to_have_text([f"converter-{n}" for n in range(8)])
+    expect(links.last).to_be_in_viewport()
+
+
+def test_the_link_to_all_cases_clears_the_filters(show):
+    page = show(*crowd()[:2], address="#verdict=wrong")
+    page.locator("header a").click()
+    expect(page.locator("[name=verdict]")).to_have_value("")
+
+
+def test_a_case_that_the_reports_lack_is_said_in_view(show):
+    expect(show(*crowd(), address="#case=no/such", **screen(390)).locator("#unknown")).to_be_in_viewport()
+
+
+def test_a_total_leads_to_its_cases(show):
+    page = show(*crowd()[:2])
+    page.locator("#grades .total").last.click()
+    expect(page.locator("#count")).to_contain_text(f"{3 * len(MODELS)} of {6 * len(MODELS)} cases")
+
+
+def test_a_plain_model_can_be_picked_without_its_variants(show):
+    page = show(converter("one", "pass"), model_report())
+    for label, count in (("llama", 3), ("llama alone", 1)):
+        page.select_option("[name=model]", label=label)
+        expect(page.locator(".case")).to_have_count(count)
+
+
+def test_declining_a_case_is_no_disagreement(show):
+    report = report_of(Reference)
+    page = show(
+        report, with_verdicts(report, "other", "unsupported", "pass", "wrong"), address="#verdict=differs"
+    )
+    expect(page.locator(".case")).to_have_text(["padded/vocabulary"])
+
+
+def deep_failure():
+    report = converter("one", "wrong")
+    wrong = [f"model.layers.{n}.{name}.weight" for n, name in ((10, "mlp.up_proj"), (11, "mlp.down_proj"))]
+    result = report["results"][0] | {"case": "swept/deep", "model": "llama-deep", "wrong_tensors": wrong}
+    return report | {"results": [*report["results"], result]}
+
+
+def test_search_finds_every_wrong_tensor(show):
+    page = show(deep_failure(), address="#search=layers.11.mlp.down_proj")
+    expect(page.locator(".case")).to_have_text(["swept/deep"])
+
+
+def test_a_pictures_first_mark_starts_in_view(show):
+    page = show(deep_failure(), address="#case=swept/deep", **screen(390))
+    expect(page.locator(".model table .marked").first).to_be_in_viewport()
+
+
+def test_with_every_architecture_the_table_scrolls_and_keeps_its_names(show):
+    models = [f"model-{n:03}" for n in range(180)]
+    page = show(*(converter(f"port-{n}", "wrong", models=models) for n in range(20)), **screen(1280))
+    assert page.evaluate("document.documentElement.scrollWidth") == 1280
+    page.locator("#converters tbody").last.locator("td[data-label]").last.scroll_into_view_if_needed()
+    expect(page.locator("#converters thead th").last).to_be_in_viewport()
+    expect(page.locator("#converters tbody th").last).to_be_in_viewport()

@@ -10,9 +10,10 @@ const cases = new Map(
 
 function unpack(indices) {
   if (!indices) return null;
-  const [[verdict, standing], message, cause, known, rerun, statements, pictures] = indices.map((i) => data.pool[i]);
+  const fields = indices.map((index) => data.pool[index]);
+  const [[verdict, standing], message, cause, known, rerun, statements, pictures, tensors] = fields;
   const failed = data.failures.includes(standing);
-  return { verdict, standing, failed, message, cause, known, rerun, statements, pictures };
+  return { verdict, standing, failed, message, cause, known, rerun, statements, pictures, tensors };
 }
 
 function element(tag, attributes, ...children) {

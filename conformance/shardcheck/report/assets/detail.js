@@ -28,6 +28,13 @@ function showDetail(item, run) {
   );
   if (!dialog.open) dialog.showModal();
   dialog.querySelector("[aria-pressed=true]").focus();
+  dialog.querySelectorAll(".grid, .scroll").forEach(scrollToFirstMark);
+}
+
+function scrollToFirstMark(picture) {
+  const mark = picture.querySelector(".marked, .partly");
+  const past = mark ? mark.getBoundingClientRect().right - picture.getBoundingClientRect().right : 0;
+  if (past > 0) picture.scrollLeft = past + mark.offsetWidth;
 }
 
 function choices(item, chosen) {

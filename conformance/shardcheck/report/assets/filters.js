@@ -16,8 +16,12 @@ const VERDICT_TESTS = {
   "": () => true,
   failed: (result) => result.failed,
   unexpected: (result) => data.failures.includes(result.verdict) && !result.known,
-  differs: (_, item) => new Set(item.results.filter(Boolean).map((result) => result.verdict)).size > 1,
+  differs: (_, item) => new Set(item.results.filter(isTaken).map((result) => result.verdict)).size > 1,
 };
+
+function isTaken(result) {
+  return result && result.verdict !== "unsupported";
+}
 
 function fillFilters() {
   const fill = (name, values) => filters.elements[name].append(...values.map((value) => new Option(value, value)));
@@ -63,7 +67,8 @@ function select(chosen) {
 
 function hasWords(item, result, words) {
   if (!words.length) return true;
-  const texts = [item.id, item.purpose, item.conversion, ...item.codes, result.message, result.cause, result.known];
+  const texts = [item.id, item.purpose, item.conversion, ...item.codes];
+  texts.push(result.message, result.cause, result.known, result.tensors);
   const text = texts.join("\n").toLowerCase();
   return words.every((word) => text.includes(word));
 }

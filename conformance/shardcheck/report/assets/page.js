@@ -17,6 +17,7 @@ function showAddress() {
   }
   byId("unknown").hidden = !unknown.length;
   byId("unknown").textContent = `Not in these reports: ${unknown.map((name) => `${name}=${view[name]}`).join(", ")}.`;
+  if (unknown.length) byId("unknown").scrollIntoView({ block: "center" });
 }
 
 function showCases(chosen) {
@@ -45,7 +46,8 @@ document.addEventListener("click", (event) => {
   const link = event.target.closest("a");
   if (link && !(event.ctrlKey || event.metaKey || event.shiftKey)) {
     event.preventDefault();
-    history.pushState(null, "", link.hash);
+    // An empty address would stand for the present one, filters and all.
+    history.pushState(null, "", link.hash || "#");
     showAddress();
     byId("cases").scrollIntoView();
     byId("cases").focus({ preventScroll: true });
@@ -59,4 +61,4 @@ addEventListener("popstate", showAddress);
 addEventListener("pageshow", showAddress);
 fillFilters();
 showAddress();
-if (listed !== "#") byId("cases").scrollIntoView();
+if (listed !== "#" && byId("unknown").hidden) byId("cases").scrollIntoView();

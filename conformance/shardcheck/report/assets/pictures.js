@@ -9,10 +9,12 @@ function drawPicture(picture) {
 
 function drawModel({ layers, rows, note }) {
   const titles = layers.map((layer) => element("th", { scope: "col" }, String(layer ?? "–")));
-  const lines = rows.map(([module, cells]) =>
+  const isFailed = (cells) => cells.some(([wrong]) => wrong);
+  // Wrong modules come first, or a deep model's would lie below the screen.
+  const lines = rows.toSorted((a, b) => isFailed(b[1]) - isFailed(a[1])).map(([module, cells]) =>
     element(
       "tr",
-      { class: cells.some(([wrong]) => wrong) ? "failed" : "" },
+      { class: isFailed(cells) ? "failed" : "" },
       element("th", { scope: "row" }, breakable(module)),
       cells.map(([wrong, all]) => element("td", {}, all && drawTensors(wrong, all))),
     ),
