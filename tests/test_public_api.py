@@ -45,9 +45,9 @@ COMMANDS = """
     verify
 """
 OPTIONS = """
-    cases drops engine exact-codes fuzz grade keep known-failures max-ranks min-pass model
+    cases drops engine exact-codes fuzz grade keep known-failures mapping max-ranks min-pass model
     no-preload output-dtype plugin profile reads report save seed select startup-timeout timeout unsupported
-    write-known-failures writes
+    write-known-failures write-mapping writes
 """
 
 
@@ -69,7 +69,8 @@ def test_arguments_keep_their_names():
     arguments = " ".join(inspect.signature(shardcheck.check).parameters)
     assert (
         arguments
-        == "function recipe tensors sizes output_dtype exact_codes model reads writes distributed engine"
+        == "function recipe tensors sizes output_dtype exact_codes model reads writes distributed drops engine"
+        " mapping write_mapping"
     )
 
 

@@ -6,6 +6,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -20,6 +21,8 @@ from shardcheck.contract.text import clean, inert, load_toml, parse_toml
 from shardcheck.corpus.case import Case
 from shardcheck.corpus.discovery import load_corpus
 from shardcheck.forms.form import Form
+from shardcheck.judge.models.mapped import NO_MAPPING
+from shardcheck.mappings.files import check_mappings
 from shardcheck.models.catalogue import ModelSpec
 from shardcheck.models.from_transformers import specs_for
 from shardcheck.runner import loading
@@ -27,6 +30,7 @@ from shardcheck.runner.clients import Client, InProcess, Limits
 from shardcheck.runner.declarations import refuse_unused
 from shardcheck.runner.engines import EngineRunner, connect_engine, with_engine
 from shardcheck.runner.forms import EVERY_FORM
+from shardcheck.runner.mappings import Lesson, lessons, narrow_cases
 from shardcheck.runner.running import Runner
 from shardcheck.tensors.tensorfile import read_header
 
@@ -57,6 +61,8 @@ def check(
     distributed: bool = False,
     drops: str | Sequence[str] | None = None,
     engine: str | Callable[[Path, list[int]], Any] | None = None,
+    mapping: File | None = None,
+    write_mapping: File | None = None,
 ) -> None:
     """Raise `AssertionError`, with a diagnosis, unless `function(request)` passes every case of the recipe.
 
@@ -69,11 +75,18 @@ def check(
     With `distributed`, the function runs on each rank of a gloo group.
     With `drops="mtp"`, it may leave out the layers for multi-token prediction.
     In place of `writes`, `engine` judges by logits: it is such a function, or what `--impl-engine` takes.
+    So does `mapping`, a folder of mappings that answers are held to. `write_mapping` learns and writes those.
     """
     __tracebackhide__ = True
     if isinstance(function, type) or not callable(function):
         raise TypeError(f"check() first takes a function, such as MyLoader().reshard, not {function!r:.60}")
+    if mapping or write_mapping:
+        if writes not in (None, "any") or (mapping and write_mapping):
+            raise TypeError("check() takes one of mapping= and write_mapping=, in place of writes=")
+        writes = "any"
     with _inert_errors():
+        if mapping:
+            check_mappings(Path(mapping))
         if recipe is not None and (model, reads, writes) == (None, None, None):
             cases = _recipe_cases(recipe, tensors, sizes)
         elif reads and engine and writes in (None, "any") and (recipe, tensors, sizes) == (None, None, None):
@@ -99,16 +112,43 @@ def check(
         if engine:
             client.greeting = with_engine(client.greeting, "engine=")
             runner = EngineRunner(client, cleanup.enter_context(closing(_engine(engine))), twins, exact_codes)
+        if reads and writes == "any":
+            # Probes are in this form too.
+            client.greeting = replace(client.greeting, reads=(reads,))
+        if mapping:
+            runner.mapping = Path(mapping)
+            cases += narrow_cases([*cases], runner.mapping, client.greeting)
         outcomes = {case.id.partition("/")[2]: runner.run(case) for case in cases}
+        if write_mapping and not any(outcome.failed for outcome in outcomes.values()):
+            verdicts = {
+                case.id: outcome.verdict for case, outcome in zip(cases, outcomes.values(), strict=True)
+            }
+            _write([*lessons(client, cases, verdicts)], Path(write_mapping))
+            return
     # A case that was asked for by name and then declined has shown nothing, so it fails too.
     is_swept = recipe is None and any(outcome.verdict == "pass" for outcome in outcomes.values())
     fine: tuple[str, ...] = ("pass", "unsupported") if is_swept else ("pass",)
     # Such a case only says that its twin failed.
-    fine += ("unproven",) * bool(engine)
+    fine += ("unproven",) * bool(engine or write_mapping)
     failures = [f"{name}: {o.verdict}: {o.message}" for name, o in outcomes.items() if o.verdict not in fine]
     if failures:
         more = [f"and {len(failures) - 3} more"] * (len(failures) > 3)
+        if any(outcome.message.startswith(NO_MAPPING) for outcome in outcomes.values()):
+            more.append(
+                "to pin what it does, call check() once with write_mapping=DIR, and then with mapping=DIR"
+            )
         raise AssertionError(inert("\n\n".join(failures[:3] + more), keep="\n"))
+
+
+def _write(learnt: list[Lesson], folder: Path) -> None:
+    __tracebackhide__ = True
+    for lesson in learnt:
+        if lesson.text:
+            folder.mkdir(parents=True, exist_ok=True)
+            lesson.file_in(folder).write_text(lesson.text, encoding="utf-8")
+    reasons = [f"no mapping for {lesson.model_type}: {lesson.reason}" for lesson in learnt if not lesson.text]
+    if reasons or not learnt:
+        raise AssertionError(inert("\n".join(reasons) or "no mapping: it declined every case", keep="\n"))
 
 
 def _engine(engine: str | Callable[[Path, list[int]], Any]) -> Client:

@@ -30,6 +30,8 @@ _OPTIONS: list[tuple[str, dict[str, Any], str]] = [
         "Judge each answer by its logits in ENGINE: a built-in, file.py:function or module:function",
     ),
     ("unsupported", {"metavar": "REGEX"}, "A failure whose output matches only declines the case"),
+    ("mapping", {"metavar": "DIR"}, "Hold answers to the mappings in DIR, bit for bit"),
+    ("write-mapping", {"metavar": "DIR"}, "Learn what the converter does, and write it to DIR"),
     ("output-dtype", {"metavar": "DTYPE"}, "It casts parameters to this dtype"),
     ("drops", {"action": "append", "choices": ["mtp"]}, "It leaves out MTP layers on purpose"),
     (

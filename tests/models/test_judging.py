@@ -168,28 +168,6 @@ def test_the_previous_checkpoint_is_the_same_model_with_other_values():
     assert not any(name.startswith("previous") for name in made_whole(model_case("llama")).inputs)
 
 
-@pytest.mark.parametrize(
-    ("edit", "verdict", "message"),
-    [
-        (
-            lambda flat: torch.cat([flat.flip(0), torch.zeros(3)]),
-            "pass",
-            "a permutation of the elements cannot",
-        ),
-        (lambda flat: flat[1:], "wrong", "1 elements of the source are nowhere"),
-        (lambda flat: torch.cat([flat, torch.tensor([7.0, torch.nan])]), "wrong", "2 elements of the answer"),
-    ],
-)
-def test_under_any_the_judge_keeps_accounts(edit, verdict, message):
-    def convert(request):
-        flat = torch.cat([tensor.flatten() for tensor in request.state_dict(0).values()])
-        (request.output / "deep").mkdir()
-        torch.save({"step": torch.tensor(3), "flat": edit(flat)}, request.output / "deep" / "all.pt")
-
-    outcome = outcome_of(convert, model_case("llama", "hf", "any"))
-    assert outcome.verdict == verdict and message in outcome.message
-
-
 def test_each_of_several_causes_is_named():
     def spoil(held):
         swapped = {name: held[name.replace("k_proj", "v_proj")] for name in held}

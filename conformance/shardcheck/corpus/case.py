@@ -45,6 +45,8 @@ class Case:
     deferred: Mapping[str, Any] = field(default_factory=dict)
     # Once they are made: sets of whole tensors that tell the judge where an element came from.
     origins: Mapping[str, Mapping[str, Array]] = field(default_factory=dict, repr=False)
+    # For the target `any`: the folder of mappings that the answer is held to.
+    mapping: Path | None = None
 
     @property
     def family(self) -> str:

@@ -82,8 +82,8 @@ def _conversion(text: str) -> Conversion:
     spec, (source, target) = spec_of(request), forms_of(request)
     if source.name == "any":
         raise Refusal("any is a target only")
-    if target.name == "any" and spec.config["dtype"] != "float32":
-        raise Refusal("the target any needs a float32 model, whose elements are unique")
+    if request.get("logits") and spec.config["dtype"] != "float32":
+        raise Refusal("an engine needs a float32 model, as rounding would hide a fault")
     if target.name == "any" and "adapter" in source.extras and not request.get("logits"):
         raise Refusal("under the target any, nothing says whether an adapter is to be merged")
     if request.get("logits") and "quant" in source.extras:

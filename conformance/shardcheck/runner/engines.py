@@ -114,7 +114,11 @@ class EngineRunner(Runner):
             return Outcome("crash", str(error))
         except WrongAnswer as error:
             return Outcome("wrong", str(error))
-        return judge_logits(case, np.stack(rows))
+        outcome = judge_logits(case, np.stack(rows))
+        if outcome.verdict == "pass" and case.mapping and case.grade != SETTINGS:
+            held = super()._judge(case, reply, stage)
+            return held if held.failed else outcome
+        return outcome
 
     def _logits(self, checkpoint: Path, ids: Array) -> Array | Outcome:
         with tempfile.TemporaryDirectory(prefix="shardcheck-") as name:

@@ -20,6 +20,7 @@ from shardcheck.judge.outcome import Outcome
 from shardcheck.runner import answer_files
 from shardcheck.runner.clients import Client, Remote
 from shardcheck.runner.commands.client import Command
+from shardcheck.runner.cuts import Cuts
 from shardcheck.runner.forms import misfit
 
 
@@ -39,6 +40,9 @@ class Runner:
         self._twin_outcomes: dict[str, Outcome] = {}
         # Set to a dict, it gets the files that were written in each case that fails.
         self.answers: dict[str, dict[str, bytes]] | None = None
+        # The folder of mappings that answers for the target `any` are held to.
+        self.mapping: Path | None = None
+        self._cuts = Cuts(self._answer)
 
     def run(self, case: Case) -> Outcome:
         """A twin is asked once, whether for itself or for another case, so the two verdicts always agree."""
@@ -64,6 +68,12 @@ class Runner:
         return declaration.restate(case, self._twins[case.twin] if case.twin else None)
 
     def _ask(self, case: Case) -> Outcome:
+        outcome = self._answer(case)
+        if outcome.verdict == "unproven" and outcome.actual:
+            outcome = self._cuts.compared(case, outcome, self.client.greeting)
+        return outcome if outcome.failed else replace(outcome, actual={})
+
+    def _answer(self, case: Case) -> Outcome:
         greeting = self.client.greeting
         if case.operation not in greeting.operations:
             return Outcome("unsupported", f"does not offer {case.operation}")
@@ -76,7 +86,7 @@ class Runner:
         if case.operation == "convert_model" and (reason := misfit(case, greeting)):
             return Outcome("unsupported", reason)
         try:
-            case = self.restate(case)
+            case = replace(self.restate(case), mapping=self.mapping)
         except Unsupported as unsupported:
             return Outcome("unsupported", str(unsupported))
         if isinstance(self.client, Command):

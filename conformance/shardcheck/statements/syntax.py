@@ -11,7 +11,7 @@ MACROS = ("fused_qkv", "fused_qkv_old", "fused_qkv_tp", "fused_ffn")
 TRANSPOSE = "^T"
 _MAX_DIGITS = 18
 _MAX_NAME_LENGTH = 1000
-_ATTRIBUTES = {
+ATTRIBUTES = {
     "axis": "integer",
     "permute": "string",
     "dtype": "string",
@@ -175,13 +175,13 @@ def _name(tokens: _Tokens, on_left: bool) -> Name:
 
 def _attribute(tokens: _Tokens, attributes: dict[str, Attribute]) -> None:
     key = tokens.take("name", "an attribute")
-    if key.text not in _ATTRIBUTES:
-        hint = suggestion(key.text, _ATTRIBUTES) or f"; the attributes are {', '.join(_ATTRIBUTES)}"
+    if key.text not in ATTRIBUTES:
+        hint = suggestion(key.text, ATTRIBUTES) or f"; the attributes are {', '.join(ATTRIBUTES)}"
         raise tokens.refusal(key, f"unknown attribute {key.text!r}{hint}")
     if key.text in attributes:
         raise tokens.refusal(key, f"{key.text} is given twice")
     tokens.skip("=")
-    kind = _ATTRIBUTES[key.text]
+    kind = ATTRIBUTES[key.text]
     if kind == "integer" or (kind == "either" and tokens.peek().kind != "string"):
         value = tokens.take("integer", "an integer with no sign").text
     else:

@@ -65,7 +65,9 @@ class FuzzItem(SuiteItem):
 
     def _runner(self, cases: list[Case]) -> Runner:
         # Generated cases share their ids, so each needs a runner that remembers no other.
-        return Runner(self.context.runner.client, {cases[0].id: cases[0]}, self.context.options.exact_codes)
+        runner = Runner(self.context.runner.client, {cases[0].id: cases[0]}, self.context.options.exact_codes)
+        runner.mapping = self.context.runner.mapping
+        return runner
 
     def _describe(self, finding: Finding, tried: int) -> str:
         options = self.context.options

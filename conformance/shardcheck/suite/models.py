@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 from shardcheck.authoring.sweeps.training import is_out_of_place
@@ -24,6 +25,7 @@ from shardcheck.runner.commands.client import Command
 from shardcheck.runner.declarations import refuse_unused
 from shardcheck.runner.engines import has_engine, with_engine
 from shardcheck.runner.forms import declared_forms, misfit
+from shardcheck.runner.mappings import narrow_cases
 from shardcheck.suite.options import Options
 
 
@@ -94,6 +96,8 @@ def narrowed(corpus: Corpus, greeting: Greeting, options: Options) -> Corpus:
     made = _made(chosen, greeting, specs) if corpus.builtin_ids or options.model else []
     if corpus.builtin_ids or options.model:
         made += _for_those_left_out([*chosen, *made], greeting, options)
+    if options.mapping:
+        made += narrow_cases([*chosen, *made], Path(options.mapping), greeting)
     only_models = (
         {*greeting.operations} <= {OPERATION, "logits"} or options.reads or options.writes or options.model
     )

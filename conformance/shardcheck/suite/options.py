@@ -13,6 +13,7 @@ import pytest
 
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.operations import ALL_GRADES
+from shardcheck.mappings.files import check_mappings
 from shardcheck.runner.clients import Limits
 
 _OUTPUT_DTYPES = ("float16", "bfloat16", "float32", "float64")
@@ -46,6 +47,8 @@ class Options:
     no_preload: bool
     engine: str | None
     unsupported: str | None
+    mapping: str | None
+    write_mapping: str | None
     # The options that this project spells `--impl` or `--impl-NAME`. The rest are `--shardcheck-NAME`.
     short_names: frozenset[str]
 
@@ -60,7 +63,7 @@ class Options:
         words = ["pytest", f"--impl={self.impl}"]
         for name in ("plugin", "reads", "writes", "model", "drops"):
             words += [f"--impl-{name}={value}" for value in getattr(self, name) or ()]
-        for name in ("engine", "unsupported", "output_dtype"):
+        for name in ("engine", "unsupported", "mapping", "output_dtype"):
             words += [f"--impl-{name.replace('_', '-')}={getattr(self, name)}"] * bool(getattr(self, name))
         words += ["--impl-no-preload"] * self.no_preload
         words += ["--impl-exact-codes"] * self.exact_codes
@@ -87,6 +90,8 @@ def read_options(config: pytest.Config, short_names: Iterable[str]) -> Options:
         str(argument).startswith("--shardcheck-impl") for argument in config.invocation_params.args
     )
     given["short_names"] = frozenset(short_names) - ({"--impl"} if long_form else set())
+    if given["mapping"] or given["write_mapping"]:
+        given["writes"] = given["writes"] or ["any"]
     options = Options(**given)  # type: ignore[arg-type]
     if options.grade not in (None, *ALL_GRADES):
         raise InputError(f"--impl-grade={options.grade}: the grades are {', '.join(ALL_GRADES)}")
@@ -108,6 +113,12 @@ def read_options(config: pytest.Config, short_names: Iterable[str]) -> Options:
         ) from error
     if options.engine and options.writes not in (None, ["any"]):
         raise InputError("--impl-engine judges whatever is written, so leave out --impl-writes")
+    if options.mapping and options.write_mapping:
+        raise InputError("--impl-write-mapping learns afresh, so leave out --impl-mapping")
+    if (options.mapping or options.write_mapping) and options.writes != ["any"]:
+        raise InputError("a mapping says what is written, so leave out --impl-writes")
+    if options.mapping:
+        check_mappings(Path(options.mapping))
     if options.save and not options.fuzz:
         raise InputError("--impl-save needs --impl-fuzz=N; --impl-keep=DIR keeps the failures of fixed cases")
     if options.report and Path(options.report).suffix.lower() in (".html", ".md"):
@@ -120,7 +131,7 @@ def read_options(config: pytest.Config, short_names: Iterable[str]) -> Options:
             raise InputError(f"{file}: is a folder")
         _check_folder(Path(file).parent)
         _check_links(Path(file))
-    for folder in filter(None, [options.keep, options.save]):
+    for folder in filter(None, [options.keep, options.save, options.write_mapping]):
         _check_folder(Path(folder))
     return options
 

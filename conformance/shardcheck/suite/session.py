@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Generator, Iterator
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -29,6 +30,7 @@ from shardcheck.suite.items import (
     headline,
     markers,
 )
+from shardcheck.suite.mappings import Learning
 from shardcheck.suite.options import Options
 from shardcheck.suite.output import write_whole
 from shardcheck.suite.summary import summary_lines
@@ -44,6 +46,8 @@ class Suite:
         self.cases = selection.select(options, self.corpus, self.profile)
         self.runner = self._runner(client)
         self.runner.answers = {} if options.keep else None
+        self.runner.mapping = Path(options.mapping).absolute() if options.mapping else None
+        self.learning = Learning(options)
         selection.check_declaration(self.runner, self.cases)
         self.context = Context(
             options, self.runner, selection.expected_failures(options, self.greeting, self.whole_corpus)
@@ -96,6 +100,9 @@ class Suite:
         passes = sum(result["verdict"] == "pass" for result in self.results.values())
         passes += self.fuzzed.get("verdicts", {}).get("pass", 0)
         ran = self.results or self.fuzzed
+        if finished and self.results and not self.complaint:
+            self.learning.learn(self.runner.client, self.cases, self.results)
+            passes += len(self.learning.files())
         least = (
             int(not self._lone_known_failure()) if self.options.min_pass is None else self.options.min_pass
         )
@@ -106,6 +113,8 @@ class Suite:
             if self.config.option.keyword == "fuzz" and not self.options.fuzz:
                 self.complaint = "no case ran: -k fuzz needs --impl-fuzz=N"
             session.exitstatus = pytest.ExitCode.USAGE_ERROR
+        elif finished and (unlearnt := self.learning.complaint()):
+            self.complaint, session.exitstatus = unlearnt, pytest.ExitCode.TESTS_FAILED
         elif session.exitstatus == pytest.ExitCode.OK and passes < least:
             self.complaint = f"{passes} cases passed, fewer than --impl-min-pass={least}"
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
@@ -127,6 +136,8 @@ class Suite:
         if self.results:
             terminalreporter.section(inert(f"shardcheck: {self._title()}"))
             terminalreporter.line("\n".join(summary_lines(list(self.results.values()))))
+        if lines := [*self.learning.lines()]:
+            terminalreporter.line("\n" + "\n".join(map(inert, lines)))
         if self.fuzzed:
             counts = ", ".join(f"{count} {verdict}" for verdict, count in self.fuzzed["verdicts"].items())
             terminalreporter.line(f"\ngenerated cases, seed {self.fuzzed['seed']}: {counts or 'none fit'}")
@@ -194,6 +205,7 @@ class Suite:
                 **({"fuzz": self.fuzzed} if self.fuzzed else {}),
             }
             yield self.options.report, format_json(report)
+        yield from self.learning.files()
         if name := self.options.write_known_failures:
             path = self.config.invocation_params.dir / name
             yield name, known_failures.updated(path, self.greeting.version, results).encode()

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from shardcheck.tensors import views
+from shardcheck.tensors import functions, views
 from shardcheck.tensors.dtypes import NUMPY, Array
 from shardcheck.tensors.views import View
 
@@ -43,7 +43,9 @@ class Evaluator:
                 return self(view.of).transpose(view.order)
             case views.Reshape():
                 return self(view.of).reshape(view.shape)
-            case views.Cast():
+            case views.Apply() if self._padding is None:
+                return functions.applied(self(view.of), view.function, view.constant)
+            case views.Cast() | views.Apply():
                 return self(view.of).astype(NUMPY[view.dtype]) if self._padding is None else self(view.of)
         if self._padding is None:
             return np.zeros(view.shape, NUMPY[view.dtype])

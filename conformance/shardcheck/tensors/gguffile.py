@@ -50,7 +50,8 @@ def decode(data: bytes, name: str = "GGUF file") -> GgufContents:
         return read(path, name)
 
 
-def read(path: Path, name: str | None = None) -> GgufContents:
+def read(path: Path, name: str | None = None, dequantises: bool = True) -> GgufContents:
+    """Unless it `dequantises`, a quantised tensor comes as its bytes."""
     try:
         with np.errstate(over="raise"):
             reader = _BoundedReader(path)
@@ -59,7 +60,7 @@ def read(path: Path, name: str | None = None) -> GgufContents:
         fields = {key: field for key, field in reader.fields.items() if not key.startswith("GGUF.")}
         return GgufContents(
             {key: _value(field) for key, field in fields.items()},
-            {tensor.name: _array(tensor) for tensor in reader.tensors},
+            {tensor.name: _array(tensor, dequantises) for tensor in reader.tensors},
         )
     except (ValueError, LookupError, ArithmeticError, RuntimeError) as error:
         raise Refusal(f"{name or path} is not a whole GGUF file: {error}", "corrupt_file") from error
@@ -80,8 +81,8 @@ def _value(field: gguf.ReaderField) -> Any:
     return field.parts[-1][0] if is_number else field.contents()
 
 
-def _array(tensor: gguf.ReaderTensor) -> Array:
+def _array(tensor: gguf.ReaderTensor, dequantises: bool) -> Array:
     data = np.array(tensor.data)
     if tensor.tensor_type == _BF16:
         return data.view(NUMPY["bfloat16"])
-    return gguf.dequantize(data, tensor.tensor_type) if data.dtype == np.uint8 else data
+    return gguf.dequantize(data, tensor.tensor_type) if dequantises and data.dtype == np.uint8 else data

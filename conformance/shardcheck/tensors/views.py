@@ -66,6 +66,14 @@ class Cast(Derived):
 
 
 @dataclass(frozen=True, slots=True)
+class Apply(Derived):
+    """One of `tensors.functions`, on each element. Only a mapping has these."""
+
+    function: str
+    constant: float
+
+
+@dataclass(frozen=True, slots=True)
 class Joined(View):
     parts: tuple[View, ...]
     axis: int

@@ -189,12 +189,12 @@ def test_an_mtp_layer_may_go_with_its_announcement_or_by_declaration(count, drop
     assert not diff(*pair, as_model=False)["equal"]
 
 
-@pytest.mark.parametrize("target", ["hf-stacked", "megatron:tp=1", "any"])
+@pytest.mark.parametrize("target", ["hf-stacked", "megatron:tp=1"])
 def test_an_answer_without_a_config_must_declare_it(target):
     def convert(request):
         return {n: t for n, t in request.state_dict(0).items() if not re.search(r"layers\.2\.|mtp\.", n)}
 
-    forms = {"reads": "hf:files=1" if target == "any" else target, "writes": target}
+    forms = {"reads": target, "writes": target}
     if target.startswith("megatron"):
         forms = dict.fromkeys(forms, "megatron:tp=1,pp=1,vpp=1,ep=1")
     check(convert, model="deepseek-v3-mtp", drops=["mtp"], **forms)

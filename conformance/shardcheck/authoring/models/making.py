@@ -9,7 +9,7 @@ from shardcheck.authoring.models import adapted, omissions, optimizer
 from shardcheck.authoring.models.extras import EXTRA_VALUES
 from shardcheck.authoring.models.side_files import side_files
 from shardcheck.authoring.models.values import model_values
-from shardcheck.contract.errors import InputError, Refusal, Unsupported
+from shardcheck.contract.errors import InputError, Refusal
 from shardcheck.contract.operations import REQUEST_FILE
 from shardcheck.corpus.case import Case, format_json
 from shardcheck.fixtures.saving import Saved, fixture_of
@@ -88,9 +88,8 @@ def made_whole(
         raise InputError(f"{case.folder or case.id}: {refusal}; the case is damaged") from refusal
     if case.deferred.get("digests") not in (None, made.digests()):
         raise InputError(f"{case.folder}: its recipe no longer gives its digests; the case is damaged")
-    if output_dtype:
-        if made.conversion.target.form.name == "any" and output_dtype != "float32":
-            raise Unsupported("under the target any, a cast would make elements equal")
+    # Under the target `any`, a cast is part of the mapping.
+    if output_dtype and made.conversion.target.form.name != "any":
         optimizer.check_cast(made.conversion, output_dtype)
         request["output_dtype"] = output_dtype
         cast = conversion_of(request)

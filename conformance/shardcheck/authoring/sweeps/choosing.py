@@ -32,7 +32,7 @@ def model_cases(
     of_settings = settings_sweep(rest, reads, writes)
     # A large model is used if nothing else is left.
     rest = worth_sweeping(rest, reads) or ([] if chosen or of_settings else rest)
-    if specs and writes.name == "any":
+    if writes.name == "any":
         rest = [*map(_in_float32, rest)]
     room = _VALID_CASES - sum(not case.codes for case in chosen)
     entries, misfits = sweep(rest, reads, writes, each=max(1, room // max(1, len(rest))))

@@ -9,13 +9,13 @@ from shardcheck.fixtures.saving import Found
 from shardcheck.forms.conversion import Conversion, conversion_of
 from shardcheck.judge.models import mtp
 from shardcheck.judge.models.accessories import judge_accessories
-from shardcheck.judge.models.accounts import judge_accounts
 from shardcheck.judge.models.adapters import adapter_difference
 from shardcheck.judge.models.answers import answer_path, read_answer
 from shardcheck.judge.models.comparing import compare
 from shardcheck.judge.models.configs import config_difference, without_quantisers_extras
 from shardcheck.judge.models.explaining import explain, explain_changed_source
 from shardcheck.judge.models.freedoms import with_freedoms
+from shardcheck.judge.models.mapped import judge_any
 from shardcheck.judge.outcome import Outcome
 
 
@@ -29,7 +29,7 @@ def judge_model(case: Case, output: Path, facts: Mapping[str, Any]) -> Outcome:
     conversion = conversion_of(case.request)
     found = read_answer(conversion.target, output, facts)
     if conversion.target.form.name == "any":
-        return judge_accounts(case, conversion.target.model, found.tensors)
+        return judge_any(case, conversion, found)
     faults = compare(case, conversion, found)
     holding = conversion.target.holding
     if faults and (holding.refit or holding.padding_is_free or holding.unjudged):

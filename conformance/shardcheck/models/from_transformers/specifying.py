@@ -30,13 +30,17 @@ def specify(name: str, config: Config, quantised: bool = False) -> ModelSpec:
                 if _outline(known.describe().without({"mtp"})) == _outline(model) and is_stable(known.config):
                     return known
     _check_loading(model)
-    tensors = {key: _entry(tensor, tiny["dtype"]) for key, tensor in model.tensors.items()}
-    tensors |= {key: {"tied_to": stored} for key, stored in model.ties.items()}
-    spec = ModelSpec(name, tiny, tensors, _held(model))
+    spec = listed(name, model)
     # Without conventions, only the forms that need roles refuse it.
     with suppress(Refusal):
         spec = replace(spec, conventions=asdict(measured(model, family_roles(model, architectures()))))
     return spec
+
+
+def listed(name: str, model: Model) -> ModelSpec:
+    tensors = {key: _entry(tensor, model.config["dtype"]) for key, tensor in model.tensors.items()}
+    tensors |= {key: {"tied_to": stored} for key, stored in model.ties.items()}
+    return ModelSpec(name, model.config, tensors, _held(model))
 
 
 def _held(model: Model) -> dict[str, Any]:

@@ -125,8 +125,6 @@ class KeepsOnlyWeights(ModelConverter):
 class DropsTheVisionTower(ModelConverter):
     """Converts the language model alone, whatever else the model has."""
 
-    writes = "any"
-
     def target(self, held: Tensors, rank: int) -> Tensors:
         return {name: tensor for name, tensor in held.items() if ".visual." not in name}
 

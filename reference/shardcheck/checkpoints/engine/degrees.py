@@ -11,8 +11,8 @@ from shardcheck.contract.errors import InputError
 from shardcheck.layouts.fragments import Fragment
 from shardcheck.layouts.layout import Layout
 from shardcheck.reference.transforms.composing import Cuts
-from shardcheck.reference.transforms.operands import Clash
 from shardcheck.reference.validation import StoredTensor
+from shardcheck.statements.operands import Clash
 from shardcheck.statements.tables import cuts_in_layout
 from shardcheck.tensors.boxes import TensorInfo
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from shardcheck.contract.errors import Refusal
 from shardcheck.layouts.companion_rules import Attached, CompanionRule, attach
-from shardcheck.reference.transforms.operands import Clash
 from shardcheck.reference.transforms.pieces import StepTracer, Value, whole
 from shardcheck.statements import Sharded, Step
+from shardcheck.statements.operands import Clash
 from shardcheck.statements.tables import split_key
 from shardcheck.tensors.boxes import TensorInfo
 from shardcheck.tensors.carrying import CannotFollow, follow_with_ties

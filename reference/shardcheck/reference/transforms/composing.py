@@ -6,11 +6,11 @@ from typing import NamedTuple
 from shardcheck.layouts.companion_rules import CompanionRule
 from shardcheck.reference.transforms import degree_trails
 from shardcheck.reference.transforms.companions import Carrier
-from shardcheck.reference.transforms.operands import Clash, operand
 from shardcheck.reference.transforms.pieces import StepTracer, Value, whole
-from shardcheck.reference.transforms.step_views import views_of
 from shardcheck.statements import Program, Sharded, Step
 from shardcheck.statements.keys import nearest
+from shardcheck.statements.operands import Clash, operand
+from shardcheck.statements.step_views import views_of
 from shardcheck.statements.syntax import MACROS
 from shardcheck.statements.tables import STATE_SUFFIXES
 from shardcheck.tensors.views import Permute, View

@@ -3,8 +3,8 @@
 from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
-from shardcheck.reference.transforms.operands import Clash
 from shardcheck.statements import Step
+from shardcheck.statements.operands import Clash
 from shardcheck.statements.steps import TRANSPOSED
 
 _NEED_DEGREES = ("fused_qkv_old", "fused_qkv_tp", "fused_ffn")

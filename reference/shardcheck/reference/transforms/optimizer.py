@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from shardcheck.reference.transforms.operands import Clash
 from shardcheck.reference.transforms.pieces import Value, source_of, whole
 from shardcheck.statements import Sharded
+from shardcheck.statements.operands import Clash
 from shardcheck.statements.tables import COUNTER_SUFFIXES, STATE_SUFFIXES
 from shardcheck.tensors.dtypes import NUMPY
 from shardcheck.tensors.views import Whole

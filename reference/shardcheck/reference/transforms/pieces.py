@@ -8,8 +8,8 @@ import msgspec
 
 from shardcheck.reference.box_index import BoxIndex
 from shardcheck.reference.tracing import Trace, Tracer, all_of
-from shardcheck.reference.transforms.operands import Clash, Operand, check_piece_count
 from shardcheck.reference.transforms.reshaping import reshaped
+from shardcheck.statements.operands import Clash, Operand, check_piece_count
 from shardcheck.statements.plans import RESHAPE
 from shardcheck.tensors import views
 from shardcheck.tensors.boxes import Box, Shape

@@ -8,11 +8,11 @@ from shardcheck.layouts.companion_rules import CompanionRule
 from shardcheck.layouts.layout import Layout
 from shardcheck.reference.tracing import Trace
 from shardcheck.reference.transforms.composing import Composition, Cuts, cuts_in_table
-from shardcheck.reference.transforms.operands import Clash
 from shardcheck.reference.transforms.optimizer import with_suffix
 from shardcheck.reference.transforms.pieces import Entry, Value, clip, entry_of, source_of, whole
 from shardcheck.statements import Program, Sharded, expand
 from shardcheck.statements.keys import nearest
+from shardcheck.statements.operands import Clash
 from shardcheck.statements.tables import SUFFIXES, cuts_in_layout, split_key
 from shardcheck.tensors.boxes import Box, TensorInfo
 

@@ -6,7 +6,7 @@ from itertools import product
 from typing import NamedTuple
 
 from shardcheck.reference.tracing import Trace
-from shardcheck.reference.transforms.operands import check_piece_count
+from shardcheck.statements.operands import check_piece_count
 from shardcheck.tensors.boxes import Shape
 
 

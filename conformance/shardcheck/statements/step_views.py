@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 
 from shardcheck.contract.limits import MAX_RANK
-from shardcheck.reference.transforms import fused
-from shardcheck.reference.transforms.operands import Clash, Operand, check_piece_count
-from shardcheck.statements import Step
+from shardcheck.statements import fused
+from shardcheck.statements.operands import Clash, Operand, check_piece_count
+from shardcheck.statements.steps import Step
 from shardcheck.tensors import views
 from shardcheck.tensors.dtypes import FLOAT4_PAIR
 from shardcheck.tensors.views import View

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from shardcheck.reference.transforms.operands import Clash, Operand, check_piece_count
-from shardcheck.statements import Step
+from shardcheck.statements.operands import Clash, Operand, check_piece_count
+from shardcheck.statements.steps import Step
 from shardcheck.tensors.views import View, concat, share
 
 # A part (Q, K or V; gate or up) and a unit of it.

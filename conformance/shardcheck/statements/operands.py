@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from shardcheck.statements import Step
-from shardcheck.statements.steps import TRANSPOSED
+from shardcheck.statements.steps import TRANSPOSED, Step
 from shardcheck.tensors import views
 from shardcheck.tensors.boxes import Shape
 

@@ -1,0 +1,180 @@
+"""Learning one architecture's mapping: ask for probes, write what they share, and confirm it at new sizes."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from shardcheck.contract.errors import InputError, Refusal
+from shardcheck.mappings.applying import apply
+from shardcheck.mappings.checking import held_to
+from shardcheck.mappings.expressions import Keys
+from shardcheck.mappings.files import VERSION, parse_mapping
+from shardcheck.mappings.learning.accounts import Accounts
+from shardcheck.mappings.learning.casts import casts_of
+from shardcheck.mappings.learning.explaining import Explainer
+from shardcheck.mappings.learning.fitting import Unfit
+from shardcheck.mappings.learning.lines import Steps
+from shardcheck.mappings.learning.observing import observe
+from shardcheck.mappings.learning.origins import Origins, without_numbers
+from shardcheck.mappings.learning.probes import FREEDOMS, LEARNING_SIZES, Probes
+from shardcheck.mappings.learning.writing import Writer
+from shardcheck.mappings.weight_files import RANKED
+from shardcheck.models.catalogue import ModelSpec
+from shardcheck.models.from_transformers.keys import Key
+from shardcheck.models.model import Model
+from shardcheck.tensors.dtypes import Array
+
+_LEAST_PROBES = 3
+
+
+class Answer(NamedTuple):
+    model: Model
+    sources: Mapping[str, Array]
+    tensors: Mapping[str, Array]
+
+
+# Converts a probe. Raises `Refusal` if the converter gives no answer.
+Ask = Callable[[ModelSpec], Answer]
+
+
+def learn(specs: Sequence[ModelSpec], ask: Ask, trusts_losses: bool = False) -> str:
+    """The text of a mapping, for `specs` of one architecture. Raises `Unfit`, with the reason.
+
+    With `trusts_losses`, an engine has shown that the logits do not need what the converter drops.
+    """
+    try:
+        probes, reasons = Probes(specs[0]), []
+    except Refusal as refusal:
+        raise Unfit(f"no probe model can be made: {refusal}") from refusal
+    for freedom in FREEDOMS:
+        study = _Study(ask, probes, freedom, trusts_losses)
+        try:
+            study.gather(specs)
+            return study.confirmed()
+        except (Refusal, Unfit) as error:
+            reasons.append(error)
+    # One that the converter answered says the most.
+    raise Unfit(str(next((each for each in reasons if isinstance(each, Unfit)), reasons[-1])))
+
+
+@dataclass
+class _Study:
+    ask: Ask
+    probes: Probes
+    freedom: str
+    trusts_losses: bool
+    seen: list[tuple[Answer, Origins]] = field(default_factory=list)
+    # How many of them are of the first model.
+    asked: int = 0
+    # The switches that the converter takes either way, each with its other value.
+    turned: dict[Key, Any] = field(default_factory=dict)
+
+    def gather(self, specs: Sequence[ModelSpec]) -> None:
+        self._add(self.probes, {})
+        for key, value in self.probes.switches.items():
+            with suppress(Refusal, Unfit):
+                self._add(self.probes, {key: not value})
+                self.turned[key] = not value
+        for spec in specs[1:]:
+            if self._is_new(spec):
+                with suppress(Refusal, Unfit):
+                    others = Probes(spec)
+                    self._add(others, {}, 0)
+                    self._add(others, {}, 1)
+        # A tensor that only one probe has could fit any formula.
+        if self.turned:
+            with suppress(Refusal, Unfit):
+                self._add(self.probes, self.turned)
+        self._add(self.probes, {})
+        while self.asked < _LEAST_PROBES:
+            self._add(self.probes, {})
+
+    def _is_new(self, spec: ModelSpec) -> bool:
+        names = {without_numbers(name) for answer, _ in self.seen for name in answer.model.tensors}
+        has_new_rope = Keys(spec.config)["rope_type"] not in self._values("rope_type")
+        return has_new_rope or not names >= {*map(without_numbers, spec.describe().tensors)}
+
+    def _values(self, key: str) -> list[Any]:
+        return [*dict.fromkeys(Keys(answer.model.config)[key] for answer, _ in self.seen)]
+
+    def _add(self, probes: Probes, turned: Mapping[Key, Any], number: int | None = None) -> None:
+        if number is None:
+            number = self.asked % LEARNING_SIZES
+        answer = self.ask(probes.probe(number, self.freedom, turned, "float32"))
+        origins = Origins(answer.sources, answer.tensors)
+        for fault in Accounts(origins, answer.model).faults():
+            # What a switch adds is not what the engine saw.
+            if turned or not self.trusts_losses:
+                raise Unfit(f"in a probe, {fault.text}, such as {fault.tensors[0]}")
+        self.seen.append((answer, origins))
+        self.asked += probes is self.probes
+
+    def _confirming(self) -> tuple[list[Answer], bool]:
+        """Answers at sizes that played no part, and whether they are of bfloat16 models."""
+
+        def answers(dtype: str) -> list[Answer]:
+            found = [self.ask(self.probes.probe(LEARNING_SIZES + 1, self.freedom, {}, dtype))]
+            for turned in (self.turned, {}):
+                with suppress(Refusal):
+                    return [*found, self.ask(self.probes.probe(LEARNING_SIZES, self.freedom, turned, dtype))]
+            return found
+
+        try:
+            return answers("bfloat16"), True
+        except Refusal:
+            return answers("float32"), False
+
+    def confirmed(self) -> str:
+        is_ranked = any(map(RANKED.fullmatch, self.seen[0][0].tensors))
+        confirming, is_narrow = None, False
+        for joins_ranks in (True, False)[not is_ranked :]:
+            try:
+                steps = Steps(
+                    [observe(answer.model.config, origins, joins_ranks) for answer, origins in self.seen]
+                )
+                if confirming is None:
+                    confirming, is_narrow = self._confirming()
+                faults = []
+                for widens in (True, False):
+                    text = "\n".join(self._lines(steps, confirming * is_narrow, widens)) + "\n"
+                    if not (fault := _fault(text, [*confirming, *(answer for answer, _ in self.seen)])):
+                        return text
+                    faults.append(fault)
+                raise Unfit(f"what the probes showed does not hold at other sizes: {faults[0]}")
+            except Unfit:
+                if not joins_ranks:
+                    raise
+        raise AssertionError
+
+    def _lines(self, steps: Steps, narrow: Sequence[Answer], widens: bool) -> Iterator[str]:
+        spelled = {key: ".".join(key).removeprefix("text_config.") for key in self.probes.switches}
+        explainer = Explainer(steps, [*dict.fromkeys(spelled.values()), "rope_type"])
+        casts, depends_on_dtype = casts_of(steps, explainer, [(a.model, a.tensors) for a in narrow])
+        body = [*Writer(steps, explainer, casts, widens).lines()]
+        (model_type,), ropes = self._values("model_type"), self._values("rope_type")
+        yield "# What a converter does to the weights of a model, as shardcheck learnt it from tiny ones."
+        yield f"version {VERSION}"
+        rope = f"rope_type == {ropes[0]!r}" if len(ropes) == 1 else f"rope_type in {ropes}"
+        required = [f"model_type == {model_type!r}", rope, *explainer.requirements()]
+        required += [
+            ("" if value else "not ") + spelled[key]
+            for key, value in self.probes.switches.items()
+            if key not in self.turned
+        ]
+        if depends_on_dtype or not narrow:
+            required.append("dtype in ['float32', 'bfloat16']" if narrow else "dtype == 'float32'")
+        yield from (f"require {condition}" for condition in dict.fromkeys(required))
+        yield from body
+
+
+def _fault(text: str, answers: Sequence[Answer]) -> str | None:
+    try:
+        mapping = parse_mapping(text, "the mapping")
+        for model, sources, tensors in answers:
+            held = held_to(apply(mapping, model.config, model.on_disk), sources, tensors)
+            if wrong := [*held.different, *held.missing, *held.extra]:
+                return f"{wrong[0]} is not what it would make"
+    except (Refusal, InputError) as error:
+        return str(error)
+    return None

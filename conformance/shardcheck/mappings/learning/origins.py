@@ -1,0 +1,246 @@
+"""Where each element of an answer came from, told by values alone.
+
+An element of 16 bits, or one that a function has rounded, is not unique. So runs of neighbours are looked up
+first, and single elements only among what is left.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from shardcheck.layouts.grouping import grouped
+from shardcheck.mappings.learning.guessing import UNCHANGED, Function, guess
+from shardcheck.tensors.dtypes import FLOATS, Array
+
+PADDING, UNKNOWN = -1, -2
+_LONG, _SHORT = 8, 4
+_LONGEST_VECTOR = 2048
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+# In a vector, neighbours may have been interleaved with others.
+_STEPS_IN_A_VECTOR = (1, 2)
+
+
+def without_numbers(name: str) -> str:
+    return re.sub("[0-9]+", "#", name)
+
+
+class Origins:
+    """Elements are numbered through the sources, in their order."""
+
+    def __init__(self, sources: Mapping[str, Array], answer: Mapping[str, Array]) -> None:
+        self.sources, self.answer, self.names = sources, answer, [*sources]
+        self.starts = np.cumsum([0, *(array.size for array in sources.values())])
+        # For each tensor of the answer: each element's number, or `PADDING` or `UNKNOWN`.
+        self.numbers = {name: np.full(array.shape, UNKNOWN) for name, array in answer.items()}
+        # What it did to the elements of each source, by that source's index.
+        self.functions: dict[str, dict[int, Function]] = defaultdict(dict)
+        # Those with elements that other elements are equal to, so that a number may be another's.
+        self.unsure: set[str] = set()
+        self._found = np.zeros(self.starts[-1], bool)
+        self._find()
+
+    def owners(self, numbers: Array) -> Array:
+        """Indexes into `names`, and -1 for what is from none."""
+        return np.searchsorted(self.starts, numbers, "right") - 1
+
+    def lost(self, index: int) -> int:
+        """How many elements of this source are nowhere in the answer."""
+        return int((~self._found[self.starts[index] : self.starts[index + 1]]).sum())
+
+    def _find(self) -> None:
+        self._match_wholes()
+        self._match_runs(None, _LONG)
+        # A tensor may be written twice, as a tied head is.
+        self._match_runs(None, _LONG, everywhere=True)
+        self._match_runs(None, _SHORT)
+        for function in [None, *self._match_functions()]:
+            self._match_runs(function, _SHORT)
+            self._match_singles(function)
+        for name, numbers in self.numbers.items():
+            numbers[(numbers == UNKNOWN) & (self.answer[name] == 0)] = PADDING
+
+    def _open(self, name: str) -> Array:
+        """Which of its elements are still to be found."""
+        return np.asarray((self.numbers[name] == UNKNOWN) & (self.answer[name] != 0))
+
+    def _open_by_dtype(self) -> list[list[str]]:
+        names = (name for name in self.answer if self._open(name).any())
+        return grouped(names, lambda name: self.answer[name].dtype)
+
+    def _candidates(
+        self, function: Function | None, dtype: np.dtype[Any], everywhere: bool = False
+    ) -> Iterator[tuple[Array, Array]]:
+        """The numbers and the values that each source would have in an answer."""
+        for index, array in enumerate(self.sources.values()):
+            is_float = array.dtype.name in FLOATS
+            if is_float == (dtype.name in FLOATS) and (everywhere or self.lost(index)):
+                values = function.forwards(array, dtype) if function and is_float else array.astype(dtype)
+                yield np.arange(self.starts[index], self.starts[index + 1]).reshape(array.shape), values
+
+    def _settle(self, name: str, numbers: Array, function: Function | None) -> None:
+        new = (numbers >= 0) & (self.numbers[name] == UNKNOWN)
+        self.numbers[name][new] = numbers[new]
+        self._found[numbers[new]] = True
+        if function and function != UNCHANGED:
+            self.functions[name] |= dict.fromkeys(np.unique(self.owners(numbers[new])).tolist(), function)
+
+    def _match_wholes(self) -> None:
+        """Most tensors only change their names."""
+        for names in self._open_by_dtype():
+            candidates = self._candidates(None, self.answer[names[0]].dtype, everywhere=True)
+            by_bytes = {
+                some[0][1].tobytes(): some[0][0]
+                for some in grouped(candidates, lambda each: each[1].tobytes())
+                if len(some) == 1
+            }
+            for name in names:
+                if (numbers := by_bytes.get(self.answer[name].tobytes())) is not None:
+                    self._settle(name, numbers.reshape(self.answer[name].shape), None)
+
+    def _match_runs(self, function: Function | None, length: int, everywhere: bool = False) -> None:
+        for depth in (1, 2, 3):
+            for names in self._open_by_dtype():
+                candidates = self._candidates(function, self.answer[names[0]].dtype, everywhere)
+                if table := _Runs(candidates, depth, length):
+                    for name in names:
+                        self._settle(name, table.numbers_of(self.answer[name]), function)
+
+    def _match_functions(self) -> list[Function]:
+        found, hopeless = list[Function](), set[str]()
+        floats = [name for name, array in self.answer.items() if array.dtype.name in FLOATS]
+        for name in floats:
+            if without_numbers(name) in hopeless or not self._open(name).any():
+                continue
+            alike = [other for other in floats if without_numbers(other) == without_numbers(name)]
+            if not (function := self._pair(name) or self._pair_many(alike)):
+                hopeless.add(without_numbers(name))
+            elif function not in found:
+                found.append(function)
+                # Where libraries round differently, each tensor is better paired by itself.
+                if not function.slack(self.answer[name].dtype) or self._open(name).any():
+                    self._match_runs(function, _LONG, everywhere=True)
+        return found
+
+    def _untouched(self) -> list[int]:
+        arrays = enumerate(self.sources.values())
+        return [n for n, array in arrays if array.dtype.name in FLOATS and self.lost(n) == array.size]
+
+    def _pair(self, name: str) -> Function | None:
+        """A function of one whole source, which may have another copy in the answer."""
+        places = self.numbers[name] == UNKNOWN
+        places = places if places.all() and self._open(name).sum() >= places.size - 1 else self._open(name)
+        target, untouched = self.answer[name][places], self._untouched()
+        again = sorted({index for functions in self.functions.values() for index in functions})
+        for index in (*untouched, *again):
+            source = self.sources[self.names[index]].ravel()
+            if source.size == target.size and (function := guess(source, target)):
+                orders = (
+                    each for each in _regular_orders(source.size) if function.gives(source[each], target)
+                )
+                if (order := next(orders, None)) is None:
+                    self._match_runs(function, _LONG, everywhere=True)
+                    made = function.forwards(source, target.dtype).astype(np.float64)
+                    order = np.argsort(made, kind="stable")[np.argsort(target.astype(np.float64)).argsort()]
+                    is_exact = np.unique(made).size == made.size and not function.slack(target.dtype)
+                    self.unsure |= {name} if self._open(name).any() and not is_exact else set()
+                numbers = np.full(places.shape, UNKNOWN)
+                numbers[places] = self.starts[index] + order
+                self._settle(name, numbers, function)
+                return function
+        return None
+
+    def _pair_many(self, names: list[str]) -> Function | None:
+        """A function of all the sources of one kind, which may have been stacked or cut."""
+        target = np.concatenate([self.answer[name][self._open(name)] for name in names])
+        for some in grouped(self._untouched(), lambda index: without_numbers(self.names[index])):
+            source = np.concatenate([self.sources[self.names[index]].ravel() for index in some])
+            if source.size == target.size and (function := guess(source, target)):
+                return function
+        return None
+
+    def _match_singles(self, function: Function | None) -> None:
+        for names in self._open_by_dtype():
+            if not (candidates := [*self._candidates(function, self.answer[names[0]].dtype)]):
+                continue
+            numbers, values = (np.concatenate([pair[n].ravel() for pair in candidates]) for n in (0, 1))
+            left = np.flatnonzero(~self._found[numbers])
+            left = left[np.argsort(values[left].astype(np.float64), kind="stable")]
+            numbers, values = numbers[left], values[left].astype(np.float64)
+            for name in names:
+                places, found = self._open(name), np.full(self.answer[name].shape, UNKNOWN)
+                wanted = self.answer[name][places].astype(np.float64)
+                error = np.abs(wanted) * function.slack(self.answer[name].dtype) if function else 0
+                first, stop = (
+                    np.searchsorted(values, wanted - error),
+                    np.searchsorted(values, wanted + error, "right"),
+                )
+                # A few elements of a tensor that is new may be equal to some by chance.
+                if not ((first < stop).all() or (self.numbers[name] >= 0).any()):
+                    continue
+                found[places] = np.where(first < stop, numbers[first.clip(max=numbers.size - 1)], UNKNOWN)
+                self._settle(name, found, function)
+                if (stop - first > 1).any() or (self.answer[name].itemsize < 4 and (first < stop).any()):
+                    self.unsure.add(name)
+                    self._found[numbers[np.isin(values, values[first[first < stop]])]] = True
+
+
+class _Runs:
+    """The runs along one axis of some tensors, counted from the last, that occur only once."""
+
+    def __init__(self, candidates: Iterator[tuple[Array, Array]], depth: int, length: int) -> None:
+        self._length = length
+        keys, firsts, strides = [np.zeros(0, np.uint64)], [np.zeros(0, int)], [np.zeros(0, int)]
+        for numbers, values in candidates:
+            for step in _steps(values, -depth, length) if values.ndim >= depth else ():
+                runs, lines = _keys(values, -depth, step, length), np.moveaxis(numbers, -depth, -1)
+                keys.append(runs.ravel())
+                firsts.append(lines[..., : runs.shape[-1]].ravel())
+                strides.append(np.full(runs.size, lines.flat[step] - lines.flat[0]))
+        distinct, index, counts = np.unique(np.concatenate(keys), return_index=True, return_counts=True)
+        self._keys, once = distinct[counts == 1], index[counts == 1]
+        self._firsts, self._strides = np.concatenate(firsts)[once], np.concatenate(strides)[once]
+
+    def __bool__(self) -> bool:
+        return bool(self._keys.size)
+
+    def numbers_of(self, values: Array) -> Array:
+        found = np.full(values.shape, UNKNOWN)
+        for axis, step in product(range(values.ndim)[::-1], _STEPS_IN_A_VECTOR):
+            if step in _steps(values, axis, self._length) and (found == UNKNOWN).any():
+                runs, into = _keys(values, axis, step, self._length), np.moveaxis(found, axis, -1)
+                slots = np.searchsorted(self._keys, runs).clip(max=self._keys.size - 1)
+                known, firsts, strides = self._keys[slots] == runs, self._firsts[slots], self._strides[slots]
+                for n in range(self._length * known.any()):
+                    window = into[..., n * step : n * step + runs.shape[-1]]
+                    np.copyto(window, firsts + n * strides, where=known & (window == UNKNOWN))
+        return found
+
+
+def _regular_orders(size: int) -> Iterator[Array]:
+    """As it is; and for a vector, with the two halves of each head interleaved, or the reverse."""
+    yield (places := np.arange(size))
+    for heads in (n for n in range(1, size // 4 + 1) if size % (2 * n) == 0 and size <= _LONGEST_VECTOR):
+        yield from (
+            places.reshape(shape).swapaxes(1, 2).ravel() for shape in ((heads, 2, -1), (heads, -1, 2))
+        )
+
+
+def _steps(values: Array, axis: int, length: int) -> list[int]:
+    steps = _STEPS_IN_A_VECTOR if values.size // max(values.shape[axis], 1) < 2 * _LONG else (1,)
+    return [step for step in steps if values.shape[axis] > (length - 1) * step]
+
+
+def _keys(values: Array, axis: int, step: int, length: int) -> Array:
+    """A hash of the run that starts at each position along the axis, which is moved last."""
+    bits = np.moveaxis(values, axis, -1).astype(np.float64).view(np.uint64)
+    bits ^= bits >> np.uint64(32)
+    count = bits.shape[-1] - (length - 1) * step
+    keys = bits[..., :count].copy()
+    for n in range(1, length):
+        keys *= _MIXER
+        keys += bits[..., n * step : n * step + count]
+    return keys
