@@ -68,9 +68,8 @@ def test_arguments_keep_their_names():
     assert found == REQUEST_METHODS
     arguments = " ".join(inspect.signature(shardcheck.check).parameters)
     assert (
-        arguments
-        == "function recipe tensors sizes output_dtype exact_codes model reads writes distributed drops engine"
-        " mapping write_mapping"
+        arguments == "function recipe tensors sizes output_dtype exact_codes model reads writes distributed"
+        " drops engine mapping write_mapping"
     )
 
 

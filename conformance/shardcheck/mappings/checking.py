@@ -48,8 +48,5 @@ def slack_of(view: View) -> float:
     """The relative error that it may have, which is none unless libraries round its function differently."""
     if isinstance(view, views.Apply) and view.function in functions.INEXACT:
         return functions.slack(view.dtype)
-    parts = (
-        [view.of] if isinstance(view, views.Derived) else view.parts if isinstance(view, views.Joined) else []
-    )
-    inner = max(map(slack_of, parts), default=0)
+    inner = max(map(slack_of, views.operands_of(view)), default=0)
     return inner and max(inner, functions.slack(view.dtype))

@@ -2,13 +2,15 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 
+from shardcheck.layouts.grouping import grouped
 from shardcheck.mappings.expressions import Scope, parse
 
 PLACEHOLDERS = ("LAYER_ID", "EXPERT_ID")
 STAR = "*"
+_KINDS_SHOWN = 4
 FORMULA = re.compile(r"\$\{([^{}]*)\}")
 _FIELD = re.compile(r"(\$\{[^{}]*\}|\$LAYER_ID|\$EXPERT_ID|\*)")
 
@@ -24,6 +26,12 @@ def filled(name: str, numbers: Mapping[str, int], scope: Scope) -> str:
         return str(numbers[found[0].lstrip("$")])
 
     return _FIELD.sub(number, name)
+
+
+def some_of(names: Sequence[str]) -> str:
+    """One of each of the first few kinds."""
+    shown = [alike[0] for alike in grouped(names, _letters)][:_KINDS_SHOWN]
+    return ", ".join(shown) + f" and {len(names) - len(shown)} more" * (len(names) > len(shown))
 
 
 class NameIndex:

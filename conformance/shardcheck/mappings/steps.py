@@ -63,7 +63,14 @@ def changed(view: View, key: str, value: Any) -> View:
         raise Refusal(f"{key} is for floats, and {views.first_name(view)} is {view.dtype}")
     if key == "dtype":
         return views.cast(view, value)
-    return views.Apply(view.shape, view.dtype, view, *((value, 0) if choices else (key, value)))
+    function, constant = (value, 0) if choices else (key, value)
+    if _is_padded(view) and functions.applied(np.zeros(1, np.float32), function, constant).view(np.uint32):
+        raise Refusal(f"{key} would change the zeros of a pad; apply it first, and pad on a later line")
+    return views.Apply(view.shape, view.dtype, view, function, constant)
+
+
+def _is_padded(view: View) -> bool:
+    return isinstance(view, views.Zeros) or any(map(_is_padded, views.operands_of(view)))
 
 
 def _text(key: str, value: Any) -> str:

@@ -36,3 +36,13 @@ def applied(values: Array, function: str, constant: float = 0) -> Array:
 def slack(dtype: str) -> float:
     """The relative error that an inexact function may have in this dtype."""
     return {"bfloat16": 2**-7, "float16": 2**-10}.get(dtype, _SLACK * 2**-23)
+
+
+def spelled(function: str, constant: float) -> str:
+    """As one word, which no dtype has for its name."""
+    return f"{function}:{constant!r}"
+
+
+def parsed(word: str) -> tuple[str, float]:
+    function, _, constant = word.partition(":")
+    return function, float(constant)

@@ -164,6 +164,10 @@ def pad(view: View, axis: int, size: int, start: int = 0) -> View:
     return concat([*before, view, *after], axis)
 
 
+def operands_of(view: View) -> Sequence[View]:
+    return (view.of,) if isinstance(view, Derived) else view.parts if isinstance(view, Joined) else ()
+
+
 def names_in(view: View) -> Iterator[str]:
     """The model's tensors that it is made from, in order and with repeats."""
     if isinstance(view, Whole):

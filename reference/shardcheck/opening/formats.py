@@ -30,6 +30,7 @@ from shardcheck.systems.hf.folders import series_of
 from shardcheck.systems.megatron import reader as megatron
 from shardcheck.systems.native import reader as native
 from shardcheck.systems.native import writer as native_writer
+from shardcheck.systems.numpy import reader as numpy
 from shardcheck.systems.vllm import reader as vllm
 from shardcheck.systems.zero import reader as zero
 from shardcheck.systems.zero import training_state, universal
@@ -85,6 +86,7 @@ FORMATS = (
     Format("added", "the rank files of a plug-in's form", _is_added, _read_added),
     Format("fsdp", "FSDP rank files (*rank_0.pt, ...)", fsdp.detect, fsdp.read),
     Format("vllm", "vLLM's model-rank-*.safetensors", vllm.detect, vllm.read),
+    Format("numpy", "an .npy or .npz file", numpy.detect, numpy.read),
     Format("hf", "a safetensors file, or a folder of them", hf.detect, hf.read, hf_writer.lay_out),
     Format(
         "torch",

@@ -78,6 +78,9 @@ def diff(
     adapter: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Is B the base A with this PEFT adapter merged?")
     ] = None,
+    mapping: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Is B what the mapping in DIR makes of the model A?")
+    ] = None,
     drops: Annotated[
         list[str] | None, typer.Option(metavar="mtp", help="With --as-model, a side may lack its MTP layers.")
     ] = None,
@@ -94,7 +97,11 @@ def diff(
     from shardcheck.commands.diff.distances import Tolerance
     from shardcheck.opening.models.styles import seem_two_forms
 
-    check_as_model(as_model, config, statements=statements, companions=companions)
+    if mapping and (as_model or adapter or statements or companions or strip_prefix):
+        raise InputError(
+            "--mapping: takes no --as-model, --adapter, --statements, --companions or --strip-prefix"
+        )
+    check_as_model(as_model or bool(mapping), config, statements=statements, companions=companions)
     if drops and (not as_model or {*drops} != {"mtp"}):
         raise InputError("--drops: takes only mtp, and needs --as-model")
     if adapter and (statements or companions or strip_prefix):
@@ -105,7 +112,11 @@ def diff(
     tolerance = None if atol is None and rtol is None else Tolerance(atol or 0, rtol or 0)
     with _working(one_process=True) as workers:
         program, selection = _statements(statements, reverse), _selection(only, ignore, strip_prefix)
-        if as_model or adapter:
+        if mapping:
+            from shardcheck.commands.diff.mapped import diff_mapped
+
+            result = diff_mapped((a, b), mapping, workers, selection, tolerance, config, as_json)
+        elif as_model or adapter:
             from shardcheck.commands.diff.as_model import diff_models
 
             result = diff_models(

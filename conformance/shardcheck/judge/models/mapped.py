@@ -18,14 +18,15 @@ from shardcheck.mappings.applying import Mapped, apply
 from shardcheck.mappings.checking import held_to
 from shardcheck.mappings.files import Unlearnt, load_mapping
 from shardcheck.mappings.learning.accounts import Accounts
-from shardcheck.mappings.learning.origins import Origins, without_numbers
+from shardcheck.mappings.learning.origins import Origins
+from shardcheck.mappings.names import some_of
 from shardcheck.mappings.weight_files import RANKED, as_one_table
 from shardcheck.models.model import Model
 from shardcheck.tensors.dtypes import FLOATS, Array
 from shardcheck.tensors.evaluation import Evaluator
 
 NO_MAPPING = "nothing is lost or invented, but no mapping or engine says that it is right"
-_NAMES_SHOWN = 4
+_FAULTS_SHOWN = 4
 
 
 def judge_any(case: Case, conversion: Conversion, found: Found) -> Outcome:
@@ -74,7 +75,7 @@ def _unpinned(
     remarks = _remarks(accounts.left_out, accounts.added, "added")
     if not faults:
         return Outcome("unproven", "\n".join([reason, *remarks]), actual=answer)
-    lines = [f"{fault.text}: {_named(fault.tensors)}" for fault in faults[:_NAMES_SHOWN]]
+    lines = [f"{fault.text}: {some_of(fault.tensors)}" for fault in faults[:_FAULTS_SHOWN]]
     wrong = [name for fault in faults for name in fault.tensors]
     return Outcome("wrong", "\n".join(lines + remarks), faults[0].cause, actual=answer, wrong_tensors=wrong)
 
@@ -109,10 +110,4 @@ def _pinned(case: Case, conversion: Conversion, mapped: Mapped, answer: Mapping[
 
 
 def _remarks(left_out: Sequence[str], added: Sequence[str], word: str) -> list[str]:
-    return [f"{what}: {_named(names)}" for what, names in (("left out", left_out), (word, added)) if names]
-
-
-def _named(names: Sequence[str]) -> str:
-    """One of each kind."""
-    shown = [some[0] for some in grouped(names, without_numbers)][:_NAMES_SHOWN]
-    return ", ".join(shown) + f" and {len(names) - len(shown)} more" * (len(names) > len(shown))
+    return [f"{what}: {some_of(names)}" for what, names in (("left out", left_out), (word, added)) if names]

@@ -12,9 +12,10 @@ from shardcheck.checkpoints.tensors.inventory import Payload
 from shardcheck.checkpoints.tensors.outputs import Move
 from shardcheck.checkpoints.tensors.windows import is_run, narrow, span, view
 from shardcheck.reference.geometry import Window, strides_of
+from shardcheck.tensors import functions
 from shardcheck.tensors.arrays import to_numpy, to_torch
 from shardcheck.tensors.boxes import Box
-from shardcheck.tensors.dtypes import NUMPY, Array, itemsize
+from shardcheck.tensors.dtypes import NUMPY, Array, dtype_of, itemsize
 
 # Reading this many unwanted bytes costs about as much as one more call.
 _WORTH_SKIPPING = 8 * 2**10
@@ -23,6 +24,7 @@ _MAX_RUNS = 2**15
 _TILE = 256
 # Casts hold a few copies of their input, so they take this many elements at a time.
 _CAST_ELEMENTS = 2**18
+_ROUNDED_ALIKE = {"float16", "bfloat16", "float32"}
 
 
 class Fill(NamedTuple):
@@ -148,14 +150,21 @@ def _copy(bits: Array, into: Array) -> None:
 
 
 def _converted(move: Move, bits: Array) -> Array:
-    """torch does this, so that the result is the reference's."""
+    values = bits.view(NUMPY[move.payload.dtype])
+    if move.payload.conjugate:
+        values = to_numpy(to_torch(values).conj())
+    if move.payload.negative:
+        values = to_numpy(to_torch(values).neg())
+    for step in move.casts:
+        values = _cast(values, step) if step in NUMPY else functions.applied(values, *functions.parsed(step))
+    return values
+
+
+def _cast(values: Array, dtype: str) -> Array:
+    """As torch casts, so that the result is the reference's. It is imported only where NumPy may differ."""
+    if {dtype_of(values), dtype} <= _ROUNDED_ALIKE and not np.isnan(wide := values.astype(np.float32)).any():
+        with np.errstate(over="ignore"):
+            return wide.astype(NUMPY[dtype], copy=False)
     import torch
 
-    values = to_torch(bits.view(NUMPY[move.payload.dtype]))
-    if move.payload.conjugate:
-        values = values.conj().resolve_conj()
-    if move.payload.negative:
-        values = values.neg()
-    for dtype in move.casts:
-        values = values.to(getattr(torch, dtype))
-    return to_numpy(values)
+    return to_numpy(to_torch(values).to(getattr(torch, dtype)))

@@ -57,8 +57,8 @@ class Archive:
         # Each with its CRC32.
         self.members: dict[str, tuple[Blob, int]] = {}
         try:
+            self.members = {name.partition("/")[2]: each for name, each in members_of(blob).items()}
             with blob.file.opened() as reader:
-                self._list_members(_Slice(blob, reader))
                 self._small = {
                     name: _Slice(member, reader).read()
                     for name, (member, _) in self.members.items()
@@ -94,23 +94,6 @@ class Archive:
         check_unfolded(saved, len(data), self._origin)
         return saved
 
-    def _list_members(self, view: "_Slice") -> None:
-        with zipfile.ZipFile(view) as archive:
-            if len(archive.infolist()) > _FEW_MEMBERS:
-                prefetch(
-                    (view.blob.file, view.blob.start + info.header_offset) for info in archive.infolist()
-                )
-            for info in archive.infolist():
-                view.seek(info.header_offset)
-                magic, name_length, extra_length = _LOCAL_HEADER.unpack(view.read(_LOCAL_HEADER.size))
-                start = view.tell() + name_length + extra_length
-                if magic != ZIP_MAGIC or start + info.file_size > view.blob.length:
-                    raise ValueError(f"{info.filename!r} is not where its directory says")
-                if info.compress_type != zipfile.ZIP_STORED:
-                    raise ValueError(f"{info.filename!r} is compressed")
-                member = Blob(view.blob.file, view.blob.start + start, info.file_size)
-                self.members[info.filename.partition("/")[2]] = member, info.CRC
-
     def _storage(self, key: Any) -> Storage:
         _, kind, name, *_ = key
         dtype = _STORAGE_DTYPES.get(kind.name.removesuffix("Storage"), kind.kind)
@@ -136,6 +119,25 @@ class Archive:
         start = storage.blob.start + offset * itemsize(dtype)
         conjugate, negative = bool(flags.get("conj")), bool(flags.get("neg"))
         return Payload(storage.blob.file, start, dtype, shape, strides, conjugate, negative)
+
+
+def members_of(blob: Blob) -> dict[str, tuple[Blob, int]]:
+    """Those of a ZIP archive that is not compressed, each with its CRC32."""
+    members = {}
+    with blob.file.opened() as reader, zipfile.ZipFile(view := _Slice(blob, reader)) as archive:
+        if len(archive.infolist()) > _FEW_MEMBERS:
+            prefetch((blob.file, blob.start + info.header_offset) for info in archive.infolist())
+        for info in archive.infolist():
+            view.seek(info.header_offset)
+            magic, name_length, extra_length = _LOCAL_HEADER.unpack(view.read(_LOCAL_HEADER.size))
+            start = view.tell() + name_length + extra_length
+            if magic != ZIP_MAGIC or start + info.file_size > blob.length:
+                raise ValueError(f"{info.filename!r} is not where its directory says")
+            if info.compress_type != zipfile.ZIP_STORED:
+                raise ValueError(f"{info.filename!r} is compressed")
+            member = Blob(blob.file, blob.start + start, info.file_size)
+            members[info.filename] = member, info.CRC
+    return members
 
 
 def archive_of(value: object) -> bytes:

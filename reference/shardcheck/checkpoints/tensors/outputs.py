@@ -20,6 +20,7 @@ class Move(NamedTuple):
     payload: Payload
     source: Window
     target: Window
+    # Dtypes, and from a mapping also functions, as `functions.spelled` has them.
     casts: tuple[str, ...] = ()
 
 
