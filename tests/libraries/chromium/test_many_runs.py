@@ -132,6 +132,6 @@ def test_with_every_architecture_the_table_scrolls_and_keeps_its_names(show):
     models = [f"model-{n:03}" for n in range(180)]
     page = show(*(converter(f"port-{n}", "wrong", models=models) for n in range(20)), **screen(1280))
     assert page.evaluate("document.documentElement.scrollWidth") == 1280
-    page.locator("#converters tbody").last.locator("td[data-label]").last.scroll_into_view_if_needed()
+    page.locator(".scroll").first.evaluate("box => { box.scrollIntoView(); box.scrollTo(1e6, 1e6) }")
     expect(page.locator("#converters thead th").last).to_be_in_viewport()
     expect(page.locator("#converters tbody th").last).to_be_in_viewport()

@@ -38,7 +38,9 @@ def test_it_loads_each_model_and_holds_our_tensors(name, form, tmp_path):
     buffers = {key for key, _ in model.named_buffers() if key in held}
     assert buffers == {key for key, tensor in built.tensors.items() if tensor.buffer}
 
-    tokens = transformers.AutoTokenizer.from_pretrained(inputs / "model")("a bad cafe", return_tensors="pt")
+    tokens = transformers.AutoTokenizer.from_pretrained(inputs / "model")(
+        2 * "a bad cafe", return_tensors="pt"
+    )
     assert tokens.input_ids.shape[1] >= 10
     logits = model(tokens.input_ids).logits
     assert logits.isfinite().all() and logits.std() > 0.1
