@@ -41,7 +41,6 @@ def judged(model, **changes):
         ("llama", {"eos_token_id": 3}, "eos_token_id"),
         ("llama", {"pad_token_id": 0}, "pad_token_id"),
         ("llama", {"is_causal": False}, "is_causal"),
-        ("llama", {"architectures": ["FSDPLlamaForCausalLM"]}, "architectures"),
         ("llama", {"dtype": "bfloat16"}, "dtype"),
         ("llama", {"dtype": GONE, "torch_dtype": "float16"}, "dtype"),
         ("qwen2", {"dtype": "float16"}, "dtype"),
@@ -94,6 +93,12 @@ def test_a_head_size_whose_default_is_another(saved, diff, run):
     pair = saved("qwen3-square"), edit_config(saved("qwen3-square"), head_dim=GONE)
     assert not diff(*pair, as_model=False)["equal"]
     assert run("diff", *pair, "--as-model").status
+
+
+def test_another_class(saved, diff):
+    wrapped = {"architectures": ["FSDPLlamaForCausalLM"]}
+    assert "architectures is" in judged("llama", **wrapped).message
+    assert not diff(saved("llama"), edit_config(saved("llama"), **wrapped), as_model=False)["equal"]
 
 
 def test_a_number_that_transformers_refuses(saved, diff):

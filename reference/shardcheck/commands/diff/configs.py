@@ -1,6 +1,8 @@
 """Puts what two configs mean in place of what they spell, as values and notes for `diff`."""
 
 import json
+import sys
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -22,11 +24,14 @@ def settle_configs(a: dict[str, Any], b: dict[str, Any], selection: Selection, m
     first, second = (
         {selection.stripped(name): name for name in sorted(each.get("parts", ()), key=len)} for each in (a, b)
     )
+    names = sorted(a["tensors"]), sorted(b["tensors"])
     for key in (key for key in first.keys() & second if key.rpartition("/")[2] == CONFIG_FILE):
         sides = (a, first[key]), (b, second[key])
         if all("config" in document["parts"][name] for document, name in sides):
             with naming(key):
-                comparison = compare(_surveyed(*sides[0]), _surveyed(*sides[1]), may_cast=may_cast)
+                comparison = compare(
+                    _surveyed(*sides[0], names[0]), _surveyed(*sides[1], names[1]), may_cast=may_cast
+                )
             for (document, name), settings in zip(sides, _settings(comparison), strict=True):
                 _replace(document, name, settings)
         elif may_cast:
@@ -80,9 +85,11 @@ def _cast_dtypes(main: Checkpoint, stored: StoredModel | None) -> list[str]:
     return stored.cast_dtypes()
 
 
-def _surveyed(document: Mapping[str, Any], name: str) -> Saved:
+def _surveyed(document: Mapping[str, Any], name: str, names: Sequence[str]) -> Saved:
+    """`names` are those of all its tensors, in order."""
     folder = name.removesuffix(CONFIG_FILE)
-    tensors = (each for key, each in sorted(document["tensors"].items()) if key.startswith(folder))
+    inside = names[bisect_left(names, folder) : bisect_left(names, folder + chr(sys.maxunicode))]
+    tensors = (document["tensors"][key] for key in inside)
     dtypes = [each["dtype"] if isinstance(each, dict) else each[1].info.dtype for each in tensors]
     return Saved(json.loads(document["parts"][name]["config"]), dtypes)
 
