@@ -23,6 +23,8 @@ class Probe:
     changes: Changes = field(default_factory=dict)
     # By tensor on disk: the power of two that multiplies its values.
     scales: Mapping[str, int] = field(default_factory=dict)
+    # The weights of norms that add 1 to them. Negative, they leave activations near 1.
+    negated: tuple[str, ...] = ()
     # By table: the rows that are so small that a norm's epsilon shows, and their further power of two.
     quiet_rows: Mapping[str, list[int]] = field(default_factory=dict)
     quiet_scale: int = 0
@@ -35,6 +37,7 @@ class Probe:
 
     def scaled(self, values: Mapping[str, Array]) -> dict[str, Array]:
         result = {n: times(a, self.scales[n]) if self.scales.get(n) else a for n, a in values.items()}
+        result |= {name: -result[name] for name in self.negated}
         for name, rows in self.quiet_rows.items():
             result[name] = result[name].copy()
             result[name][rows] = times(result[name][rows], self.quiet_scale)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -25,17 +26,30 @@ def calibrated(reference: Reference, values: Mapping[str, Array], ids: Array, ep
             if is_linear or isinstance(module, torch.nn.Embedding) or _are_experts(module):
                 hooks.enter_context(module.register_forward_hook(partial(calibration.level, name, ids.shape)))
             elif "Norm" in type(module).__name__:
-                hooks.enter_context(module.register_forward_pre_hook(calibration.see_norm))
+                hooks.enter_context(module.register_forward_pre_hook(partial(calibration.see_norm, name)))
         reference.forward(ids)
     scales = {name: power for name, power in calibration.scales.items() if power}
+    probe = Probe(scales=scales, negated=(*calibration.negated,))
     if not (epsilon and calibration.first_norm):
-        return Probe(scales=scales)
+        return probe
     power = _power(calibration.first_norm / math.sqrt(epsilon))
-    return Probe(scales=scales, quiet_rows=calibration.quiet_rows, quiet_scale=power)
+    return replace(probe, quiet_rows=calibration.quiet_rows, quiet_scale=power)
 
 
 def _are_experts(module: Any) -> bool:
     return isinstance(getattr(module, "down_proj", None), torch.nn.Parameter)
+
+
+def _adds_one(norm: Any, given: Any) -> bool:
+    weight = norm.weight.clone()
+    norm.weight.zero_()
+    try:
+        return bool(weight.min() > 0) and _size(norm.forward(*given)) > 0.5
+    except TypeError:
+        # It was called with keywords too.
+        return False
+    finally:
+        norm.weight.copy_(weight)
 
 
 def _guess(name: str, array: Array) -> int:
@@ -44,6 +58,8 @@ def _guess(name: str, array: Array) -> int:
         return 0
     if array.ndim > 1 and not name.endswith("bias"):
         return _power(float(array.std()) * math.sqrt(array.shape[-1]))
+    if name.endswith("layer_scalar"):
+        return _power(float(abs(array).max()))
     # A router's bias as large as its scores would leave some experts idle.
     return -2 if "e_score" in name or "expert_bias" in name else -1 if array.min() > 0 else 0
 
@@ -62,6 +78,7 @@ class _Calibration:
         self._in_memory, self._done = reference.in_memory, set[str]()
         self.scales = scales
         self.quiet_rows: dict[str, list[int]] = {}
+        self.negated: list[str] = []
         # The size of what the first norm is given.
         self.first_norm = 0.0
 
@@ -81,9 +98,17 @@ class _Calibration:
         getattr(module, leaf).mul_(2.0**power)
         return (output - bias) * 2.0**power + bias
 
-    def see_norm(self, module: Any, given: Any) -> None:
-        if not self.first_norm and given and isinstance(given[0], torch.Tensor):
-            self.first_norm = _size(given[0])
+    def see_norm(self, name: str, module: Any, given: Any) -> None:
+        if not (given and isinstance(given[0], torch.Tensor)):
+            return
+        self.first_norm = self.first_norm or _size(given[0])
+        view = self._in_memory.get(f"{name}.weight")
+        if view and not (stored := {*names_in(view)}) & self._done and _adds_one(module, given):
+            # Else every layer would sharpen attention, until an engine's rounding looked like a fault.
+            self._done |= stored
+            self.negated += sorted(stored)
+            self.scales |= {each: self.scales[each] + 1 for each in stored}
+            module.weight.mul_(-2)
 
     def _see_rows(self, name: str, given: Any, shape: tuple[int, ...]) -> None:
         if given and isinstance(given[0], torch.Tensor) and given[0].shape[-1:] == shape[-1:]:

@@ -20,8 +20,9 @@ from shardcheck.models.model import Model
 from shardcheck.tensors.dtypes import Array
 
 _ROUNDS = 4
-# A louder one would round the scores of all experts but the best to 0.
+# These feed a softmax. Much louder, they would make it so sharp that an engine's rounding decided.
 _IS_ROUTER = re.compile(r"\.(gate|router)\.")
+_IS_HEAD_NORM = re.compile(r"\.(q|k|query|key)_(layer)?norm\.")
 # For each kind of cap, the tensors whose growth takes activations up to it. The first that matches counts.
 _BELOW_CAPS = {
     r"att": r"\b(q_proj|q_norm|q_b_proj|q_attn|query|Wq)\.weight",
@@ -62,7 +63,7 @@ def study(model: Model, values: Mapping[str, Array]) -> Study:
         scaled = probe.scaled(values)
         ids, logits = tokens.clear_of_ties(reference, scaled, draw)
         estimates = sight.estimates(reference, scaled, ids)
-        if not last or not (louder := _louder(estimates, scaled)):
+        if not last or not (louder := _louder(estimates, scaled, probe)):
             break
         probe = _raised(probe, louder)
     doubtful = [part for part, estimate in estimates.items() if estimate < sight.SURE]
@@ -105,7 +106,9 @@ def _up_to_cap(
     return probe
 
 
-def _louder(estimates: Mapping[sight.Part, float], values: Mapping[str, Array]) -> dict[str, int]:
+def _louder(
+    estimates: Mapping[sight.Part, float], values: Mapping[str, Array], probe: Probe
+) -> dict[str, int]:
     """Each vector that counts for little, and in each module the last such matrix, as after a multiplier."""
     loudest: dict[str, float] = {}
     for (name, _), estimate in estimates.items():
@@ -116,7 +119,11 @@ def _louder(estimates: Mapping[sight.Part, float], values: Mapping[str, Array]) 
         for kind, estimate in loudest.items()
         if 1e-5 < estimate < sight.SURE and kind in values and not _IS_ROUTER.search(kind)
     }
-    return {name: min(4, math.ceil(math.log2(2 * sight.SURE / size))) for name, size in faint.values()}
+    powers = {}
+    for name, size in faint.values():
+        most = -probe.scales.get(name, 0) if _IS_HEAD_NORM.search(name) else 4
+        powers[name] = min(most, math.ceil(math.log2(2 * sight.SURE / size)))
+    return {name: power for name, power in powers.items() if power > 0}
 
 
 def _settings_seen(

@@ -78,7 +78,9 @@ def _every_model(needs: Needs) -> list[ModelSpec]:
     specs: list[ModelSpec] = []
     for kind in causal_types():
         with suppress(InputError):
-            spec = builtin_models().get(kind) or _default_model(kind, needs)
+            spec = builtin_models().get(kind)
+            if not spec or spec.config["model_type"] != kind:
+                spec = _default_model(kind, needs)
             # Some types are other names for one that is in the list too.
             if spec.config["model_type"] == kind or spec.config["model_type"] not in causal_types():
                 specs.append(spec)

@@ -13,7 +13,8 @@ Key: TypeAlias = tuple[str, ...]
 _ROLES = {
     "token": r"token_(id|index)s?$|^(bos|eos|pad|unk|mask)_index$|suppress_tokens$",
     "": r"multiple_of|divisible|window|chunk|kernel|stride|patch|image|block_size|group_size|position|merge"
-    r"|pool|^rotary_dim$",
+    # llama.cpp turns an indexer's heads by a Hadamard matrix of at least 64.
+    r"|pool|^rotary_dim$|^index_head_dim$",
     "vocabulary": r"vocab(_size|$)",
     "depth": r"^(n|(\w+_)?num(_hidden|_encoder|_decoder)?|encoder|decoder)_layers?$|^depth$|^num_blocks$",
     "kv_heads": r"(key_value|kv|key|kv_n)_heads$|query_groups$",

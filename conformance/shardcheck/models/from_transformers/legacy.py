@@ -31,19 +31,28 @@ def _head_size(config: Config) -> int:
     return int(config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"])
 
 
+def _rotary_size(config: Config) -> int:
+    return int(config["rope_parameters"]["partial_rotary_factor"] * _head_size(config))
+
+
+def _dense_layers(config: Config) -> int:
+    return int(config["mlp_layer_types"].count("dense"))
+
+
 def _global_head_size(config: Config) -> int:
     return int(max(layer["head_dim"] for layer in config["per_layer_config"].values()))
 
 
 _ROPE = {key: _at("rope_parameters", key) for key in ("rope_theta", "partial_rotary_factor")}
-_ALL_ROPE = {**_ROPE, "rope_scaling": _scaling}
 _FULL, _SLIDING = (_at("rope_parameters", f"{kind}_attention", "rope_theta") for kind in ("full", "sliding"))
 _SIGMOID = {"scoring_func": "sigmoid", "topk_method": "noaux_tc", "moe_layer_freq": 1}
 _EXPERTS = {"num_experts": _at("num_local_experts")}
 _GEMMA3 = {"rope_theta": _FULL, "rope_local_base_freq": _SLIDING}
 # For each model type, its old keys beside those of RoPE. Each has a constant, or a function of the config.
 _OLD_KEYS: dict[str, Mapping[str, Any]] = {
+    "afmoe": {"route_norm": True, "score_func": "sigmoid"},
     "apertus": {"mlp_bias": False, "post_norm": False, "qk_norm": True},
+    "bamba": {"attn_rotary_emb": _rotary_size},
     "cohere2": {"rotary_pct": 1.0},
     "deepseek_v2": {"scoring_func": "softmax", "moe_layer_freq": 1},
     **dict.fromkeys(("deepseek_v3", "deepseek_v32", "dots1", "dots3_note_text", "glm_moe_dsa"), _SIGMOID),
@@ -55,16 +64,17 @@ _OLD_KEYS: dict[str, Mapping[str, Any]] = {
     "exaone4": {"head_dim": _head_size},
     "exaone_moe": {**_SIGMOID, "head_dim": _head_size, "is_moe_layer": _flags("mlp_layer_types", "sparse")},
     "falcon_h1": {"head_dim": _head_size},
-    "flint": {"no_rope_layer_indices": _numbers("full_attention")},
+    "flint": {"no_rope_layer_indices": _numbers("full_attention"), "score_function": "sigmoid"},
     **dict.fromkeys(("gemma3_text", "gemma3n_text"), _GEMMA3),
     "gemma4_text": {"global_head_dim": _global_head_size},
     "gemma4_unified_text": {"global_head_dim": _global_head_size, "hidden_size_per_layer_input": 0},
+    "glm4_moe_lite": {"first_k_dense_replace": _dense_layers, "topk_method": "noaux_tc"},
     "gpt2": {"n_ctx": _at("n_positions")},
     "gpt_neox": {"rotary_pct": _ROPE["partial_rotary_factor"], "rotary_emb_base": _ROPE["rope_theta"]},
     "kimi_linear": {
         "rope_theta": 10000.0,
         "mla_use_nope": True,
-        "first_k_dense_replace": lambda config: config["mlp_layer_types"].count("dense"),
+        "first_k_dense_replace": _dense_layers,
         "linear_attn_config": lambda config: {
             "kda_layers": _numbers("linear_attention", first=1)(config),
             "full_attn_layers": _numbers("full_attention", first=1)(config),
@@ -89,12 +99,12 @@ _OLD_KEYS: dict[str, Mapping[str, Any]] = {
         "partial_rotary_factor": _at("rope_parameters", "full_attention", "partial_rotary_factor"),
         "hybrid_layer_pattern": _flags("layer_types", "sliding_attention"),
         "moe_layer_freq": _flags("mlp_layer_types", "sparse"),
-        "sliding_window_size": _at("sliding_window"),
+        "sliding_window_size": lambda config: config["sliding_window"] - 1,
         "layernorm_epsilon": _at("rms_norm_eps"),
     },
     "minimax_m2": {
         **{"scoring_func": "sigmoid", "shared_intermediate_size": 0},
-        "rotary_dim": lambda config: int(_ROPE["partial_rotary_factor"](config) * config["head_dim"]),
+        "rotary_dim": _rotary_size,
     },
     "olmo3": {"rope_theta": _FULL},
     "solar_open": {"first_k_dense_replace": 0, "intermediate_size": _at("moe_intermediate_size")},
@@ -117,12 +127,12 @@ def without_legacy_keys(config: Config) -> dict[str, Any]:
 
 
 def restored(config: Config, before: Config) -> dict[str, Any]:
-    """With the legacy keys of `before` that are still true."""
-    true = {key: value for key, value in _legacy_keys(config).items() if (key, value) in before.items()}
-    # transformers takes `rope_scaling` in place of `rope_parameters`, so RoPE's keys go together.
-    if (before.keys() & _ALL_ROPE.keys()) - true.keys() - config.keys():
-        true = {key: value for key, value in true.items() if key not in _ALL_ROPE}
-    return _with_text({**true, **config}, lambda text: restored(text, before.get("text_config") or {}))
+    """With the legacy keys that `before` had. Changed RoPE is left as transformers 5 would save it."""
+    had = before.keys() - without_legacy_keys(before).keys()
+    if config.get("rope_parameters") != before.get("rope_parameters"):
+        had = {key for key in had if "rope" not in key and "rotary" not in key}
+    old = {key: value for key, value in _legacy_keys(config).items() if key in had}
+    return _with_text({**old, **config}, lambda text: restored(text, before.get("text_config") or {}))
 
 
 def _with_text(config: dict[str, Any], change: Callable[[Config], Config]) -> dict[str, Any]:
@@ -132,7 +142,11 @@ def _with_text(config: dict[str, Any], change: Callable[[Config], Config]) -> di
 
 def _legacy_keys(config: Config) -> dict[str, Any]:
     keys = {}
-    for key, value in {**_ALL_ROPE, **_OLD_KEYS.get(config.get("model_type", ""), {})}.items():
+    for key, value in {
+        **_ROPE,
+        "rope_scaling": _scaling,
+        **_OLD_KEYS.get(config.get("model_type", ""), {}),
+    }.items():
         # A config in another spelling lacks what the key is made from.
         with suppress(KeyError, TypeError, ValueError):
             keys[key] = value(config) if callable(value) else value

@@ -23,10 +23,13 @@ def _deepseek_yarn(scale: float) -> dict[str, Any]:
 
 
 _FULL, _SLIDING = "full_attention", "sliding_attention"
+_GEMMA4 = _layers(_SLIDING, _SLIDING, _SLIDING, _FULL) | {"final_logit_softcapping": 30.0}
+_MROPE = {"partial_rotary_factor": 0.25, "mrope_section": [11, 11, 10], "mrope_interleaved": True}
 _NO_MTP = {"num_nextn_predict_layers": 0}
 _LONG = {key: [1 + n / 4 for n in range(16)] for key in ("short_factor", "long_factor")}
 # Where the defaults make no model that runs, or one that lacks what the published ones all have.
 _STATED: dict[str, dict[str, Any]] = {
+    "afmoe": {"mup_enabled": True},
     "bamba": {"attn_layer_indices": [2]},
     "bitnet": {"tie_word_embeddings": True},
     "dbrx": {"attn_config": {"kv_n_heads": 4, "clip_qkv": 8, "rope_theta": 10000.0}},
@@ -41,10 +44,14 @@ _STATED: dict[str, dict[str, Any]] = {
     },
     "exaone4": _layers(_SLIDING, _SLIDING, _SLIDING, _FULL) | {"sliding_window_pattern": "LLLG"},
     "falcon_h1": {"mamba_rms_norm": True, "mamba_norm_before_gate": False},
+    "gemma3n_text": _layers(_SLIDING, _SLIDING, _FULL, _SLIDING, _FULL) | {"num_kv_shared_layers": 2},
+    **dict.fromkeys(("gemma4_text", "gemma4_unified_text"), _GEMMA4),
+    **{kind: {"text_config": _GEMMA4} for kind in ("gemma4", "gemma4_unified")},
     "glm4_moe": {"head_dim": 128, "num_attention_heads": 32, "use_qk_norm": True} | _NO_MTP,
     "gpt_bigcode": {"n_inner": 3072},
     "granitemoehybrid": _layers("mamba", "mamba", "attention", "mamba") | {"position_embedding_type": "nope"},
     "hunyuan_v1_dense": {"head_dim": 128},
+    "laguna": _layers(_FULL, _SLIDING, _SLIDING, _SLIDING),
     "lfm2": _layers("conv", "conv", _FULL, "conv") | {"full_attn_idxs": [2]},
     "lfm2_moe": _layers("conv", "conv", _FULL, "conv"),
     "mellum": _layers(_SLIDING, _SLIDING, _SLIDING, _FULL),
@@ -52,7 +59,9 @@ _STATED: dict[str, dict[str, Any]] = {
     "minimax_m2": _rope("default", 5000000.0, 196608, partial_rotary_factor=0.5),
     "ministral": {"head_dim": 128},
     "nemotron": {"num_key_value_heads": 8},
+    "nemotron_h": {"layers_block_type": ["mamba", "moe", "attention", "moe"]},
     "phimoe": {"attention_bias": True, "lm_head_bias": True},
+    **dict.fromkeys(("qwen3_5_text", "qwen3_5_moe_text"), _rope("default", 1e7, 262144, **_MROPE)),
     "qwen3_moe": {"head_dim": 128, "norm_topk_prob": True},
     "recurrent_gemma": {"num_key_value_heads": 1},
     "solar_open": _rope("default", 1000000.0, 131072, partial_rotary_factor=1.0),

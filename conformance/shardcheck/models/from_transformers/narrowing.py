@@ -160,7 +160,8 @@ class Narrower:
         queries: list[int],
     ) -> None:
         """Lists that have an entry, or a share, for each rotated pair of a head."""
-        known = [*sizes.items()] or [
+        turned = [size for key, size in section.items() if key[-1] == "qk_rope_head_dim" and size in sizes]
+        known = [(size, sizes[size]) for size in (*turned, *sizes)] or [
             (hidden // n, self._widths[hidden] // heads[n]) for n in queries if hidden
         ]
         for (key, value), (old, new) in product(section.items(), known[:1]):
