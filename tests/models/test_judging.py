@@ -138,6 +138,10 @@ def test_a_declared_cast_spares_what_the_model_keeps_in_float32():
     case = model_case("deepseek-v3-square")
     assert outcome_of(editing(cast), case, output_dtype="bfloat16").verdict == "pass"
     assert outcome_of(editing(dict), case, output_dtype="bfloat16").cause == "cast_skipped"
+    cut = editing(
+        lambda held: cast({n: (t.view(torch.int32) & -65536).view(t.dtype) for n, t in held.items()})
+    )
+    assert "rounded to bfloat16 towards zero" in outcome_of(cut, case, output_dtype="bfloat16").message
 
 
 def test_forty_tensors_that_are_wrong_in_one_way_are_one_finding():

@@ -76,7 +76,7 @@ def explain(
 
 def found_by(rule: Callable[[Pair], Hint | None], pair: Pair) -> Finding | None:
     """For a caller's rule that puts one of the engine's to other values, such as a part of a tensor."""
-    return finding_of(hint, pair.a.info, pair.b.info) if (hint := rule(pair)) else None
+    return finding_of(hint, pair.a.info, pair.b.info)._replace(hint=None) if (hint := rule(pair)) else None
 
 
 def _by_rules(rules: Sequence[Rule[P]], pairs: Mapping[str, P]) -> dict[str, Finding]:

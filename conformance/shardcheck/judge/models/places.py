@@ -64,7 +64,8 @@ def _other_expert_of_stack(tensor: ModelTensor, names: list[tuple[str, str]]) ->
 
 def own_shards_moved(tensor: ModelTensor) -> Finding | None:
     """One that holds nothing of its own may well be another rank's, which the engine will say."""
-    return other_share(tensor) if tensor.moves and np.isin(tensor.moves[1], tensor.want).any() else None
+    moves = tensor.moves if len(tensor.source_views) > 1 else None
+    return other_share(tensor) if moves and np.isin(moves[1], tensor.want).any() else None
 
 
 def other_share(tensor: ModelTensor) -> Finding | None:
