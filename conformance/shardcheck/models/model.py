@@ -54,6 +54,8 @@ class Model:
     roles: Callable[[], Roles] = field(default=_no_roles, compare=False)
     # For another name that transformers would load, such as a legacy one: its name on disk or in memory.
     own_name: Callable[[str], str | None] = field(default=lambda name: None, compare=False)
+    # For a stored name that is not the model's: whether transformers is meant to pass over it.
+    is_unread: Callable[[str], bool] = field(default=lambda name: False, compare=False)
     # The weights that have companions. One that is itself stored is among its own companions.
     stored_as: Mapping[str, tuple[Companion, ...]] = field(default_factory=dict)
     # Of the weights that are quantised.

@@ -68,6 +68,8 @@ def _named(name: str, needs: Needs) -> list[ModelSpec]:
     else:
         file = path / CONFIG_FILE if path.is_dir() else path
         path = file.absolute().parent.resolve() if file.name == CONFIG_FILE else file.with_suffix("")
+    if file.exists() and not file.is_file():
+        raise InputError(f"{file}: is not a regular file")
     return [own_model(load_json(file), path.name, name, needs)]
 
 

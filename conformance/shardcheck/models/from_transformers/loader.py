@@ -55,3 +55,7 @@ class Loader:
     def unsaved(self) -> set[str]:
         """The model works these out for itself."""
         return {*(self._model._keys_to_ignore_on_save or ())}
+
+    def unread_patterns(self) -> list[str]:
+        """Of the stored names that it drops without a word."""
+        return [*(self._model._keys_to_ignore_on_load_unexpected or ())]

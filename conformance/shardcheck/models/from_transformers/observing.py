@@ -13,6 +13,7 @@ from shardcheck.models.configs import Config
 from shardcheck.models.from_transformers import library
 from shardcheck.models.from_transformers.loader import Loader
 from shardcheck.models.from_transformers.recording import Recorder
+from shardcheck.models.from_transformers.unread import unread_by
 from shardcheck.models.model import Model, Tensor
 from shardcheck.tensors import views
 from shardcheck.tensors.views import View, Whole
@@ -53,7 +54,7 @@ def observed(config: Config) -> Model:
         return name if not pattern else prefixed if prefixed in tensors else None
 
     in_memory = {key: held[owner] for key, owner in owners.items()}
-    return Model(config, tensors, in_memory, ties, own_name=own_name)
+    return Model(config, tensors, in_memory, ties, own_name=own_name, is_unread=unread_by(skeleton, loader))
 
 
 def _owners(skeleton: Any, state: Mapping[str, torch.Tensor]) -> dict[str, str]:

@@ -17,8 +17,10 @@ from shardcheck.commands.diff.held_adapters import align_adapters
 from shardcheck.commands.diff.model_parts import model_parts, only_noted
 from shardcheck.commands.diff.mtp import set_mtp_aside
 from shardcheck.commands.diff.operands import Operand
+from shardcheck.commands.diff.part_findings import some
 from shardcheck.commands.diff.quantised import compare_quantised, pairs_of
 from shardcheck.commands.digest import is_digest_file
+from shardcheck.compare.name_patterns import folded
 from shardcheck.contract.errors import InputError, Refusal
 from shardcheck.contract.files import naming
 from shardcheck.models.configs import CONFIG_FILE
@@ -53,6 +55,7 @@ def diff_models(
     else:
         tensors = [{name: main.whole(name) for name in main.tensors} for main in mains]
     unchecked += set_mtp_aside(sides, tensors, own, "mtp" in drops) if sides else []
+    unchecked += _passed_over(*sides) if sides else []
     configs = model_settings(mains, sides, own, given)
     if adapter:
         # This imports torch.
@@ -137,6 +140,16 @@ def _comparable(mine: StoredModel, other: StoredModel) -> dict[str, Output]:
     return {name: output for name, output in held if name in theirs or name not in mine.spare}
 
 
+def _passed_over(a: StoredModel, b: StoredModel) -> list[str]:
+    """Another class or engine may read these. A quantiser's records and RoPE's tables are no loss."""
+    phrases = []
+    for letter, side, other in (("A", a, b), ("B", b, a)):
+        names = [n for n in side.unmatched(other) if n in side.model.tensors or side.model.is_unread(n)]
+        if patterns := [each.text for each in folded(n for n in names if n not in side.model.schemes)]:
+            phrases.append(f"{some(sorted(patterns))} (only in {letter}; transformers does without)")
+    return phrases
+
+
 def _quantised(
     sides: tuple[StoredModel, StoredModel],
     tensors: Sequence[dict[str, Output]],
@@ -170,9 +183,7 @@ def _report(a: StoredModel, b: StoredModel, selection: Selection, workers: Worke
     def of_side(side: StoredModel, other: StoredModel) -> dict[str, Any]:
         lost = [f"{name} is missing" for name, of in side.lost_copies.items() if selection.keeps(of)]
         unequal = disagreements(side.chosen_copies(selection), workers)
-        spare = sorted(
-            side.spare & (side.tensors.keys() | side.unknown) - other.tensors.keys() - other.unknown.keys()
-        )
+        spare = side.unmatched(other)
         restating = [
             f"tensors that no weight depends on ({len(spare)}, such as {name})" for name in spare[:1]
         ]

@@ -1,10 +1,12 @@
 """A checkpoint and a config, as the model's tensors and an account of everything else."""
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from shardcheck.checkpoints.engine.streaming import read_range
 from shardcheck.checkpoints.reading import TRAINING_STATE, Reading
 from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
 from shardcheck.checkpoints.tensors.outputs import Output
@@ -24,10 +26,13 @@ from shardcheck.opening.models.assembly import Copies, assemble
 from shardcheck.opening.models.configs import ConfigFile, given_config, is_for_transformers, own_config
 from shardcheck.opening.models.quantisers import quantisation_clashes, zero_biases
 from shardcheck.opening.models.recognition import PLAIN_DTYPES, recognise
+from shardcheck.systems.hf.loading import RECOMPUTED
 from shardcheck.tensors.views import View, first_name
 
 # Worked out from the config, so a form may leave them out.
-_DERIVED = re.compile(r"(.*\.)?rotary_emb\.(original_)?inv_freq|rope_freqs\.weight")
+_DERIVED = re.compile(rf"{RECOMPUTED.pattern}|rope_freqs\.weight")
+# Published checkpoints lack these, and transformers makes them up: zeros, and noise that only training uses.
+_MADE_UP = re.compile(r"final_logits_bias|(\w+\.)?masked_spec_embed")
 
 
 @dataclass
@@ -81,6 +86,11 @@ class StoredModel:
 
     def activation_scales(self) -> dict[str, Output]:
         return {name: self.unknown[name] for name in sorted(activation_scales(self.model, self.unknown))}
+
+    def unmatched(self, other: "StoredModel") -> list[str]:
+        """Its spare tensors that the other side lacks."""
+        theirs = other.tensors.keys() | other.unknown
+        return sorted(self.spare & (self.tensors.keys() | self.unknown) - theirs)
 
     def misnamed(self, selection: Selection) -> list[str]:
         """A loader would not find these weights, and may leave them at random values."""
@@ -174,6 +184,11 @@ def _account(
         companions = model.stored_as.get(weight, ())
         wanted |= dict.fromkeys([each.name(weight) for each in companions] or [weight], tensor.optional)
         spare |= {each.name(weight) for each in companions if not each.shapes_value}
+    for name in filter(_MADE_UP.fullmatch, model.tensors):
+        wanted[name], held = name, assembled.tensors.get(name)
+        if not (held and name.endswith("bias") and read_range(held, 0, math.prod(held.info.shape)).any()):
+            spare.add(name)
+    spare |= {name for name, group in wanted.items() if group == "unsaved"}
     begun = {wanted[name] for name in (*assembled.tensors, *assembled.partial)}
     lacking = {
         n: None if group in begun else group for n, group in wanted.items() if n not in assembled.tensors
@@ -204,6 +219,7 @@ def _account(
         unknown,
         spare
         | set(filter(_DERIVED.fullmatch, unknown))
+        | set(filter(model.is_unread, unknown))
         | zero_biases(model, unknown)
         | activation_scales(model, unknown),
         lacking,
