@@ -54,7 +54,8 @@ def survey(parts: Parts, origin: str | Path, main: Mapping[str, Output] | None =
 def selected(document: Mapping[str, Any], selection: Selection, origin: str | Path) -> dict[str, Any]:
     """The same, with what the options leave, under its new name. It may also be a saved digest."""
     parts = document.get("parts", {})
-    owners = {name: (key, part["files"]) for key, part in parts.items() for name in part["names"]}
+    files = {key: selection.mentioned(part["files"]) for key, part in parts.items()}
+    owners = {name: (key, files[key]) for key, part in parts.items() for name in part["names"]}
     names = {name for table in TABLES for name in document.get(table, ())}
     lacked = selection.lacked(names)
 

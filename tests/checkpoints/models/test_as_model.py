@@ -127,7 +127,9 @@ def test_a_tied_head(saved, diff):
 
     tied = saved("llama-tied")
     assert diff(tied, with_head(1))["equal"]
-    assert diff(tied, with_head(2))["model"]["b"]["faults"]
+    # transformers then loads the two as they are stored.
+    assert list(diff(tied, with_head(2))["different"]) == ["lm_head.weight"]
+    assert diff(with_head(2), with_head(2))["equal"] and not diff(with_head(2), with_head(3))["equal"]
     untied = diff(tied, edit_config(with_head(2), tie_word_embeddings=False))
     assert list(untied["different"]) == ["lm_head.weight"]
     assert list(untied["different_values"]) == ["config.json/tie_word_embeddings"]

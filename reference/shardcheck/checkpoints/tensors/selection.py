@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import islice
 from pathlib import PurePosixPath
 
 from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
@@ -52,6 +53,11 @@ class Selection:
             return True
         wanted = not self.only or self._matches("--only", self.only, names, files)
         return not self._matches("--ignore", self.ignore, names, files) and wanted
+
+    def mentioned(self, files: Sequence[str]) -> list[str]:
+        """For each glob, one of these that it matches. A part may have thousands, and as many tensors."""
+        found = ((file for file in files if _names_file(glob, file)) for glob in (*self.only, *self.ignore))
+        return [file for each in found for file in islice(each, 1)]
 
     def lacked(self, names: Collection[str]) -> list[str]:
         """The prefixes that these do not lose. The other side of a diff may, and then a glob has them too."""
@@ -112,11 +118,14 @@ class Selection:
         found = {
             (option, glob)
             for glob in globs
-            if any(map(_matcher(glob), names))
-            or any(_matcher(glob)(file) and glob.endswith(PurePosixPath(file).suffix) for file in files)
+            if any(map(_matcher(glob), names)) or any(_names_file(glob, file) for file in files)
         }
         self._used.update(found)
         return bool(found)
+
+
+def _names_file(glob: str, file: str) -> bool:
+    return bool(_matcher(glob)(file)) and glob.endswith(PurePosixPath(file).suffix)
 
 
 @cache

@@ -86,7 +86,7 @@ def unchecked(documents: Sequence[Document], lone: Sequence[Mapping[str, Any]], 
     if values.unmatched:
         phrases.append(f"values beside the weights ({some(values.unmatched)})")
     # Each is a name, and then a clause that says why.
-    skipped = [re.sub(r"^[AB]: |, (which|an?|by) .*", "", what) for what in values.not_covered]
+    skipped = [re.sub(r"^[AB]: |, (which|an?) .*", "", what) for what in values.not_covered]
     return phrases + [some(list(dict.fromkeys(skipped)))] * bool(skipped)
 
 

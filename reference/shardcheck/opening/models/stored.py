@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -27,12 +27,13 @@ from shardcheck.opening.models.configs import ConfigFile, given_config, is_for_t
 from shardcheck.opening.models.quantisers import quantisation_clashes, zero_biases
 from shardcheck.opening.models.recognition import PLAIN_DTYPES, recognise
 from shardcheck.systems.hf.loading import RECOMPUTED
-from shardcheck.tensors.views import View, first_name
+from shardcheck.tensors.views import View, Whole, first_name
 
 # Worked out from the config, so a form may leave them out.
 _DERIVED = re.compile(rf"{RECOMPUTED.pattern}|rope_freqs\.weight")
 # Published checkpoints lack these, and transformers makes them up: zeros, and noise that only training uses.
 _MADE_UP = re.compile(r"final_logits_bias|(\w+\.)?masked_spec_embed")
+_SAMPLE = 2**16
 
 
 @dataclass
@@ -152,7 +153,30 @@ def open_model(
             reading = recognise(checkpoint, model, quantisation)
             views = {name: view for name, view in reading.views.items() if name in checkpoint.tensors}
             _check_fit(checkpoint, reading.model, views)
+        for head in _heads_of_their_own(checkpoint, reading.model):
+            reading = replace(reading, model=_untied(reading.model, head))
+            views[head] = Whole(views[head].shape, views[head].dtype, head)
         return _account(checkpoint, model, reading, views)
+
+
+def _heads_of_their_own(checkpoint: Checkpoint, model: Model) -> Iterator[str]:
+    """transformers unties a stored head that differs, as Flan-T5's does. A late difference is a fault."""
+    for head, owner in model.ties.items() if is_for_transformers(checkpoint.source) else ():
+        if {head, owner} <= checkpoint.tensors.keys() and owner not in model.schemes:
+            first, second = checkpoint.whole(head), checkpoint.whole(owner)
+            count = min(math.prod(first.info.shape), _SAMPLE)
+            if (
+                first.info == second.info
+                and (read_range(first, 0, count) != read_range(second, 0, count)).any()
+            ):
+                yield head
+
+
+def _untied(model: Model, head: str) -> Model:
+    tensor = model.tensors[model.ties[head]]
+    in_memory = {**model.in_memory, head: Whole(tensor.shape, tensor.dtype, head)}
+    ties = {name: owner for name, owner in model.ties.items() if name != head}
+    return replace(model, tensors={**model.tensors, head: tensor}, in_memory=in_memory, ties=ties)
 
 
 def _check_fit(checkpoint: Checkpoint, model: Model, views: Mapping[str, View]) -> None:
