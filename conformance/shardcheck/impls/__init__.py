@@ -43,6 +43,9 @@ BUILTINS = {
     "vllm": Builtin("vllm:Vllm"),
     "transformers-dequantise": Builtin("dequantisers:Transformers", "peft"),
     "compressed-tensors": Builtin("dequantisers:CompressedTensors"),
+    "ctranslate2": Builtin("engines.ctranslate2:Converter", "ctranslate2"),
+    "onnxruntime-genai": Builtin("engines.onnxruntime:ModelBuilder", "onnxruntime"),
+    "litgpt": Builtin("engines.litgpt:Converter", "litgpt"),
     "orbax": Builtin("orbax:Orbax", "orbax"),
 }
 

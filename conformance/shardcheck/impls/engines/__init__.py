@@ -2,7 +2,10 @@
 
 # By name: the module in this package, and the extra that installs its library.
 ENGINES = {
+    "ctranslate2": ("ctranslate2", "ctranslate2"),
+    "litgpt": ("litgpt", "litgpt"),
     "llama-cpp": ("llama_cpp", "llama-cpp"),
     "mlx-lm": ("mlx_lm", "mlx-lm"),
+    "onnxruntime": ("onnxruntime", "onnxruntime"),
     "transformers": ("transformers", "models"),
 }
