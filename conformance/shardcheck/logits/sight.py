@@ -53,7 +53,9 @@ def estimates(reference: Reference, values: Mapping[str, Array], ids: Array) -> 
     owners, moved, total = Evaluator(numbers, np.array(0)), Evaluator(moves), np.zeros(len(parts))
     for name, slope in _slopes(reference, values, ids):
         view = reference.in_memory[name]
-        total += np.bincount(owners(view).ravel(), np.square(slope * moved(view)).ravel(), len(parts))
+        total += np.bincount(
+            owners(view).ravel(), np.square(slope * moved(view), dtype=float).ravel(), len(parts)
+        )
     return dict(zip(parts, np.nan_to_num(np.sqrt(total)).tolist(), strict=True))
 
 

@@ -2,10 +2,12 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+
+import numpy as np
 
 from shardcheck.contract.errors import Refusal
 from shardcheck.logits import sight, tokens
@@ -51,7 +53,7 @@ def study(model: Model, values: Mapping[str, Array]) -> Study:
     windows = settings_of(reference).short_windows()
     reference = reference.changed(windows)
     settings = settings_of(reference)
-    draw = partial(tokens.sequences, _vocabulary(reference), settings.values)
+    draw = _drawing(reference)
     epsilon = next((e for e in settings.matching(IS_EPSILON).values() if type(e) is float), None)
     probe = replace(calibrated(reference, values, draw(0), epsilon), changes=windows)
     for name, cap in settings.matching(IS_CAP).items():
@@ -68,6 +70,8 @@ def study(model: Model, values: Mapping[str, Array]) -> Study:
         probe = _raised(probe, louder)
     doubtful = [part for part, estimate in estimates.items() if estimate < sight.SURE]
     blind = sight.named(sight.unseen_among(doubtful, reference, scaled, ids, logits), estimates)
+    if len(np.unique(ids)) < _vocabulary(reference):
+        blind.append("the embeddings of its image and audio tokens")
     shown, hidden = _settings_seen(reference, settings, scaled, ids[:1], logits)
     return Study(replace(probe, unseen=(*blind, *hidden)), shown, (ids, logits))
 
@@ -75,8 +79,12 @@ def study(model: Model, values: Mapping[str, Array]) -> Study:
 def expected(model: Model, values: Mapping[str, Array]) -> tuple[Array, Array]:
     """Token ids and logits, for a model and values to which a probe has been applied."""
     reference = Reference(model.config, model.in_memory)
-    draw = partial(tokens.sequences, _vocabulary(reference), settings_of(reference).values)
-    return tokens.clear_of_ties(reference, values, draw)
+    return tokens.clear_of_ties(reference, values, _drawing(reference))
+
+
+def _drawing(reference: Reference) -> Callable[[int], Array]:
+    left_out = tokens.placeholders(library.in_full(reference.config)).values()
+    return partial(tokens.sequences, _vocabulary(reference), settings_of(reference).values, left_out)
 
 
 def _vocabulary(reference: Reference) -> int:

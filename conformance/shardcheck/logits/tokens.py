@@ -1,7 +1,8 @@
 """The sequences of a case: they hold every token, and leave no router near a tie."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from shardcheck.contract.errors import Refusal
 from shardcheck.logits.reference import Reference
+from shardcheck.models.configs import Config
 from shardcheck.tensors.dtypes import Array
 
 # Every fourth token is quiet, and stands at every fourth position.
@@ -19,9 +21,17 @@ _POSITIONS = ("max_position_embeddings", "n_positions", "max_seq_len", "max_targ
 # The gap between the last score that a router takes and the first that it leaves, over the scores' spread.
 _CLEAR_GAP, _LEAST_GAP = 3e-4, 3e-5
 _ORDERS = 12
+_PLACEHOLDER = r"(image|video|audio)_token_(id|index)"
 
 
-def sequences(vocabulary: int, settings: Mapping[str, Any], seed: int = 0) -> Array:
+def placeholders(config: Config) -> dict[str, int]:
+    """The tokens that stand for a picture or a sound, which a text does not have."""
+    return {k: v for k, v in config.items() if re.fullmatch(_PLACEHOLDER, k) and type(v) is int}
+
+
+def sequences(
+    vocabulary: int, settings: Mapping[str, Any], left_out: Collection[int], seed: int = 0
+) -> Array:
     # Some tables of positions keep their first rows for padding.
     limits = [size - 4 for key in _POSITIONS if type(size := settings.get(key)) is int and size > 8]
     longest = min([_LONGEST, *limits]) // 4 * 4
@@ -30,7 +40,9 @@ def sequences(vocabulary: int, settings: Mapping[str, Any], seed: int = 0) -> Ar
     random = np.random.RandomState(seed)
     ids, tokens = np.empty(count * length, np.int32), np.arange(vocabulary)
     for first in range(4):
-        ids[first::4] = np.resize(random.permutation(tokens[first::4]), len(ids) // 4)
+        ids[first::4] = np.resize(
+            random.permutation(np.setdiff1d(tokens[first::4], [*left_out])), len(ids) // 4
+        )
     return ids.reshape(count, length)
 
 

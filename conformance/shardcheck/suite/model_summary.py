@@ -30,7 +30,11 @@ def model_lines(results: Sequence[Result]) -> Iterator[str]:
         return
     traits = dict(zip((result["case"] for result in judged), _traits(judged), strict=True))
     failed = [result for result in judged if result["verdict"] != "pass"]
-    kinds = grouped(failed, lambda result: (result["verdict"], result.get("cause"), bool(result["codes"])))
+    # What an engine gets wrong is listed by model, at the very end.
+    by_tensors = (result for result in failed if "logits" not in result["features"])
+    kinds = grouped(
+        by_tensors, lambda result: (result["verdict"], result.get("cause"), bool(result["codes"]))
+    )
     if kinds:
         yield "\nfailures in model cases:"
     for alike in sorted(kinds, key=len, reverse=True)[:_KINDS_SHOWN]:

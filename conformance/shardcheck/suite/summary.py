@@ -7,6 +7,7 @@ from typing import Any
 from shardcheck.contract.operations import grades_shown
 from shardcheck.contract.text import inert
 from shardcheck.judge.outcome import FAILURES, SKIPS, VERDICTS
+from shardcheck.suite.model_failures import failing_models
 from shardcheck.suite.model_summary import model_lines
 
 Result = Mapping[str, Any]
@@ -28,6 +29,7 @@ def summary_lines(results: Sequence[Result]) -> Iterator[str]:
         yield f"{count:5}  {inert(reason)[:150]}"
     if rest := reasons.most_common()[_REASONS_SHOWN:]:
         yield f"{sum(count for _, count in rest):5}  for {len(rest)} other reasons; -rs lists them"
+    yield from (inert(line, keep="\n") for line in failing_models(results))
 
 
 def _coverage(results: Sequence[Result]) -> Iterator[str]:
@@ -35,7 +37,11 @@ def _coverage(results: Sequence[Result]) -> Iterator[str]:
     for key, title in (("judged", "judged"), ("not_judged", "not judged")):
         counts = Counter(what for result in passes for what in result.get(key, ()))
         if counts:
-            listed = "; ".join(f"{inert(what)} ({count})" for what, count in counts.most_common())
+            listed = "; ".join(
+                f"{inert(what)} ({count})" for what, count in counts.most_common(_REASONS_SHOWN)
+            )
+            if (more := len(counts) - _REASONS_SHOWN) > 0:
+                listed += f"; and {more} more, which --impl-report lists"
             yield "\n" * (key == "judged") + f"{title} in the passes: {listed}"
 
 

@@ -22,19 +22,11 @@ class Converter:
     reads, engine = "hf", "ctranslate2"
 
     def convert_model(self, request: ModelRequest) -> Path:
-        from ctranslate2.converters import TransformersConverter
-        from ctranslate2.specs import TransformerDecoderModelSpec
+        from ctranslate2.converters.transformers import _MODEL_LOADERS, TransformersConverter
+        from transformers import AutoConfig
 
-        class OfDecoders(TransformersConverter):  # type: ignore[misc]
-            def _load(self) -> object:
-                # It takes the folder of BART's decoder for the whole of BART, and BERT's for an encoder.
-                if not isinstance(spec := super()._load(), TransformerDecoderModelSpec):
-                    raise Unsupported("CTranslate2 does not convert this model as a causal one")
-                return spec
-
-        try:
-            return Path(OfDecoders(str(request.checkpoint)).convert(str(request.output / "model")))
-        except ValueError as error:
-            if str(error).startswith("No conversion is registered"):
-                raise Unsupported("CTranslate2 has no converter for this architecture") from error
-            raise
+        loader = _MODEL_LOADERS.get(type(AutoConfig.from_pretrained(request.model)).__name__)
+        # It would take the folder of BART's decoder for the whole of BART, and BERT's for an encoder.
+        if not (loader and loader.architecture_name.endswith(("ForCausalLM", "LMHeadModel"))):
+            raise Unsupported("CTranslate2 does not convert this architecture as a causal model")
+        return Path(TransformersConverter(str(request.checkpoint)).convert(str(request.output / "model")))
