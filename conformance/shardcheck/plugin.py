@@ -29,6 +29,7 @@ _OPTIONS: list[tuple[str, dict[str, Any], str]] = [
         {"metavar": "ENGINE"},
         "Judge each answer by its logits in ENGINE: a built-in, file.py:function or module:function",
     ),
+    ("head-multiple", {"type": int, "metavar": "N"}, "Make tiny models whose head size is a multiple of N"),
     ("unsupported", {"metavar": "REGEX"}, "A failure whose output matches only declines the case"),
     ("mapping", {"metavar": "DIR"}, "Hold answers to the mappings in DIR, bit for bit"),
     ("write-mapping", {"metavar": "DIR"}, "Learn what the converter does, and write it to DIR"),

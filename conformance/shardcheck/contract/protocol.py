@@ -24,6 +24,8 @@ class Greeting:
     models: tuple[str, ...] | None = None
     # What runs its answers, as `--impl-engine` names it.
     engine: str | None = None
+    # Its kernels take only heads whose size is a multiple of this.
+    head_multiple: int | None = None
     # What it leaves out of a model on purpose.
     drops: tuple[str, ...] | None = None
     # Names of its own that are ignored, each with the name that it resembles.

@@ -74,6 +74,7 @@ def greet(implementation: Any) -> Greeting:
         "features": _listed(features),
         "grades": _listed(getattr(implementation, "grades", None)),
         "models": _listed(getattr(implementation, "models", None)),
+        "head_multiple": getattr(implementation, "head_multiple", None),
         "drops": _listed(getattr(implementation, "drops", None)),
         "profile": getattr(implementation, "profile", None),
         "statements": statements if statements is None else list(statements),

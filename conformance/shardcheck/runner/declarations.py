@@ -11,6 +11,7 @@ _USED_BY = {
     "writes": ("convert_model",),
     "engine": ("convert_model",),
     "models": ("convert_model",),
+    "head_multiple": ("convert_model",),
     "drops": ("convert_model",),
 }
 

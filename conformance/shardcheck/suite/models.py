@@ -17,7 +17,7 @@ from shardcheck.corpus.features.opt_in import OPT_IN, undeclared
 from shardcheck.forms.catalogue import form_names
 from shardcheck.forms.conversion import OPERATION, forms_of, spec_of
 from shardcheck.forms.form import Form
-from shardcheck.models.catalogue import ModelSpec, builtin_models, models_named
+from shardcheck.models.catalogue import ModelSpec, architectures, builtin_models, models_named
 from shardcheck.models.from_transformers import specs_for
 from shardcheck.runner.clients import Client
 from shardcheck.runner.commands import template
@@ -46,6 +46,7 @@ def declared(client: Client, options: Options) -> Greeting:
             f"{greeting.name} does not offer {OPERATION}, which --impl-reads, --impl-writes, "
             "--impl-engine and --impl-model are for. A converter's own command line goes after --impl=run:"
         )
+    greeting = replace(greeting, head_multiple=options.head_multiple or greeting.head_multiple)
     refuse_unused(greeting)
     if OPERATION not in greeting.operations:
         return greeting
@@ -133,7 +134,8 @@ def specs_of(greeting: Greeting) -> list[ModelSpec]:
     """What `--impl-model`, or else `models`, stands for."""
     reads, writes = declared_forms(greeting.reads), declared_forms(greeting.writes)
     quantised = any("quant" in form.extras for form in (*reads, *writes))
-    return specs_for(greeting.models or (), [form.name for form in writes], quantised)
+    models = greeting.models or [each.name for each in architectures() if greeting.head_multiple]
+    return specs_for(models, [form.name for form in writes], quantised, greeting.head_multiple or 0)
 
 
 def result_fields(case: Case) -> dict[str, str]:

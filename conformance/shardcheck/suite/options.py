@@ -46,6 +46,7 @@ class Options:
     plugin: list[str] | None
     no_preload: bool
     engine: str | None
+    head_multiple: int | None
     unsupported: str | None
     mapping: str | None
     write_mapping: str | None
@@ -63,7 +64,7 @@ class Options:
         words = ["pytest", f"--impl={self.impl}"]
         for name in ("plugin", "reads", "writes", "model", "drops"):
             words += [f"--impl-{name}={value}" for value in getattr(self, name) or ()]
-        for name in ("engine", "unsupported", "mapping", "output_dtype"):
+        for name in ("engine", "head_multiple", "unsupported", "mapping", "output_dtype"):
             words += [f"--impl-{name.replace('_', '-')}={getattr(self, name)}"] * bool(getattr(self, name))
         words += ["--impl-no-preload"] * self.no_preload
         words += ["--impl-exact-codes"] * self.exact_codes
@@ -99,7 +100,7 @@ def read_options(config: pytest.Config, short_names: Iterable[str]) -> Options:
         raise InputError(
             f"--impl-output-dtype={options.output_dtype}: the dtypes are {', '.join(_OUTPUT_DTYPES)}"
         )
-    for name in ("timeout", "startup_timeout", "max_ranks"):
+    for name in ("timeout", "startup_timeout", "max_ranks", "head_multiple"):
         if (value := getattr(options, name)) is not None and not 0 < value < math.inf:
             raise InputError(f"--impl-{name.replace('_', '-')}: must be above 0")
     for name in ("min_pass", "fuzz"):

@@ -20,6 +20,20 @@ class Converter:
 
     version = ctranslate2.__version__
     reads, engine = "hf", "ctranslate2"
+    models = (
+        *("bloom", "codegen", "falcon", "gemma", "gemma2", "gemma3", "gemma3_text", "gemma4", "gemma4_text"),
+        *(
+            "gemma4_unified",
+            "gemma4_unified_text",
+            "gpt2",
+            "gpt_bigcode",
+            "gpt_neox",
+            "gptj",
+            "llama",
+            "mistral",
+        ),
+        *("opt", "phi", "phi3", "qwen2", "qwen3", "qwen3_5", "qwen3_5_text"),
+    )
 
     def convert_model(self, request: ModelRequest) -> Path:
         from ctranslate2.converters.transformers import _MODEL_LOADERS, TransformersConverter

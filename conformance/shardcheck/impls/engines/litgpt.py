@@ -68,6 +68,7 @@ class Converter:
 
     version = version("litgpt")
     reads, engine = "hf", "litgpt"
+    models = (*_PUBLISHED,)
     # A changed setting would test only that entry, which is ours.
     grades = ("values",)
 

@@ -1,5 +1,6 @@
 """ONNX Runtime runs an .onnx file, or a folder with one, whose graph takes `input_ids` and gives logits."""
 
+import json
 import runpy
 import sys
 from importlib.metadata import distribution, version
@@ -25,11 +26,11 @@ def logits(checkpoint: Path, token_ids: list[int]) -> ArrayLike:
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(files[0], options, providers=["CPUExecutionProvider"])
     outputs = [each.name for each in session.get_outputs()]
-    feed = {each.name: _input(each, token_ids) for each in session.get_inputs()}
+    feed = {each.name: _input(each, token_ids, files[0].parent) for each in session.get_inputs()}
     return np.asarray(session.run(["logits" if "logits" in outputs else outputs[0]], feed)[0][0])
 
 
-def _input(wanted: Any, token_ids: list[int]) -> ArrayLike:
+def _input(wanted: Any, token_ids: list[int], folder: Path) -> ArrayLike:
     count, dtype = len(token_ids), _DTYPES.get(wanted.type)
     known = {"input_ids": token_ids, "attention_mask": [1] * count, "position_ids": range(count)}
     if dtype and wanted.name in known:
@@ -37,7 +38,12 @@ def _input(wanted: Any, token_ids: list[int]) -> ArrayLike:
         return np.tile(np.array(known[wanted.name], dtype), (*wanted.shape[:-2], 1, 1))
     if dtype and wanted.name.startswith("past"):
         # A cache of no tokens, or a state of zeros.
-        return np.zeros([1, *(size if isinstance(size, int) else 0 for size in wanted.shape[1:])], dtype)
+        shape = [1, *(size if isinstance(size, int) else 0 for size in wanted.shape[1:])]
+        if wanted.shape[-1] == "kv_cache_dim":
+            shape[-1] = json.loads((folder / "genai_config.json").read_bytes())["model"]["decoder"][
+                "head_size"
+            ]
+        return np.zeros(shape, dtype)
     raise ValueError(f"the graph's input {wanted.name}, a {wanted.type}, is none that this engine can give")
 
 
@@ -45,6 +51,23 @@ class ModelBuilder:
     """`python -m onnxruntime_genai.models.builder`."""
 
     reads, engine = "hf", "onnxruntime"
+    # For the kernel that applies RoPE inside attention.
+    head_multiple = 16
+    models = (
+        *(
+            "ernie4_5",
+            "gemma",
+            "gemma2",
+            "gemma3",
+            "gemma3_text",
+            "gemma4",
+            "gemma4_unified",
+            "gpt_oss",
+            "granite",
+        ),
+        *("granitemoehybrid", "hunyuan_v1_dense", "lfm2", "lfm2_moe", "llama", "mistral", "nemotron", "olmo"),
+        *("phi", "phi3", "qwen2", "qwen3", "smollm3"),
+    )
 
     def __init__(self) -> None:
         self.version = version("onnxruntime-genai")

@@ -24,20 +24,22 @@ class Needs(NamedTuple):
 
     dtype: str | None = None
     quantised: bool = False
+    # Its head sizes are multiples of this.
+    head_step: int = 0
 
 
 _ANYTHING = Needs()
 
 
 def specs_for(
-    models: Iterable[str | Config], targets: Collection[str], quantised: bool = False
+    models: Iterable[str | Config], targets: Collection[str], quantised: bool = False, head_step: int = 0
 ) -> list[ModelSpec]:
     """Each of `models` is built in, a model type, `all`, a folder, a config.json, a hub id or a config.
 
     `targets` are the names of the forms that they are to be converted to. Raises `InputError`.
     """
     # The judge of `any` needs every element to be unique.
-    needs = Needs("float32" if "any" in targets else None, quantised)
+    needs = Needs("float32" if "any" in targets else None, quantised, head_step)
     specs: dict[str, ModelSpec] = {}
     for model in models:
         if isinstance(model, str):
@@ -57,7 +59,7 @@ def _named(name: str, needs: Needs) -> list[ModelSpec]:
     if name == ALL:
         return _every_model(needs)
     try:
-        return models_named(name)
+        return [_refitted(spec, needs) for spec in models_named(name)[: 1 if needs.head_step else None]]
     except InputError as error:
         path = Path(name).expanduser()
         if not path.exists() and len(path.parts) == 1 and path.suffix != ".json":
@@ -73,6 +75,14 @@ def _named(name: str, needs: Needs) -> list[ModelSpec]:
     return [own_model(load_json(file), path.name, name, needs)]
 
 
+def _refitted(spec: ModelSpec, needs: Needs) -> ModelSpec:
+    """A built-in model's heads are too small for some kernels, so its model type stands in."""
+    if not needs.head_step:
+        return spec
+    _need_transformers(spec.name)
+    return _default_model(spec.config["model_type"], needs)
+
+
 def _every_model(needs: Needs) -> list[ModelSpec]:
     _need_transformers(ALL)
     from shardcheck.models.from_transformers.model_types import causal_types
@@ -81,8 +91,8 @@ def _every_model(needs: Needs) -> list[ModelSpec]:
     for kind in causal_types():
         with suppress(InputError):
             spec = builtin_models().get(kind)
-            if not spec or spec.config["model_type"] != kind:
-                spec = _default_model(kind, needs)
+            is_built_in = spec and spec.config["model_type"] == kind
+            spec = _refitted(spec, needs) if spec and is_built_in else _default_model(kind, needs)
             # Some types are other names for one that is in the list too.
             if spec.config["model_type"] == kind or spec.config["model_type"] not in causal_types():
                 specs.append(spec)
@@ -121,7 +131,9 @@ def own_model(config: Any, name: str, origin: str, needs: Needs = _ANYTHING) -> 
     slug = re.sub(r"[^A-Za-z0-9._-]+", "-", name).strip("-._") or "model"
     stated: Config = config | ({"dtype": needs.dtype} if needs.dtype else {})
     try:
-        return specify(f"own-{slug}" if slug in builtin_models() else slug, stated, needs.quantised)
+        return specify(
+            f"own-{slug}" if slug in builtin_models() else slug, stated, needs.quantised, needs.head_step
+        )
     except Refusal as refusal:
         raise InputError(f"{origin}: {refusal}") from refusal
 

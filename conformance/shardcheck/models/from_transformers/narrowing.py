@@ -23,7 +23,8 @@ _FIRST_SPARE_TOKEN = 48
 class Narrower:
     """`changes` has the new value of each key that changes."""
 
-    def __init__(self, config: Config, key_heads: int, quantised: bool = False) -> None:
+    def __init__(self, config: Config, key_heads: int, quantised: bool = False, head_step: int = 0) -> None:
+        self._head_step = head_step
         self._key_heads = key_heads
         self._group = _GROUP if quantised else 0
         self.changes: dict[Key, Any] = {}
@@ -123,6 +124,7 @@ class Narrower:
         unit = 4 if max(heads.values(), default=0) >= 16 and not partly_rotary and len(old) < 2 else _STEP
         if self._group:
             unit = max(_STEP, self._group // math.gcd(self._group, *(heads[many] for many in queries)))
+        unit = math.lcm(unit, self._head_step or 1)
         # Heads that fill the hidden size, or twice it, go on doing so.
         filling = [(many, size) for many, size in pairs if hidden and many * size in (hidden, 2 * hidden)]
         # A head that is two parts follows those instead.
@@ -144,7 +146,7 @@ class Narrower:
         for size in sorted(old):
             parts = next(((a, b) for a in new for b in new if a + b == size), None)
             if size not in new:
-                every = count(unit, unit if self._group else 2)
+                every = count(unit, unit if self._group or self._head_step else 2)
                 spare = (n for n in every if n not in new.values() and (self._group or n not in self._taken))
                 fitting = (n for n in spare if not partly_rotary or n % _STEP == 0)
                 new[size] = new[parts[0]] + new[parts[1]] if parts else min(size, next(fitting))

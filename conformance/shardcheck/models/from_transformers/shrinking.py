@@ -24,7 +24,7 @@ _LONG_AXIS = 128
 _QUICK = 2**21
 
 
-def shrink(config: Config, quantised: bool = False) -> dict[str, Any]:
+def shrink(config: Config, quantised: bool = False, head_step: int = 0) -> dict[str, Any]:
     """If it is to be `quantised`, its widths are whole groups. Raises `Refusal`, which names the key."""
     dtype = config.get("dtype") or config.get("torch_dtype") or _text_dtype(config) or "float32"
     if dtype not in ("float32", "bfloat16", "float16"):
@@ -36,7 +36,7 @@ def shrink(config: Config, quantised: bool = False) -> dict[str, Any]:
     # A size that the file leaves out has a default, which is large too.
     full = _plain(_over(library.in_full(stated), stated), dtype)
     for key_heads, most in ((4, _QUICK), (2, limits.MAX_MODEL_ELEMENTS), (1, limits.MAX_MODEL_ELEMENTS)):
-        tiny, shapes = _shallow(*_narrowed(full, Narrower(full, key_heads, quantised)))
+        tiny, shapes = _shallow(*_narrowed(full, Narrower(full, key_heads, quantised, head_step)))
         if _elements(shapes) <= most:
             return _respelled(stated, full, tiny) | {"torch_dtype": dtype}
     raise _too_large(tiny, shapes)

@@ -20,9 +20,9 @@ from shardcheck.tensors import view_data
 from shardcheck.tensors.evaluation import numbered
 
 
-def specify(name: str, config: Config, quantised: bool = False) -> ModelSpec:
+def specify(name: str, config: Config, quantised: bool = False, head_step: int = 0) -> ModelSpec:
     """Raises `Refusal`."""
-    model = observed(tiny := shrink(config, quantised))
+    model = observed(tiny := shrink(config, quantised, head_step))
     if is_built_in(tiny):
         # Its table also knows what transformers does not load, such as an MTP layer.
         for known in (ModelSpec(name, tiny), ModelSpec(name, as_saved(tiny))):

@@ -24,6 +24,8 @@ _DECLARED = (
     "writes",
     "models",
     "drops",
+    "head_multiple",
+    "engine",
 )
 
 
