@@ -79,4 +79,5 @@ def _as_twin(case: Case, twin: Case | None, actual: Array) -> Cause | None:
     if (size := error(twin.tensors[LOGITS], actual)) > TOLERANCE:
         return None
     evidence = f"they are those of the model without that change, to {size:.1e}"
-    return Cause("setting_ignored", f"ignores `{case.deferred['setting']}`", evidence)
+    setting = "rope_scaling" if (name := case.deferred["setting"]).startswith("rope_scaling.") else name
+    return Cause("setting_ignored", f"ignores `{setting}`", evidence)

@@ -25,7 +25,6 @@ _DECLARED = (
     "models",
     "drops",
     "head_multiple",
-    "engine",
 )
 
 
