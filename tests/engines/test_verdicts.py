@@ -117,7 +117,7 @@ def test_each_built_in_architecture_has_frozen_logits_of_every_token(model):
 
 
 def test_check_takes_an_engine():
-    with pytest.raises(AssertionError, match="llama-rope_scaling.linear: wrong"):
+    with pytest.raises(AssertionError, match=r"llama-rope_scaling\.linear: wrong"):
         shardcheck.check(port, reads="hf", engine=logits, model="llama")
     with pytest.raises(AssertionError, match="llama-tied: crash: the engine: KeyError"):
         shardcheck.check(port, reads="hf", engine=raising(KeyError()), model="llama-tied")

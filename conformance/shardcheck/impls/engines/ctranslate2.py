@@ -21,7 +21,7 @@ class Converter:
     version = ctranslate2.__version__
     reads, engine = "hf", "ctranslate2"
     models = (
-        *("bloom", "codegen", "falcon", "gemma", "gemma2", "gemma3", "gemma3_text", "gemma4", "gemma4_text"),
+        *("bloom", "codegen", "falcon", "gemma", "gemma2", "gemma3_text", "gemma4", "gemma4_text"),
         *(
             "gemma4_unified",
             "gemma4_unified_text",
@@ -32,7 +32,7 @@ class Converter:
             "llama",
             "mistral",
         ),
-        *("opt", "phi", "phi3", "qwen2", "qwen3", "qwen3_5", "qwen3_5_text"),
+        *("opt", "phi", "phi3", "qwen2", "qwen3", "qwen3_5_text"),
     )
 
     def convert_model(self, request: ModelRequest) -> Path:

@@ -40,9 +40,9 @@ def _input(wanted: Any, token_ids: list[int], folder: Path) -> ArrayLike:
         # A cache of no tokens, or a state of zeros.
         shape = [1, *(size if isinstance(size, int) else 0 for size in wanted.shape[1:])]
         if wanted.shape[-1] == "kv_cache_dim":
-            shape[-1] = json.loads((folder / "genai_config.json").read_bytes())["model"]["decoder"][
-                "head_size"
-            ]
+            # The model builder's graphs fill a buffer that has room for the tokens.
+            decoder = json.loads((folder / "genai_config.json").read_bytes())["model"]["decoder"]
+            shape[-2:] = count, decoder["head_size"]
         return np.zeros(shape, dtype)
     raise ValueError(f"the graph's input {wanted.name}, a {wanted.type}, is none that this engine can give")
 
@@ -51,8 +51,8 @@ class ModelBuilder:
     """`python -m onnxruntime_genai.models.builder`."""
 
     reads, engine = "hf", "onnxruntime"
-    # For the kernel that applies RoPE inside attention.
-    head_multiple = 16
+    # For the kernel that applies RoPE inside attention, to all or half of a head.
+    head_multiple = 32
     models = (
         *(
             "ernie4_5",
