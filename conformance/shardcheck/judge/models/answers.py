@@ -11,7 +11,7 @@ from shardcheck.contract.operations import RESULT_FILE
 from shardcheck.fixtures.saving import Found, fixture_of
 from shardcheck.forms.conversion import Side, by_rank, of_rank
 from shardcheck.judge.answers.files import read_result
-from shardcheck.judge.models.foreign import refuse_foreign
+from shardcheck.judge.models.foreign import needs_engine, refuse_foreign
 from shardcheck.judge.outcome import NoAnswer, WrongAnswer
 from shardcheck.systems.hf.loading import RECOMPUTED
 
@@ -36,6 +36,8 @@ def read_answer(target: Side, output: Path, facts: Mapping[str, Any]) -> Found:
         refuse_foreign(path)
         # A scratch folder's name would make each run's message differ.
         raise WrongAnswer(re.sub(re.escape(str(path)) + "/?", "output/", str(error))) from error
+    if target.form.name == "any" and not found.tensors and "held" not in facts:
+        needs_engine(path)
     if found.ranks is None and holding.whole is None:
         if len(everyone) > 1:
             raise WrongAnswer(

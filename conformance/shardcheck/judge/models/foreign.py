@@ -24,7 +24,7 @@ def needs_engine(path: Path) -> NoReturn:
     largest = max(_files(path), key=lambda file: file.stat().st_size, default=path)
     raise InputError(
         f"the converter wrote {largest.name}, in a format that we cannot read as its answer. Say what runs "
-        "that format with --impl-engine=ENGINE (engine= in shardcheck.check), in place of --impl-writes"
+        "that format with --impl-engine=ENGINE (engine= in shardcheck.check), and leave out --impl-writes"
     )
 
 
