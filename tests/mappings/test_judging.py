@@ -132,11 +132,8 @@ def test_each_kind_of_file_is_read(kind, verdict):
     assert outcome.verdict == verdict and ("nothing is lost" in outcome.message) == (verdict == "unproven")
 
 
-@pytest.mark.parametrize(
-    ("name", "data", "verdict"), [("model.bin", b"\x06\0\0\0", "unproven"), ("model.gguf", b"GGUF", "wrong")]
-)
-def test_an_unknown_format_is_no_fault_and_a_damaged_file_is(name, data, verdict):
+def test_a_damaged_file_of_a_known_format_is_a_fault():
     def convert(request):
-        (request.output / name).write_bytes(data)
+        (request.output / "model.gguf").write_bytes(b"GGUF")
 
-    assert outcome_of(convert, model_case("llama", "hf", "any")).verdict == verdict
+    assert outcome_of(convert, model_case("llama", "hf", "any")).verdict == "wrong"

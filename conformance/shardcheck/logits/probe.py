@@ -28,6 +28,9 @@ class Probe:
     # By table: the rows that are so small that a norm's epsilon shows, and their further power of two.
     quiet_rows: Mapping[str, list[int]] = field(default_factory=dict)
     quiet_scale: int = 0
+    # By router: how far each row is rolled. By table of integers: what they are kept below.
+    rolls: Mapping[str, list[int]] = field(default_factory=dict)
+    limits: Mapping[str, int] = field(default_factory=dict)
     # The tensors and settings in which a fault would not show.
     unseen: tuple[str, ...] = ()
 
@@ -41,7 +44,9 @@ class Probe:
         for name, rows in self.quiet_rows.items():
             result[name] = result[name].copy()
             result[name][rows] = times(result[name][rows], self.quiet_scale)
-        return result
+        for name, steps in self.rolls.items():
+            result[name] = np.stack([np.roll(*pair) for pair in zip(result[name], steps, strict=True)])
+        return result | {name: result[name] % limit for name, limit in self.limits.items()}
 
 
 def times(array: Array, power: int) -> Array:

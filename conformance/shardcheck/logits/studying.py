@@ -10,8 +10,8 @@ from functools import partial
 import numpy as np
 
 from shardcheck.contract.errors import Refusal
-from shardcheck.logits import sight, tokens
-from shardcheck.logits.error import SHOWS, error
+from shardcheck.logits import routing, sight, tokens
+from shardcheck.logits.error import SHOWS, TOLERANCE, error
 from shardcheck.logits.probe import Changes, Probe
 from shardcheck.logits.reference import Reference
 from shardcheck.logits.scaling import calibrated
@@ -55,7 +55,9 @@ def study(model: Model, values: Mapping[str, Array]) -> Study:
     settings = settings_of(reference)
     draw = _drawing(reference)
     epsilon = next((e for e in settings.matching(IS_EPSILON).values() if type(e) is float), None)
-    probe = replace(calibrated(reference, values, draw(0), epsilon), changes=windows)
+    limits = routing.table_limits(values, settings.values)
+    probe = calibrated(reference, Probe(limits=limits).scaled(values), draw(0), epsilon)
+    probe = routing.balanced(reference, replace(probe, changes=windows, limits=limits), values, draw(0))
     for name, cap in settings.matching(IS_CAP).items():
         if type(cap) in (int, float) and cap:
             with suppress(Refusal):
@@ -68,6 +70,7 @@ def study(model: Model, values: Mapping[str, Array]) -> Study:
         if not last or not (louder := _louder(estimates, scaled, probe)):
             break
         probe = _raised(probe, louder)
+    _refuse_chaos(reference, scaled, ids, logits)
     doubtful = [part for part, estimate in estimates.items() if estimate < sight.SURE]
     blind = sight.named(sight.unseen_among(doubtful, reference, scaled, ids, logits), estimates)
     if len(np.unique(ids)) < _vocabulary(reference):
@@ -85,6 +88,14 @@ def expected(model: Model, values: Mapping[str, Array]) -> tuple[Array, Array]:
 def _drawing(reference: Reference) -> Callable[[int], Array]:
     left_out = tokens.placeholders(library.in_full(reference.config)).values()
     return partial(tokens.sequences, _vocabulary(reference), settings_of(reference).values, left_out)
+
+
+def _refuse_chaos(reference: Reference, values: Mapping[str, Array], ids: Array, logits: Array) -> None:
+    """A right engine rounds in another order, and must stay well inside the tolerance all the same."""
+    floats = {name: array for name, array in values.items() if array.dtype == np.float32}
+    nudged = {name: (array.view(np.uint32) ^ 3).view(np.float32) for name, array in floats.items()}
+    if (size := error(logits, reference.logits({**values, **nudged}, ids))) > TOLERANCE / 10:
+        raise Refusal(f"the last two bits of its weights move transformers' own logits by {size:.2g}")
 
 
 def _vocabulary(reference: Reference) -> int:

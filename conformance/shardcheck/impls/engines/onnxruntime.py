@@ -58,7 +58,6 @@ class ModelBuilder:
             "ernie4_5",
             "gemma",
             "gemma2",
-            "gemma3",
             "gemma3_text",
             "gemma4",
             "gemma4_unified",

@@ -33,7 +33,8 @@ def read_answer(target: Side, output: Path, facts: Mapping[str, Any]) -> Found:
         else:
             found = fixture_of(target).read(path, target)
     except BadOutput as error:
-        refuse_foreign(path)
+        if target.form.name != "any":
+            refuse_foreign(path)
         # A scratch folder's name would make each run's message differ.
         raise WrongAnswer(re.sub(re.escape(str(path)) + "/?", "output/", str(error))) from error
     if target.form.name == "any" and not found.tensors and "held" not in facts:
