@@ -1,4 +1,4 @@
-"""CTranslate2 ignores a Llama's `head_dim`, and writes a model that cannot run.
+"""CTranslate2 ignores a Llama's `head_dim`, and computes other logits or raises.
 
 `LlamaLoader` does not pass it on, as `MistralLoader` does, so a head is taken to be the hidden size over
 the count of heads.

@@ -113,7 +113,9 @@ def test_each_built_in_architecture_has_frozen_logits_of_every_token(model):
     cases = cases_of(model)
     assert len(cases) > 4 and all(case.folder for case in cases.values())
     ids, expected = cases[None].tensors[TOKEN_IDS], cases[None].tensors[LOGITS]
-    assert {*ids.ravel().tolist()} == {*range(expected.shape[-1])}
+    config = cases[None].request["base_config"]
+    pictures = {config[key] for key in ("image_token_id", "video_token_id") if key in config}
+    assert {*ids.ravel().tolist()} == {*range(expected.shape[-1])} - pictures
 
 
 def test_check_takes_an_engine():

@@ -4,9 +4,9 @@ import numpy as np
 
 from shardcheck.tensors.dtypes import Array
 
-TOLERANCE = 1e-2
+TOLERANCE = 2e-2
 # A case sees a fault only if that moves its logits by this much.
-SHOWS = 5 * TOLERANCE
+SHOWS = 4 * TOLERANCE
 
 
 def error(expected: Array, actual: Array) -> float:

@@ -44,7 +44,9 @@ class Settings:
             self.values[self._name(key)] = value
             self._paths.setdefault(self._name(key), []).append(key)
         for key, value in self._of(full):
-            if self._name(key) not in self.values:
+            # The old spelling has keys of its own for a kind of layer, such as `rope_local_base_freq`.
+            is_respelt = "rope_parameters" in key[:-2] and "rope_parameters" not in self._rope_table()
+            if self._name(key) not in self.values and not is_respelt:
                 self.values[self._name(key)] = value
                 self._paths[self._name(key)] = [self._place_for(key)]
 
@@ -116,7 +118,7 @@ def _other_values(key: str, value: Any) -> list[Any]:
     if type(value) is bool:
         return [not value]
     if IS_WINDOW.search(key) and (is_number or value is None):
-        return [OTHER_WINDOW]
+        return [OTHER_WINDOW + 2 * (value == OTHER_WINDOW)]
     if IS_CAP.search(key) and (is_number or value is None):
         # A higher cap shows only if no cap at all would too.
         return [value * 4.0] if value else [1.0]

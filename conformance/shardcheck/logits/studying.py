@@ -120,7 +120,7 @@ def _up_to_cap(
     names = [each for each in names if "norm" in each] or names
     for power in range(6 if names else 0):
         scaled = (raised := _raised(probe, dict.fromkeys(names, power))).scaled(values)
-        if error(capped.logits(scaled, ids), lifted.logits(scaled, ids)) >= 1.5 * SHOWS:
+        if error(capped.logits(scaled, ids), lifted.logits(scaled, ids)) >= SHOWS:
             return raised
     return probe
 
