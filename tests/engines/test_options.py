@@ -18,12 +18,12 @@ from tiny_engine import Model
 
 def logits(checkpoint, token_ids):
     model = Model(checkpoint)
+    if "layers.0.self_attn.q_proj.bias" in model.weights:
+        raise ValueError("this engine has no biases")
     if model.head_size == 6:
         time.sleep(600)
     if len(model.weights["lm_head"]) == 53:
         os._exit(3)
-    if "layers.0.self_attn.q_proj.bias" in model.weights:
-        raise ValueError("this engine has no biases")
     return model.forward(token_ids)
 """
 CLASS = """

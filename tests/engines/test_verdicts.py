@@ -8,7 +8,7 @@ from examples.tiny_engine import Model, convert
 
 import shardcheck
 from shardcheck.contract.errors import InputError, Unsupported
-from shardcheck.logits.error import TOLERANCE, error
+from shardcheck.logits.error import TOLERANCE
 from shardcheck.logits.probe import LOGITS, TOKEN_IDS
 from shardcheck.models.catalogue import architectures
 from tests.engine_helpers import cases_of, verdict_on
@@ -38,7 +38,7 @@ def raising(exception):
 def test_an_engine_that_shares_no_code_with_transformers_agrees_far_inside_the_tolerance(model):
     outcome = verdict_on(port, logits, model)
     assert (outcome.verdict, outcome.not_judged) == ("pass", ["the tokenizer"])
-    assert error(cases_of(model)[None].tensors[LOGITS], outcome.actual[LOGITS]) < TOLERANCE / 100
+    assert float(outcome.message.removeprefix("the logits agree to ")) < TOLERANCE / 100
 
 
 @pytest.mark.parametrize(

@@ -97,7 +97,12 @@ class EngineRunner(Runner):
         def ask(values: Mapping[str, Array]) -> Array | None:
             return self._put(probed_whole(frozen, values)).actual.get(LOGITS)
 
-        return explained(outcome, probed_whole(frozen), case.request["base_config"], twin, ask)
+        # What is kept is its answer to the case itself.
+        kept, self.answers = self.answers, None
+        try:
+            return explained(outcome, probed_whole(frozen), case.request["base_config"], twin, ask)
+        finally:
+            self.answers = kept
 
     def _judge(self, case: Case, reply: Reply, stage: Stage) -> Outcome:
         facts = reply.facts or {}
