@@ -246,6 +246,21 @@ def test_a_generation_config_may_go_only_if_the_config_says_the_same(as_model, s
     assert diff(a, saved("llama"), "--ignore", "generation_config.json", as_model=as_model)["equal"]
 
 
+@both_diffs
+def test_an_adapter_needs_its_config(as_model, saved, diff):
+    a, b = (edited(saved("llama"), add_adapter("adapter_model.safetensors")) for _ in "ab")
+    edit_json(b / "adapter_config.json", lambda config: config.update(base_model_name_or_path="another"))
+    assert diff(a, b, as_model=as_model)["unchecked"] == ["the base models that the adapters name"]
+    (b / "adapter_config.json").unlink()
+    assert diff(a, b, as_model=as_model)["faults"] and diff(b, a, as_model=as_model)["faults"]
+
+
+def test_without_a_config_only_the_model_tells_which_files_count(original, saved, diff):
+    b, options = edited(saved("llama"), move_the_head), ["--ignore", "config.json"]
+    assert diff(original("llama", "hf"), edited(b, remove("config.json")), *options, as_model=False)["equal"]
+    assert "would not read lm_head.safetensors" in diff(original("llama", "hf"), b, *options)["text"]
+
+
 def test_another_form_need_not_have_them(original, saved, diff):
     result = diff(original("llama", "hf"), edited(saved("llama", "dcp"), remove("tokenizer*")))
     assert result["equal"] and "the tokenizer (only in A)" in result["unchecked"]

@@ -1,5 +1,6 @@
 """`diff` calls a folder that was edited at random equal exactly when transformers loads the same from it."""
 
+import codecs
 import contextlib
 import json
 import os
@@ -84,6 +85,9 @@ def test_the_verdict_is_transformers_own(seed, originals, run, tmp_path):
     unlike = [key for key in wanted if found[key] != wanted[key]] if found else ["it does not load"]
     if (folder / "ema.pt").exists():
         unlike.append("further weights")
+    # transformers passes over one that it cannot read, and the config may happen to say the same.
+    if any(path.read_bytes().startswith(codecs.BOM_UTF8) for path in folder.glob("generation_config.json")):
+        unlike.append("a generation config that is not read")
     has_copies = sum(map(bool, map(list, map(folder.glob, ["pytorch_model.bin", "*.safetensors"])))) > 1
     for options in ([], ["--as-model"]):
         result = run("diff", original, folder, *options)

@@ -58,7 +58,8 @@ def test_accelerates_second_model(run, tmp_path):
 def test_a_sharded_variant(run, tmp_path, model):
     model.save_pretrained(tmp_path / "plain")
     model.save_pretrained(tmp_path / "fp32", variant="fp32", max_shard_size="1KB")
-    assert run("diff", tmp_path / "plain", tmp_path / "fp32").status == 0
+    assert "B: transformers cannot load it" in run("diff", tmp_path / "plain", tmp_path / "fp32").out
+    assert run("diff", tmp_path / "plain", tmp_path / "fp32", "--ignore", "from_pretrained").status == 0
     lost = max((tmp_path / "fp32").glob("*.safetensors"))
     lost.unlink()
     run("digest", tmp_path / "fp32").assert_refused(lost.name, "missing")

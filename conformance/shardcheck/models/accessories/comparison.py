@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Callable, Mapping
-from importlib.util import find_spec
 from itertools import takewhile
 from operator import eq
 from typing import Any, NamedTuple
@@ -74,10 +73,10 @@ def compare(kind: Kind, a: Folder, b: Folder) -> Comparison:
 
 def loaded(kind: Kind, folder: Folder) -> dict[str, Any]:
     """What transformers makes of it. Raises `Refusal`."""
-    if not find_spec("transformers"):
-        raise Refusal("transformers is not installed; pip install 'shardcheck[models]'")
-    from shardcheck.models.accessories import library
-
+    try:
+        from shardcheck.models.accessories import library
+    except ImportError as error:
+        raise Refusal("transformers is missing or too old; pip install 'shardcheck[models]'") from error
     with understanding(kind.name, kind.phrase):
         table: dict[str, Any] = getattr(library, str(kind.loader))(folder)
     return table

@@ -55,13 +55,15 @@ def of_backend(document: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(vocabulary, list):
         table["scores"] = [score for _, score in vocabulary]
         vocabulary = {token: number for number, (token, _) in enumerate(vocabulary)}
-    added = document.get("added_tokens", [])
+    added, normalizer = document.get("added_tokens", []), [*_steps(document.get("normalizer"))]
+    if not normalizer:
+        added = [token | {"normalized": False} for token in added]
     return table | {
         "vocabulary": vocabulary | {token["content"]: token["id"] for token in added},
         "merges": [merge.split(" ") if isinstance(merge, str) else merge for merge in merges],
         "added_tokens": {token["content"]: flags_of(token) for token in added},
         "model": {key: value for key, value in model.items() if value or key not in _OFF},
-        "normalizer": [*_steps(document.get("normalizer"))],
+        "normalizer": normalizer,
         "pre_tokenizer": [*_steps(document.get("pre_tokenizer"))],
         "post_processor": [step for step in _steps(document.get("post_processor")) if _adds_tokens(step)],
         # Bytes are decoded in one way, whatever the options say.

@@ -22,6 +22,7 @@ from shardcheck.models.accessories.comparison import (
 from shardcheck.models.accessories.files import Folder
 from shardcheck.models.configs import CONFIG_FILE
 from shardcheck.systems.gguf import accessories as gguf
+from shardcheck.systems.hf.hub_names import ADAPTER_CONFIG
 
 # What --ignore takes for the faults of a folder that transformers cannot load.
 _LOADER = "from_pretrained"
@@ -72,6 +73,18 @@ class _Pair:
                 self._lacks(CONFIG_FILE, CONFIG_FILE)
             else:
                 self.found.unchecked.append("the config (only in A)")
+        a, b = self.a.adapter_files, self.b.adapter_files
+        if b and ADAPTER_CONFIG in a - b and self.selection.keeps(ADAPTER_CONFIG):
+            self._lacks(ADAPTER_CONFIG, ADAPTER_CONFIG)
+        elif (
+            a
+            and ADAPTER_CONFIG in b - a
+            and self.a.is_for_transformers
+            and self.selection.keeps(ADAPTER_CONFIG)
+        ):
+            self.found.faults.append(
+                f"A: has no {ADAPTER_CONFIG}, so transformers would load only B's adapter"
+            )
 
     def _faults(self) -> Iterator[str]:
         """A fault that both have is no difference. A's is one only if B is for transformers too."""

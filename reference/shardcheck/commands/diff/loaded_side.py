@@ -11,6 +11,8 @@ from shardcheck.contract.errors import Refusal
 from shardcheck.models.accessories import files
 from shardcheck.models.configs import CONFIG_FILE
 from shardcheck.opening.models.configs import SIDE_FOLDER, own_config
+from shardcheck.opening.pretrained import FORMATS
+from shardcheck.systems.hf.hub_names import ADAPTER_CONFIG, ADAPTER_FILES
 from shardcheck.systems.hf.loading import misencoded
 
 # The largest published tokenizers have a tenth of this.
@@ -56,6 +58,13 @@ class LoadedSide:
         return self.is_for_transformers and not (
             self.config_file if self.parts else CONFIG_FILE in self._surveyed
         )
+
+    @cached_property
+    def adapter_files(self) -> set[str]:
+        """Those of PEFT's that lie at the top."""
+        if self.main and self.main.source.is_folder and self.main.format in FORMATS:
+            return {ADAPTER_CONFIG, *ADAPTER_FILES} & {*self.main.source.root.names()}
+        return {ADAPTER_CONFIG} & {*self._surveyed}
 
     @cached_property
     def files(self) -> dict[str, bytes]:

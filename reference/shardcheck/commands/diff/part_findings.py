@@ -85,6 +85,8 @@ def unchecked(documents: Sequence[Document], lone: Sequence[Mapping[str, Any]], 
             phrases.append(f"{some(names)} (only in {side})")
     if values.unmatched:
         phrases.append(f"values beside the weights ({some(values.unmatched)})")
+    if any(name.endswith("/base_model_name_or_path") for name in values.remarks):
+        phrases.append("the base models that the adapters name")
     # Each is a name, and then a clause that says why.
     skipped = [re.sub(r"^[AB]: |, (which|an?) .*", "", what) for what in values.not_covered]
     return phrases + [some(list(dict.fromkeys(skipped)))] * bool(skipped)
