@@ -87,6 +87,7 @@ def respell_the_tokenizer(folder):
 
     def move(config):
         write("special_tokens_map.json", {"eos_token": {"content": config.pop("eos_token")}})(folder)
+        del config["add_bos_token"]
         config |= {"tokenizer_class": "TokenizersBackend", "clean_up_tokenization_spaces": False}
 
     edit_json(folder / "tokenizer.json", respell)

@@ -19,6 +19,8 @@ _COSMETIC |= {"special_tokens_map_file", "tokenizer_file", "_commit_hash"}
 _DEFAULTS = {
     "clean_up_tokenization_spaces": False,
     "split_special_tokens": False,
+    "padding_side": "right",
+    "truncation_side": "right",
     "model_max_length": int(1e30),
 }
 # A model's options that are off at these values.
@@ -92,6 +94,11 @@ def _adds_tokens(step: Mapping[str, Any]) -> bool:
 
 def _settings(folder: Folder, backend: Mapping[str, Any]) -> dict[str, Any]:
     settings = {key: value for key, value in folder.json(TOKENIZER_CONFIG).items() if key not in _COSMETIC}
+    if backend:
+        # Its post-processor then says that.
+        settings = {
+            key: each for key, each in settings.items() if key not in ("add_bos_token", "add_eos_token")
+        }
     added = {token["id"]: (token["content"], flags_of(token)) for token in backend.get("added_tokens", [])}
     # Where the config lists the added tokens, transformers reads neither of the two older files.
     if (listed := settings.pop("added_tokens_decoder", None)) is None:

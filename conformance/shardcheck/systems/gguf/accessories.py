@@ -19,7 +19,7 @@ from shardcheck.models.accessories.comparison import (
     differences,
     loaded,
 )
-from shardcheck.models.accessories.files import TOKENIZER_JSON, Folder
+from shardcheck.models.accessories.files import TOKENIZER_CONFIG, TOKENIZER_JSON, Folder
 from shardcheck.systems.gguf.reader import metadata_under
 
 _PREFIXES = {
@@ -140,7 +140,7 @@ def _special_tokens(
     for role, place in (("bos", 0), ("eos", -1)):
         adds = any(not pieces or "SpecialToken" in pieces[place] for pieces in templates)
         # Releases of transformers differ on which of the two counts.
-        if stated[key := f"add_{role}_token"] not in (adds, table.get(key)):
+        if stated[key := f"add_{role}_token"] not in (adds, folder.json(TOKENIZER_CONFIG).get(key)):
             yield key, adds, stated[key]
     for role, name in _ROLES.items():
         token, key = table.get(f"{role}_token"), f"{role}_token_id"
