@@ -45,7 +45,11 @@ def test_no_two_cases_ask_the_same(cases):
     alike = defaultdict(list)
     for case in cases:
         inputs = frozenset((name, digest_bytes(data)) for name, data in case.inputs.items())
-        alike[inputs, frozenset(case.stage.items()), str(case.deferred.get("defect"))].append(case.id)
+        alike[
+            inputs,
+            frozenset(case.stage.items()),
+            str(case.deferred.get("defect") or case.deferred.get("setting")),
+        ].append(case.id)
     assert [ids for ids in alike.values() if len(ids) > 1] == []
 
 

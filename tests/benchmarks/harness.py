@@ -126,7 +126,7 @@ def model_costs(client, cases):
 def models():
     client, pairs = Timed(Reference()), defaultdict(list)
     for case in load_corpus().cases.values():
-        if case.operation == "convert_model":
+        if case.operation == "convert_model" and not case.needs_engine:
             sides = conversion_of(case.request)
             if max(len(side.holding.ranks) for side in (sides.source, sides.target)) <= 8:
                 pairs[sides.source.form.name, sides.target.form.name].append(case)

@@ -123,7 +123,7 @@ def test_an_offset_lost_on_one_axis_is_named(dim, lost):
 
 @cache
 def answerable_cases():
-    return [case for case in load_corpus().cases.values() if case.tensors]
+    return [case for case in load_corpus().cases.values() if case.tensors and not case.needs_engine]
 
 
 SPOILERS = [

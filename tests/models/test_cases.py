@@ -20,7 +20,8 @@ from tests.model_helpers import model_case
 
 @pytest.fixture(scope="module")
 def frozen():
-    return [case for case in load_corpus().cases.values() if case.operation == "convert_model"]
+    cases = load_corpus().cases.values()
+    return [case for case in cases if case.operation == "convert_model" and not case.needs_engine]
 
 
 @pytest.mark.parametrize("name", [name for name, spec in builtin_models().items() if not spec.large])

@@ -51,11 +51,17 @@ def engine_cases(
         misfits = sweeps[0][1]
         name = min(misfits)
         raise InputError(f"there is no case from {reads} to an engine: for the model {name}, {misfits[name]}")
-    return [
-        case
-        for entry in entries
-        for case in _cases(entry, reads, frozen.get(entry["model"], []), wants_settings)
-    ]
+    names, cases = {spec.name for spec in wanted}, list[Case]()
+    for entry in entries:
+        name = entry["model"]
+        # The settings of a built-in variant are those of its architecture.
+        is_variant = name in builtin_models() and any(
+            name.startswith(f"{other}-") for other in names & {*frozen}
+        )
+        cases += _cases(
+            entry, reads, frozen.get(name, []), (lambda _: False) if is_variant else wants_settings
+        )
+    return cases
 
 
 def _cases(
