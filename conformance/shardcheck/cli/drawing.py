@@ -78,7 +78,8 @@ def _model_case(case: Case) -> Iterator[str]:
         yield f"{title}:   {side.form}" + f", on {count} ranks" * (count > 1)
     if "defect" in facts:
         yield f"defect:   {facts['defect']}"
-    yield _refusal(case) if case.codes else "expected: the same model, in the target's form"
+    wanted = "the same logits, in an engine" if case.needs_engine else "the same model, in the target's form"
+    yield _refusal(case) if case.codes else f"expected: {wanted}"
     for title, side in sides.items():
         if lines := [*_holding(side)]:
             before = ", before the defect" * (title == "source" and "defect" in facts)

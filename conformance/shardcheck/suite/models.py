@@ -9,7 +9,7 @@ from typing import Any
 
 from shardcheck.authoring.sweeps.training import is_out_of_place
 from shardcheck.contract.errors import InputError
-from shardcheck.contract.operations import SETTINGS
+from shardcheck.contract.operations import LOGITS_OPERATION, SETTINGS
 from shardcheck.contract.protocol import Greeting
 from shardcheck.corpus.case import Case
 from shardcheck.corpus.discovery import Corpus
@@ -99,19 +99,22 @@ def narrowed(corpus: Corpus, greeting: Greeting, options: Options) -> Corpus:
         made += _for_those_left_out([*chosen, *made], greeting, options)
     if options.mapping:
         made += narrow_cases([*chosen, *made], Path(options.mapping), greeting)
-    only_models = (
-        {*greeting.operations} <= {OPERATION, "logits"} or options.reads or options.writes or options.model
-    )
-    others = [
-        case
-        for case in corpus.cases.values()
-        if case.operation != OPERATION and not (only_models and case.id in corpus.builtin_ids)
-    ]
+    others = _of_other_operations(corpus, greeting, options)
     cases = {case.id: case for case in sorted([*others, *made, *chosen], key=lambda case: case.id)}
     if not cases:
         raise InputError(f"no case is of the models {', '.join(greeting.models or ())}")
     twins = corpus.twins | {case.twin: cases[case.twin] for case in made if case.twin}
     return Corpus(cases, twins, corpus.builtin_ids | {case.id for case in made})
+
+
+def _of_other_operations(corpus: Corpus, greeting: Greeting, options: Options) -> list[Case]:
+    asks_for_models = options.reads or options.writes or options.model or options.engine
+    only_models = asks_for_models or {*greeting.operations} <= {OPERATION, LOGITS_OPERATION}
+    return [
+        case
+        for case in corpus.cases.values()
+        if case.operation != OPERATION and not (only_models and case.id in corpus.builtin_ids)
+    ]
 
 
 def _for_engine(corpus: Corpus, greeting: Greeting, options: Options, specs: list[ModelSpec]) -> Corpus:
@@ -125,7 +128,8 @@ def _for_engine(corpus: Corpus, greeting: Greeting, options: Options, specs: lis
     builtin = [case for case in corpus.cases.values() if case.id in corpus.builtin_ids]
     sources = declared_forms(greeting.reads) or [Form.parse("hf")] if builtin or options.model else []
     ours = {case.id: case for form in sources for case in engine_cases(builtin, form, specs, wants_settings)}
-    cases = ours | {case.id: case for case in corpus.cases.values() if case.id not in corpus.builtin_ids}
+    own = [case for case in corpus.cases.values() if case.id not in corpus.builtin_ids]
+    cases = ours | {case.id: case for case in (*own, *_of_other_operations(corpus, greeting, options))}
     twins = corpus.twins | {case.twin: ours[case.twin] for case in ours.values() if case.twin}
     return Corpus(dict(sorted(cases.items())), twins, corpus.builtin_ids | {*ours})
 
