@@ -18,7 +18,8 @@ def convert(folder: Path, file: Path) -> None:
         sys.exit(f"not supported: {config['hidden_act']}")
     weights = {name: w for part in folder.glob("*.safetensors") for name, w in load_file(part).items()}
     weights.setdefault("lm_head.weight", weights["model.embed_tokens.weight"])
-    np.savez(file, **weights, **{key: config[key] for key in SETTINGS})
+    contents: dict[str, Any] = weights | {key: config[key] for key in SETTINGS}
+    np.savez(file, **contents)
 
 
 class Model:

@@ -12,7 +12,7 @@ from shardcheck.kit.models import ModelRequest
 
 def logits(checkpoint: Path, token_ids: list[int]) -> ArrayLike:
     generator = ctranslate2.Generator(str(checkpoint), device="cpu", compute_type="float32", intra_threads=1)
-    return np.array(generator.forward_batch([token_ids]))[0]
+    return np.array(generator.forward_batch([token_ids])).squeeze(0)
 
 
 class Converter:
