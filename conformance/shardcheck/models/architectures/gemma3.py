@@ -14,8 +14,8 @@ TENSORS = decoder(
     module("pre_feedforward_layernorm", "mlp_norm"),
     module("post_feedforward_layernorm", "mlp_output_norm"),
 )
-_KINDS = ["sliding_attention", "full_attention"]
-_CONFIG = tiny("gemma3_text", "Gemma3ForCausalLM", **BFLOAT16, **TIED, layer_types=_KINDS, sliding_window=5)
+# By default every sixth layer sees all tokens. Every published model has that pattern, and engines fix it.
+_CONFIG = tiny("gemma3_text", "Gemma3ForCausalLM", **BFLOAT16, **TIED, num_hidden_layers=6, sliding_window=5)
 del _CONFIG["hidden_act"]
 
 GEMMA3 = Architecture(
@@ -23,11 +23,11 @@ GEMMA3 = Architecture(
     TENSORS,
     _CONFIG | {"rope_local_base_freq": 90.0, "query_pre_attn_scalar": 8},
     {
-        "square": {**SQUARE, "dtype": "float32", "tie_word_embeddings": False, "query_pre_attn_scalar": 6},
+        "square": {**SQUARE, "dtype": "float32", "tie_word_embeddings": False, "query_pre_attn_scalar": 6}
+        | {"num_hidden_layers": 2},
         "four-layers": {
             "dtype": "float32",
             "num_hidden_layers": 4,
-            "layer_types": 2 * _KINDS,
             "vocab_size": 53,
         },
     },
@@ -36,6 +36,7 @@ GEMMA3 = Architecture(
     settings={
         "settings": {
             **{"rope_theta": ABSENT, "rope_local_base_freq": ABSENT, "eos_token_id": [2, 0]},
+            **{"num_hidden_layers": 2, "layer_types": ["sliding_attention", "full_attention"]},
             "rope_parameters": {
                 "full_attention": {"rope_type": "linear", "factor": 2.0, "rope_theta": 300.0},
                 "sliding_attention": {"rope_type": "default", "rope_theta": 70.0},
