@@ -1,4 +1,4 @@
-"""Does what the tutorial says, and looks for the output that it shows."""
+"""Does what the README and the tutorial say, and looks for the output that they show."""
 
 import os
 import re
@@ -10,10 +10,22 @@ from tests.helpers import CHECKOUT
 FILES = {"python": "merge.py", "ini": "merge.args"}
 
 
-def test_the_tutorial_ends_in_a_green_run(tmp_path):
-    page = CHECKOUT / "docs/guides/tutorial.md"
+def shell(text, folder):
     environment = {key: value for key, value in os.environ.items() if not key.startswith("PYTEST_")}
     environment["PATH"] = sysconfig.get_path("scripts") + os.pathsep + environment["PATH"]
+    return subprocess.run(["sh", "-ec", text], cwd=folder, env=environment, capture_output=True, text=True)
+
+
+def test_the_readmes_first_run_shows_a_failure_and_its_cause():
+    commands, shown = re.findall(r"```\w+\n(.*?)```", (CHECKOUT / "README.md").read_text(), re.S)[:2]
+    # Its first line makes the environment that this test runs in.
+    run = shell(commands.partition("\n")[2], CHECKOUT)
+    assert run.returncode == 1
+    assert [part for part in re.split(r"\n|\.\.\. ", shown) if part not in run.stdout] == [], run.stdout
+
+
+def test_the_tutorial_ends_in_a_green_run(tmp_path):
+    page = CHECKOUT / "docs/guides/tutorial.md"
     script, runs = tmp_path / FILES["python"], []
     for kind, text in re.findall(r"```(\w+)\n(.*?)```", page.read_text(), re.S):
         if kind in FILES:
@@ -23,10 +35,7 @@ def test_the_tutorial_ends_in_a_green_run(tmp_path):
             assert old in script.read_text()
             script.write_text(script.read_text().replace(old, new))
         elif kind == "sh":
-            command = ["sh", "-ec", text]
-            runs.append(
-                subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
-            )
+            runs.append(shell(text, tmp_path))
         else:
             shown = [line for line in text.splitlines() if line != "..."]
             assert [line for line in shown if line not in runs[-1].stdout] == [], (
