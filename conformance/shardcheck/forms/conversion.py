@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 from shardcheck.contract.errors import Refusal
@@ -18,6 +19,9 @@ T = TypeVar("T")
 OPERATION = "convert_model"
 # In the input folder.
 CHECKPOINT_FOLDER = "checkpoint"
+# For a form with a tracker, the same files are also in the folder that the tracker names.
+ITERATION = 100
+ITERATION_FOLDER = f"iter_{ITERATION:07}"
 PREVIOUS_FOLDER = "previous"
 MODEL_FOLDER = "model"
 RANKS_FILE = "ranks.safetensors"
@@ -119,3 +123,8 @@ def _records_in(side: Side) -> set[str]:
 def _groups_in(model: Model, ranks: Sequence[Mapping[str, View]]) -> set[str]:
     names = {name for held in ranks for view in held.values() for name in names_in(view)}
     return {tensor.optional for name, tensor in model.tensors.items() if tensor.optional and name in names}
+
+
+def source_folder(root: Path) -> Path:
+    """Of a staged request."""
+    return root / (ITERATION_FOLDER if (root / ITERATION_FOLDER).is_dir() else CHECKPOINT_FOLDER)

@@ -54,6 +54,8 @@ class FormKind:
     asked_of_target: tuple[str, ...] = ()
     # For a form that a plug-in added: the name of each rank's file, with `{rank}` and perhaps its settings.
     rank_file: str = ""
+    # The file beside a source's folder that has the number of its iteration.
+    tracker: str = ""
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ class ModelRequest(Request):
     @property
     def checkpoint(self) -> Path:
         """The source, a folder in its real format."""
-        if not (folder := self.root / conversion.CHECKPOINT_FOLDER).exists():
+        if not (folder := conversion.source_folder(self.root)).exists():
             raise Unsupported(f"no files can hold {self.source_form}: only state_dict() has it")
         return folder
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -33,6 +33,12 @@ class Reading:
     idle: Collection[str] = ()
     # What the checkpoint itself says of the model, under a config's keys.
     stated: Mapping[str, Any] = field(default_factory=dict)
+    # For a system that holds itself against the config: a sentence for each key that it contradicts.
+    clashes: Mapping[str, str] = field(default_factory=dict)
+    # Phrases for what of it was held against nothing. Each follows "A's".
+    unchecked: Sequence[str] = ()
+    # What to add to some of the model's tensors, as they are stored.
+    offsets: Mapping[str, int] = field(default_factory=dict)
     # Its system loads it only if every view is stored, copies too.
     needs_all: bool = False
     # From the stored names of an adapter that is not merged to `adapter/KEY`.

@@ -1,5 +1,6 @@
 """Writing the model that a checkpoint holds as transformers loads it."""
 
+import warnings
 from pathlib import Path
 
 from shardcheck.checkpoints.engine.folder_plan import Ties
@@ -34,6 +35,8 @@ def plan_export(checkpoint: Checkpoint, config: str | Path | None, selection: Se
     origin, own = checkpoint.source.path, own_config(checkpoint.source)
     stored, chosen = open_alone(checkpoint, config)
     _check_whole(stored, selection)
+    for phrase in stored.unchecked:
+        warnings.warn(f"{origin}: not compared with the config: its {phrase}", stacklevel=1)
     tensors = {
         n: each
         for n, each in (stored.tensors | _mtp_copies(stored) | stored.activation_scales()).items()

@@ -15,7 +15,7 @@ from shardcheck.checkpoints.tensors.inventory import Extras, Inventory
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.files import naming
 from shardcheck.models.configs import CONFIG_FILE
-from shardcheck.opening import pretrained
+from shardcheck.opening import pretrained, verl_folders
 from shardcheck.opening.side_files import SECOND_MODEL, collect_side_files
 from shardcheck.reference.validation import check_fragments
 from shardcheck.systems.dcp import reader as dcp
@@ -108,7 +108,8 @@ def open_checkpoint(
 
     `ignores` names files to do without. With `second_models`, accelerate's count as main weights.
     """
-    source = SourceFolder(locate(path))
+    source, passed = verl_folders.actor_of(SourceFolder(locate(path)))
+    verl_folders.enter_weights(source)
     aside = [] if second_models else set_aside(source, ignores or (lambda _: False))
     if (found := format_of(source)) is None:
         raise no_checkpoint(source, checkpoints_below(source))
@@ -117,6 +118,7 @@ def open_checkpoint(
         raise Refusal(f"{path}: holds no tensors", "missing_tensor")
     if found.read_state:
         checkpoint.extras.left_behind.insert(0, "the optimizer's moments and the trainer's state")
+    checkpoint.extras.left_behind += [f"the folder {name!r}" for name in passed]
     collect_side_files(source, checkpoint.extras, aside)
     return checkpoint
 

@@ -1,6 +1,5 @@
 import json
 import shutil
-from argparse import Namespace
 
 import pytest
 import torch
@@ -109,14 +108,10 @@ def test_ranks_without_args(form, saved, diff):
     assert diff(ranks, saved("mixtral-four-layers"))["model"]["a"]["form"] == form
 
 
-def test_args_are_held_against_the_config(saved, diff, run):
+def test_args_are_held_against_the_config(saved, diff):
     ranks, hf = saved("llama", "megatron"), edit_config(saved("llama"), rope_theta=1e4)
     assert "A: it says that rope_theta is 500.0, and the config says 10000.0" in diff(ranks, hf)["text"]
     assert diff(ranks, hf, "--ignore", "config.json/rope_theta")["equal"]
-    edit_rank(
-        ranks / "mp_rank_00", lambda s: s.update(args=Namespace(**vars(s["args"]), apply_layernorm_1p=True))
-    )
-    run("diff", ranks, hf, "--as-model").assert_refused("apply_layernorm_1p")
 
 
 def test_a_tied_head(saved, diff):

@@ -16,8 +16,6 @@ RANKS = 4
 TOKENS = torch.tensor([[3, 51, 17, 40, 8, 33, 0, 26]])
 RENAMED = {
     "num_experts": "num_moe_experts",
-    "norm_epsilon": "layernorm_epsilon",
-    "swiglu": "gated_linear_unit",
     "decoder_first_pipeline_num_layers": "num_layers_in_first_pipeline_stage",
     "decoder_last_pipeline_num_layers": "num_layers_in_last_pipeline_stage",
 }
@@ -35,12 +33,13 @@ def config_of(args, hf_config):
     values |= {"use_cpu_initialization": True, "pipeline_dtype": args["params_dtype"]}
     values |= {"activation_func": torch.nn.functional.silu, "hidden_dropout": 0.0, "attention_dropout": 0.0}
     values |= {"moe_token_dispatcher_type": "allgather", "moe_router_load_balancing_type": "none"}
+    values |= {"gated_linear_unit": True}
     if args["multi_latent_attention"]:
         values |= {"rope_type": "rope", "rotary_scaling_factor": 1.0}
     if hf_config["model_type"] != "gpt_oss":
         return kind(**values)
-    values |= {"activation_func": quick_gelu, "glu_linear_offset": 1.0, "bias_dropout_fusion": False}
-    config, rope = kind(**values, activation_func_clamp_value=7.0), hf_config["rope_scaling"]
+    values |= {"activation_func": quick_gelu, "bias_dropout_fusion": False, "window_size": None}
+    config, rope = kind(**values), hf_config["rope_scaling"]
     config.yarn_rotary_scaling_factor, config.yarn_mscale, config.yarn_mscale_all_dim = rope["factor"], 1, 0
     config.yarn_original_max_position_embeddings = rope["original_max_position_embeddings"]
     config.yarn_beta_fast, config.yarn_beta_slow = rope["beta_fast"], rope["beta_slow"]

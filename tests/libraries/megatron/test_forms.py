@@ -1,7 +1,6 @@
 """Real megatron-core builds each model, one rank after another, and has our names, shapes and chunks."""
 
 import pytest
-import torch
 import torch.distributed as dist
 from megatron.core.dist_checkpointing.dict_utils import nested_values
 from megatron.core.dist_checkpointing.mapping import ShardedObject, ShardedTensor, apply_factories
@@ -58,7 +57,7 @@ def described(tensors):
 def test_every_rank_has_our_tensors_and_saves_our_chunks(model, sizes, tmp_path):
     case, staged = staged_model(tmp_path, model, f"megatron-dist:{sizes}")
     source, folder = conversion_of(case.request).source, staged / "checkpoint"
-    args = vars(torch.load(folder / "common.pt", weights_only=False)["args"])
+    args = args_of(source.model, source.form.settings)
     holding, boxes, objects = source.holding, set(), set()
     for rank, chunks in each_rank(len(holding.ranks), source.form.settings, args, source.model.config):
         assert described(by_chunk(chunks)) == described(holding.ranks[rank])

@@ -109,8 +109,11 @@ def made_whole(
     earlier = make(request, seed=1) if request.get("reload") else None
     if earlier:
         folders[names.PREVIOUS_FOLDER] = write(earlier.source)
+    if tracker := source.form.kind.tracker:
+        folders[names.ITERATION_FOLDER] = folders[names.CHECKPOINT_FOLDER]
     kept = {rank: held for rank, held in enumerate(made.source.ranks) if rank not in made.source.lost_ranks}
     inputs = {f"{folder}/{name}": data for folder, files in folders.items() for name, data in files.items()}
+    inputs |= {tracker: str(names.ITERATION).encode()} if tracker else {}
     inputs[names.RANKS_FILE] = tensorfile.encode(by_rank(kept))
     inputs[REQUEST_FILE] = format_json(request | {"missing_ranks": sorted(made.source.lost_ranks)})
     origins = {

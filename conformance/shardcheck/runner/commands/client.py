@@ -38,11 +38,11 @@ class Command:
 
     def ask(self, operation: str, root: Path, output: Path) -> Reply:
         from shardcheck.contract.operations import RawRequest
-        from shardcheck.forms.conversion import CHECKPOINT_FOLDER, MODEL_FOLDER
+        from shardcheck.forms.conversion import MODEL_FOLDER, source_folder
 
         request = RawRequest.read(root).document
         paths = {
-            "input": root / CHECKPOINT_FOLDER,
+            "input": source_folder(root),
             "model": root / MODEL_FOLDER,
             "output": output / "converted",
         }

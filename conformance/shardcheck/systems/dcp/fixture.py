@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from shardcheck.contract.errors import BadOutput
-from shardcheck.fixtures import adapter
+from shardcheck.fixtures import adapter, pickled
 from shardcheck.fixtures.saving import Found, Saved, read_arrays, tensor_saved, torch_saved
 from shardcheck.forms.conversion import Side
 from shardcheck.forms.optimizer import hyperparameters, parameter_groups
@@ -72,6 +72,16 @@ def read(path: Path, side: Side) -> Found:
     if not (path / ".metadata").is_file():
         raise BadOutput(f"{path}: has no .metadata, so it is no DCP folder")
     return Found(read_arrays(path))
+
+
+def entry_of(path: Path, key: str) -> Any:
+    """One that is not a tensor, in a folder that `read` has read. Raises `KeyError` if there is none."""
+    from torch.distributed.checkpoint.filesystem import FileSystemReader
+    from torch.distributed.checkpoint.metadata import MetadataIndex
+
+    place = FileSystemReader(path).read_metadata().storage_data[MetadataIndex(key)]
+    file = path / place.relative_path
+    return pickled.load(file, file.read_bytes()[place.offset : place.offset + place.length])
 
 
 def _file(rank: int) -> str:

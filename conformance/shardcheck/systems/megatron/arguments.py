@@ -1,12 +1,48 @@
-"""The `args` that Megatron-LM saves with a model: those that say what it is and how it is cut."""
+"""The arguments that Megatron saves with a model: its defaults, what the model is, and how it is cut."""
 
+import json
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 from shardcheck.forms.description import Settings
-from shardcheck.models.configs import meaning
 from shardcheck.models.model import Model
 from shardcheck.models.roles import Played, Roles
 from shardcheck.systems.megatron.checks import roles_of
+from shardcheck.systems.megatron.function_arguments import function_args, text_settings
+
+COMMON_STATE, RUN_CONFIG = "common_state/shard_0_1", "run_config.yaml"
+# scripts/freeze_megatron_args.py writes it.
+DEFAULTS_FILE = Path(__file__).with_name("default_args.json")
+# What earlier releases call an argument.
+OLD_NAMES = {
+    "norm_epsilon": "layernorm_epsilon",
+    "apply_layernorm_1p": "layernorm_zero_centered_gamma",
+    "hybrid_override_pattern": "hybrid_layer_pattern",
+}
+# What a model's config calls one.
+IN_CONFIG = {
+    "num_experts": "num_moe_experts",
+    "use_rope_scaling": "rope_scaling",
+    "rotary_seq_len_interpolation_factor": "seq_len_interpolation_factor",
+    "decoder_first_pipeline_num_layers": "num_layers_in_first_pipeline_stage",
+    "decoder_last_pipeline_num_layers": "num_layers_in_last_pipeline_stage",
+}
+
+
+def default_args() -> dict[str, Any]:
+    """Those of a run of megatron-core 0.21. A dtype, or a member of an enum, is its name."""
+    return dict(_frozen()["args"])
+
+
+def config_fields() -> set[str]:
+    """The arguments that a model's config has too."""
+    return {*_frozen()["config_fields"]}
+
+
+@cache
+def _frozen() -> dict[str, Any]:
+    return dict(json.loads(DEFAULTS_FILE.read_bytes()))
 
 
 def parallel_args(model: Model, settings: Settings) -> dict[str, Any]:
@@ -35,33 +71,28 @@ def parallel_args(model: Model, settings: Settings) -> dict[str, Any]:
 
 
 def model_args(model: Model) -> dict[str, Any]:
-    roles, config = roles_of(model), meaning(model.config)
-    first, hidden = roles.layers[0].played, roles.ends["embedding"].shape[1]
-    dense = next((layer.played["up"] for layer in roles.layers if "up" in layer.played), None)
+    roles, config = roles_of(model), text_settings(model.config)
+    # Each role as the first layer that has it plays it.
+    played = {role: view for layer in reversed(roles.layers) for role, view in layer.played.items()}
+    attention = _latent(roles, played) if "kv_down" in played else _grouped(roles, played)
     return {
         "num_layers": len(roles.layers),
-        "hidden_size": hidden,
-        "ffn_hidden_size": dense.shape[0] if dense else config.get("intermediate_size"),
+        "hidden_size": roles.ends["embedding"].shape[1],
+        "ffn_hidden_size": _rows(played, "up") or config.get("intermediate_size"),
         "num_attention_heads": roles.heads,
         "max_position_embeddings": config.get("max_position_embeddings"),
         "seq_length": config.get("max_position_embeddings"),
-        "position_embedding_type": "rope",
-        "rotary_base": config.get("rope_theta"),
-        "rotary_percent": config.get("partial_rotary_factor", 1.0),
         "normalization": "RMSNorm",
-        "norm_epsilon": config.get("rms_norm_eps"),
-        "layernorm_zero_centered_gamma": roles.conventions.norm_offset == 1,
-        "rotary_interleaved": roles.conventions.rotary == "neighbours",
-        "swiglu": (config.get("hidden_activation") or config.get("hidden_act", "silu")) == "silu",
-        "add_bias_linear": "o.bias" in first,
+        "add_bias_linear": "o.bias" in played,
         "untie_embeddings_and_output_weights": not roles.tied,
         "mtp_num_layers": len(roles.mtp) or None,
         "bf16": roles.ends["embedding"].dtype == "bfloat16",
         "fp16": roles.ends["embedding"].dtype == "float16",
-        "multi_latent_attention": "kv_down" in first,
-        **(_grouped(roles, first) if "q" in first else _latent(roles, first)),
+        "multi_latent_attention": "kv_down" in played,
+        **attention,
         "num_experts": roles.expert_count or None,
-        **_experts(roles, config),
+        **_experts(roles),
+        **function_args(roles, config, attention["kv_channels"]),
     }
 
 
@@ -92,17 +123,15 @@ def _latent(roles: Roles, played: Played) -> dict[str, Any]:
     }
 
 
-def _experts(roles: Roles, config: dict[str, Any]) -> dict[str, Any]:
+def _experts(roles: Roles) -> dict[str, Any]:
     layer = next((layer for layer in roles.layers if layer.experts), None)
     if layer is None:
         return {}
     return {
         "moe_ffn_hidden_size": _rows(layer.experts[0], "expert_up"),
         "moe_shared_expert_intermediate_size": _rows(layer.played, "shared_up"),
-        "moe_router_topk": config.get("num_experts_per_tok"),
-        "moe_router_topk_scaling_factor": config.get("routed_scaling_factor"),
+        "moe_shared_expert_gate": "shared_router" in layer.played,
         "moe_router_enable_expert_bias": "score_bias" in layer.played,
-        "moe_router_score_function": "sigmoid" if "score_bias" in layer.played else "softmax",
     }
 
 

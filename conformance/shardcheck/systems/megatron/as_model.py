@@ -1,38 +1,35 @@
-"""Megatron's rank folders, and its torch_dist."""
+"""Megatron's rank folders, its torch_dist and its fsdp_dtensor."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from shardcheck.checkpoints.files.archives import Archive
-from shardcheck.checkpoints.files.values import plain
 from shardcheck.checkpoints.reading import Reading, commonest_prefix, spelled
-from shardcheck.checkpoints.storage.files import SourceFile
 from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
 from shardcheck.contract.errors import Refusal
 from shardcheck.models.model import Model
-from shardcheck.systems.megatron.reader import RANK_FOLDER, args_of
+from shardcheck.systems.megatron.conventions import norm_offsets, with_rotary_order
+from shardcheck.systems.megatron.hybrid import FINAL_NORM
+from shardcheck.systems.megatron.reader import RANK_FOLDER
+from shardcheck.systems.megatron.records import GLU_INTERLEAVING, records_of
 from shardcheck.systems.megatron.run import Run
-from shardcheck.systems.megatron.saved import as_keys_show, as_ranks_show, run_of, whole_as_saved
-from shardcheck.systems.megatron.tensors import EMBEDDING, Tensors
+from shardcheck.systems.megatron.saved import (
+    as_keys_show,
+    as_ranks_show,
+    run_of,
+    whole_as_named,
+    whole_as_saved,
+)
+from shardcheck.systems.megatron.settings import checked
+from shardcheck.systems.megatron.tensors import EMBEDDING, GPT_FINAL_NORM, Tensors
 from shardcheck.tensors.boxes import Shape
 
 LAYER = re.compile(r"decoder\.layers\.(\d+\.)?self_attention\.linear_")
 _IN_RANK = re.compile(rf"({RANK_FOLDER})/model([0-9]*)\.(.*)", re.DOTALL)
-# Arguments that no shape shows, with their keys in a config.
-_STATED = {
-    "num_layers": "num_hidden_layers",
-    "num_attention_heads": "num_attention_heads",
-    "rotary_base": "rope_theta",
-    "rotary_percent": "partial_rotary_factor",
-    "norm_epsilon": "rms_norm_eps",
-    "moe_router_topk": "num_experts_per_tok",
-    "moe_router_topk_scaling_factor": "routed_scaling_factor",
-}
-# With one of these, the same numbers make another model.
-_ZERO_CENTRED, _NEIGHBOURS = ("apply_layernorm_1p", "layernorm_zero_centered_gamma"), ("rotary_interleaved",)
+# No key of torch_dist has these.
+_AS_IN_MEMORY = re.compile(r"\.linear_fc1\.weight(\d+|\d*_w)$|\.local_experts\.")
 
 
 def has_ranks(checkpoint: Checkpoint) -> bool:
@@ -44,32 +41,41 @@ def is_dist(checkpoint: Checkpoint) -> bool:
 
 
 def read_dist(checkpoint: Checkpoint, model: Model) -> Reading:
-    prefix = commonest_prefix(checkpoint.tensors, {"decoder.final_layernorm.weight"})
+    prefix = commonest_prefix(checkpoint.tensors, {GPT_FINAL_NORM, FINAL_NORM})
     shapes = {
         name.removeprefix(prefix): tensor.info.shape
         for name, tensor in checkpoint.tensors.items()
         if name.startswith(prefix)
     }
-    views = {prefix + key: view for key, view in whole_as_saved(model, shapes).items()}
-    args, run = _common_args(checkpoint), as_keys_show(model, shapes)
-    # The sizes are only for the form's name: the keys do not depend on them.
-    with suppress(Refusal):
-        embedding = checkpoint.tensors.get(prefix + EMBEDDING)
-        shown = {"tensor_model_parallel_size": embedding and len(embedding.groups)}
-        run = replace(run_of(model, {**shown, **args}), te=run.te and args.get("transformer_impl") != "local")
-    return Reading(
-        _form("megatron-dist", run, has_experts=False), model, views, prefix, stated=_stated(args, model)
-    )
+    records = records_of(checkpoint)
+    args, run = next(iter(records), {}), as_keys_show(held := _held(model, shapes), shapes)
+    padded_vocab, held = run.padded_vocab, with_rotary_order(held, records)
+    if args.get("ckpt_format") in ("fsdp_dtensor", "torch_dcp") or any(map(_AS_IN_MEMORY.search, shapes)):
+        form, views = "megatron-fsdp", whole_as_named(held, shapes)
+        is_fused = any(".linear_fc1.weight" in name and name[-2:] not in ("_w", "_v") for name in views)
+        if is_fused and args.get("tensor_model_parallel_size") not in (None, 1):
+            raise Refusal("under TP, linear_fc1 can be read only if it was saved as weight_w and weight_v")
+    else:
+        # The sizes are only for the form's name: the keys do not depend on them.
+        with suppress(Refusal):
+            embedding = checkpoint.tensors.get(prefix + EMBEDDING)
+            shown = {"tensor_model_parallel_size": embedding and len(embedding.groups)}
+            te = run.te and args.get("transformer_impl") != "local"
+            run = replace(run_of(held, {**shown, **args}), te=te)
+        form, views = _form("megatron-dist", run, has_experts=False), whole_as_saved(held, shapes)
+    reading = Reading(form, model, {prefix + key: view for key, view in views.items()}, prefix)
+    return _with_arguments(reading, records, padded_vocab)
 
 
 def read_ranks(checkpoint: Checkpoint, model: Model) -> Reading:
     found = [match for name in checkpoint.tensors if (match := _IN_RANK.match(name))]
     shapes = {match[0]: checkpoint.tensors[match[0]].info.shape for match in found}
-    folders, args = {match[1] for match in found}, args_of(checkpoint.extras)
+    folders, records = {match[1] for match in found}, records_of(checkpoint)
+    args = next(iter(records), {})
     if "tensor_model_parallel_size" not in args:
         chunks = len({match[3] for match in found})
         args = _sizes_shown(folders, shapes) | {"virtual_pipeline_model_parallel_size": chunks} | args
-    held = model if any(match[4].startswith("mtp.") for match in found) else model.without({"mtp"})
+    held = with_rotary_order(_held(model, [match[4] for match in found]), records)
     run = as_ranks_show(run_of(held, args), shapes)
     if (writers := run.folders()) is None:
         raise Refusal(f"mp_rank_* folders cannot hold expert TP {run.etp} at TP {run.tp}")
@@ -81,13 +87,21 @@ def read_ranks(checkpoint: Checkpoint, model: Model) -> Reading:
         for folder in sorted(folders & ranks.keys())
         for name, view in tensors.of_rank(ranks[folder]).items()
     }
-    return Reading(
-        _form("megatron", run, model.roles().expert_count > 0),
-        model,
-        views,
-        stated=_stated(args, model),
-        needs_all=True,
-    )
+    form = _form("megatron", run, model.roles().expert_count > 0)
+    return _with_arguments(Reading(form, model, views, needs_all=True), records, run.padded_vocab)
+
+
+def _held(model: Model, names: Collection[str]) -> Model:
+    return model if any(name.startswith("mtp.") for name in names) else model.without({"mtp"})
+
+
+def _with_arguments(reading: Reading, records: Sequence[Mapping[str, Any]], padded_vocab: int) -> Reading:
+    model = reading.model
+    for name in GLU_INTERLEAVING if model.roles().expert_count else ():
+        if any(args.get(name) for args in records):
+            raise Refusal(f"{name} is set, so blocks of gate and up rows take turns, which cannot be undone")
+    clashes, unchecked = checked(model, records, padded_vocab)
+    return replace(reading, clashes=clashes, unchecked=unchecked, offsets=norm_offsets(model, records))
 
 
 def _form(name: str, run: Run, has_experts: bool) -> str:
@@ -105,29 +119,6 @@ def _sizes_shown(folders: Collection[str], shapes: Mapping[str, Shape]) -> dict[
     """For ranks that saved no args. Only a last stage has the final norm, which tells stages from experts."""
     places = [map(int, folder.split("_")[2:]) for folder in folders]
     tp, *rest = (max(axis) + 1 for axis in zip(*places, strict=False))
-    is_staged = sum(name.endswith(".decoder.final_layernorm.weight") for name in shapes) < len(folders)
+    is_staged = sum(name.endswith(GPT_FINAL_NORM) for name in shapes) < len(folders)
     kinds = ("tensor", *["pipeline"] * is_staged, "expert")
     return {f"{kind}_model_parallel_size": size for kind, size in zip(kinds, (tp, *rest), strict=False)}
-
-
-def _common_args(checkpoint: Checkpoint) -> Mapping[str, Any]:
-    source = checkpoint.source
-    if not source.is_folder or (path := source.root / "common.pt").kind() != "file":
-        return {}
-    common = Archive(SourceFile(path).whole).load()
-    args = plain(common.get("args")) if isinstance(common, dict) else None
-    return args if isinstance(args, dict) else {}
-
-
-def _stated(args: Mapping[str, Any], model: Model) -> dict[str, Any]:
-    conventions = model.roles().conventions
-    wanted = {_ZERO_CENTRED: conventions.norm_offset == 1, _NEIGHBOURS: conventions.rotary == "neighbours"}
-    for names, is_wanted in wanted.items():
-        given = sorted((name for name in names if name in args), key=lambda name: not args[name])
-        if given and bool(args[given[0]]) != is_wanted:
-            state = "not set" if is_wanted else "set"
-            raise Refusal(f"args.{given[0]} is {state}, so its weights do not mean what transformers' do")
-    stated = {key: args[name] for name, key in _STATED.items() if args.get(name) is not None}
-    if args.get("use_rope_scaling"):
-        stated |= {"rope_type": "llama3", "factor": args.get("rope_scaling_factor", 8.0)}
-    return stated

@@ -2,7 +2,6 @@
 
 import json
 import re
-from argparse import Namespace
 from collections import OrderedDict
 from dataclasses import replace
 from itertools import product
@@ -16,14 +15,16 @@ from shardcheck.forms.conversion import Side, by_rank
 from shardcheck.forms.optimizer import STEP
 from shardcheck.systems.dcp import fixture as dcp
 from shardcheck.systems.megatron import fixture_optimizer as megatron_optimizer
-from shardcheck.systems.megatron.arguments import model_args, parallel_args
-from shardcheck.systems.megatron.layout import run_for
+from shardcheck.systems.megatron.arguments import COMMON_STATE, RUN_CONFIG
+from shardcheck.systems.megatron.fixture_arguments import common_state, run_config
+from shardcheck.systems.megatron.hybrid import FINAL_NORM
+from shardcheck.systems.megatron.layout import TRACKER, run_for
 from shardcheck.systems.megatron.optimizer import PREFIX
+from shardcheck.systems.megatron.tensors import GPT_FINAL_NORM
 from shardcheck.tensors.arrays import to_numpy, to_torch
 from shardcheck.tensors.dtypes import Array
 
 _RANK_FILE = "model_optim_rng.pt"
-_TRACKER = "latest_checkpointed_iteration.txt"
 _BACKENDS = {"sharded_backend": "torch_dist", "sharded_backend_version": 1}
 _BACKENDS |= {"common_backend": "torch", "common_backend_version": 1}
 # Each linear layer has an entry for FP8's state, which is None without FP8. So has TransformerEngine's norm.
@@ -44,7 +45,7 @@ def read(path: Path, side: Side) -> Found:
 def _write_ranks(saved: Saved) -> dict[str, bytes]:
     """Nothing, at sizes that the folders cannot hold."""
     run, files = run_for(saved.side.model, saved.side.form.settings), {}
-    common = _common(saved.side, "torch")
+    common = common_state(saved.side, "torch")
     for folder, rank in (run.folders() or {}).items():
         if rank not in saved.lost_ranks:
             chunks = {key: _state_dict(saved, rank, prefix) for key, prefix in _chunks(run.vpp).items()}
@@ -54,7 +55,7 @@ def _write_ranks(saved: Saved) -> dict[str, bytes]:
 
 def _write_dist(saved: Saved) -> dict[str, bytes]:
     objects: dict[str, object] = {}
-    whole, common = dict(saved.whole), _common(saved.side, "torch_dist")
+    whole, common = dict(saved.whole), common_state(saved.side, "torch_dist")
     if STEP.name in whole:
         common |= megatron_optimizer.common_entries(whole.pop(STEP.name), saved.side.form.settings["ep"] > 1)
     for key, array in whole.items():
@@ -62,10 +63,14 @@ def _write_dist(saved: Saved) -> dict[str, bytes]:
             stacked = array.shape[: -1 if _NORM.fullmatch(key) else -2] or (1,)
             for index in product(*map(range, stacked)):
                 objects[f"{entry}/shard_{_dotted(index)}_{_dotted(stacked)}"] = _NO_STATE
-    return dcp.dcp_files(replace(saved, whole=whole), None, objects) | {
-        "common.pt": torch_saved(common),
-        "metadata.json": json.dumps(_BACKENDS).encode(),
-    }
+    files, layout = {"metadata.json": json.dumps(_BACKENDS).encode()}, saved.side.form.settings["layout"]
+    if layout == "bridge":
+        files[RUN_CONFIG] = run_config(vars(common.pop("args")))
+    if layout == "common-pt":
+        files["common.pt"] = torch_saved(common)
+    else:
+        objects[COMMON_STATE] = [common]
+    return dcp.dcp_files(replace(saved, whole=whole), None, objects) | files
 
 
 def _read_ranks(path: Path, side: Side) -> Found:
@@ -86,16 +91,8 @@ def _read_dist(path: Path, side: Side) -> Found:
         raise BadOutput(f"{path}: has no metadata.json, by which Megatron knows torch_dist")
     found = {re.sub(r"^chained_\d+\.", "", k): array for k, array in found.items() if _EXTRA_STATE not in k}
     if side.form.settings["optimizer"]:
-        return Found(found | megatron_optimizer.step_in(path / "common.pt"))
+        return Found(found | megatron_optimizer.step_in(path))
     return Found({key: array for key, array in found.items() if not key.startswith("optimizer.")})
-
-
-def _common(side: Side, kind: str) -> dict[str, Any]:
-    import torch
-
-    args = model_args(side.model) | parallel_args(side.model, side.form.settings)
-    args |= {"ckpt_format": kind, "params_dtype": getattr(torch, side.model.config["dtype"])}
-    return {"args": Namespace(**args), "checkpoint_version": 3.0, "iteration": 100}
 
 
 def _chunks(vpp: int) -> dict[str, str]:
@@ -111,7 +108,7 @@ def _state_dict(saved: Saved, rank: int, prefix: str) -> dict[str, Any]:
             if entry := _extra_state(name, saved.side):
                 state[entry] = None
     # The head is there even where it is tied, and has no weight of its own.
-    if "decoder.final_layernorm.weight" in state:
+    if state.keys() & {GPT_FINAL_NORM, FINAL_NORM}:
         state[f"output_layer{_EXTRA_STATE}"] = None
     return state
 
@@ -127,11 +124,11 @@ def _dotted(numbers: tuple[int, ...]) -> str:
 
 def _iteration(path: Path) -> Path:
     """An answer may be the folder above, whose tracker names the iteration."""
-    if not (path / _TRACKER).is_file():
+    if not (path / TRACKER).is_file():
         return path
-    latest = (path / _TRACKER).read_text(errors="replace").strip()
+    latest = (path / TRACKER).read_text(errors="replace").strip()
     if not re.fullmatch(r"release|[0-9]{1,18}", latest):
-        raise BadOutput(f"{path / _TRACKER}: {latest!r:.40} is neither an iteration nor 'release'")
+        raise BadOutput(f"{path / TRACKER}: {latest!r:.40} is neither an iteration nor 'release'")
     return path / (latest if latest == "release" else f"iter_{int(latest):07}")
 
 

@@ -1,4 +1,4 @@
-"""What common.pt has of Megatron's distributed optimizer: its groups, each with the step."""
+"""What the common state has of Megatron's distributed optimizer: its groups, each with the step."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,6 +9,8 @@ import numpy as np
 from shardcheck.contract.errors import BadOutput
 from shardcheck.fixtures import pickled
 from shardcheck.forms.optimizer import STEP, hyperparameters
+from shardcheck.systems.dcp.fixture import entry_of
+from shardcheck.systems.megatron.arguments import COMMON_STATE
 from shardcheck.tensors.dtypes import Array
 
 
@@ -24,15 +26,17 @@ def common_entries(step: Array, has_expert_ranks: bool) -> dict[str, Any]:
     }
 
 
-def step_in(file: Path) -> dict[str, Array]:
+def step_in(folder: Path) -> dict[str, Array]:
     """Empty if no group has one."""
-    with pickled.expecting(file, "Megatron's common state"):
-        chain: Mapping[Any, Any] = pickled.load(file).get("optimizer", {})
+    file = folder / "common.pt"
+    with pickled.expecting(file if file.exists() else folder, "Megatron's common state"):
+        common = pickled.load(file) if file.exists() else entry_of(folder, COMMON_STATE)[0]
+        chain: Mapping[Any, Any] = common.get("optimizer", {})
         optimizers = [chain] if "optimizer" in chain else chain.values()
         groups = (group for one in optimizers for group in one["optimizer"]["param_groups"])
         steps = {float(group["step"]) for group in groups if "step" in group}
     if len(steps) > 1:
-        raise BadOutput(f"{file}: the optimizer's groups are at different steps: {sorted(steps)}")
+        raise BadOutput(f"{folder}: the optimizer's groups are at different steps: {sorted(steps)}")
     return {STEP.name: np.array(steps.pop(), np.float32)} if steps else {}
 
 

@@ -15,6 +15,7 @@ from shardcheck.systems.megatron.saved import as_keys_show, as_ranks_show, run_o
 from shardcheck.systems.megatron.tensors import EMBEDDING, Tensors
 from shardcheck.tensors.boxes import Shape
 
+TRACKER = "latest_checkpointed_iteration.txt"
 _SWEEP: tuple[Settings, ...] = (
     {"tp": 2},
     {"pp": 2},
@@ -90,11 +91,13 @@ MEGATRON = FormKind(
     "shardcheck.systems.megatron.fixture",
     resolve=lambda settings: {**settings, "etp": settings["etp"] or settings["tp"]},
     asked_of_target=("first_stage", "last_stage"),
+    tracker=TRACKER,
 )
 MEGATRON_DIST = replace(
     MEGATRON,
     name="megatron-dist",
-    summary="Megatron's torch_dist folder, with args in common.pt",
+    summary="Megatron's torch_dist folder, with args in common.pt or in common_state",
+    settings={**MEGATRON.settings, "layout": ("common-pt", "common-state", "bridge")},
     hold=partial(_hold, is_dist=True),
     # mp_rank_* folders cannot hold more expert TP than TP.
     sweep=(*_SWEEP[:7], {"ep": 2, "etp": 2}, *_SWEEP[7:], {"etp": 2}),

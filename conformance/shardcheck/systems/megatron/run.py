@@ -36,6 +36,8 @@ class Run:
     mtp_chunk: int = -1
     # Later releases call it `mtp_model_layer`, though not in torch_dist.
     mtp_module: str = "transformer_layer"
+    # A `HybridModel`. Its chunks count an attention and an MLP as two layers.
+    is_hybrid: bool = False
 
     @property
     def vpp(self) -> int:

@@ -9,9 +9,11 @@ from shardcheck.contract import limits
 from shardcheck.contract.errors import Refusal
 from shardcheck.models.model import Model
 from shardcheck.systems.megatron.checks import roles_of
+from shardcheck.systems.megatron.hybrid import FINAL_NORM, halved, pattern_in
 from shardcheck.systems.megatron.run import Run
 from shardcheck.systems.megatron.stages import chunk_lengths, layout_chunks
 from shardcheck.systems.megatron.tensors import EMBEDDING, Tensors
+from shardcheck.tensors import views
 from shardcheck.tensors.boxes import Shape
 from shardcheck.tensors.views import View
 
@@ -27,7 +29,12 @@ def run_of(model: Model, args: Mapping[str, Any]) -> Run:
 
     roles = roles_of(model)
     tp, pp, ep = (size(f"{kind}_model_parallel_size") or 1 for kind in ("tensor", "pipeline", "expert"))
-    if layout := args.get("pipeline_model_parallel_layout"):
+    pattern = pattern_in(args)
+    if "|" in pattern:
+        chunks, mtp_chunk = tuple(map(len, pattern.split("|"))), -1
+        if len(chunks) % pp:
+            raise Refusal(f"the pattern's {len(chunks)} chunks do not divide among {pp} stages")
+    elif layout := args.get("pipeline_model_parallel_layout"):
         spelled = layout_chunks(str(layout))
         if len(spelled) % pp:
             raise Refusal(f"the layout's {len(spelled)} chunks do not divide among {pp} stages")
@@ -42,7 +49,8 @@ def run_of(model: Model, args: Mapping[str, Any]) -> Run:
             bool(args.get(f"account_for_{x}_in_pipeline_split")) for x in ("embedding", "loss")
         )
         vpp = size("virtual_pipeline_model_parallel_size") or 1
-        chunks, mtp_chunk = chunk_lengths(len(roles.layers), pp, vpp, first, last, embedding, loss), -1
+        count = len((halved(roles) if pattern else roles).layers)
+        chunks, mtp_chunk = chunk_lengths(count, pp, vpp, first, last, embedding, loss), -1
     multiple = (size("make_vocab_size_divisible_by") or 128) * tp
     te = args.get("transformer_impl") != "local"
     return Run(
@@ -56,6 +64,7 @@ def run_of(model: Model, args: Mapping[str, Any]) -> Run:
         grouped_experts=te and bool(args.get("moe_grouped_gemm")),
         stacked_layers=args.get("moe_layer_freq", 1) == 1 and not args.get("hetereogenous_dist_checkpoint"),
         mtp_chunk=mtp_chunk,
+        is_hybrid=bool(pattern),
     )
 
 
@@ -86,13 +95,23 @@ def as_keys_show(model: Model, shapes: Mapping[str, Shape]) -> Run:
         f"{mlp}linear_fc1.layer_norm_weight" in shapes for mlp in routers
     )
     return Run(
-        (len(roles.layers),),
+        (len((halved(roles) if FINAL_NORM in shapes else roles).layers),),
         (shapes.get(EMBEDDING) or roles.ends["embedding"].shape)[0],
         te=not is_local,
         stacked_layers=not any(re.match(r"decoder\.layers\.\d", key) for key in shapes),
+        is_hybrid=FINAL_NORM in shapes,
     )
 
 
 def whole_as_saved(model: Model, shapes: Mapping[str, Shape]) -> dict[str, View]:
     """What each key of a torch_dist folder should be, given the shapes of those that it has."""
     return Tensors(model, as_keys_show(model, shapes)).whole()
+
+
+def whole_as_named(model: Model, shapes: Mapping[str, Shape]) -> dict[str, View]:
+    """Likewise for fsdp_dtensor, which has the names of a run on one rank, with gate and up apart."""
+    held = Tensors(model, as_ranks_show(as_keys_show(model, shapes), shapes)).of_rank(0)
+    for name in [name for name in held if f"{name}_w" in shapes]:
+        fused = held.pop(name)
+        held |= {f"{name}_{half}": views.share(fused, 0, number, 2) for number, half in enumerate("wv")}
+    return held

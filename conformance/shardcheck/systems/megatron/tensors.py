@@ -10,6 +10,7 @@ from shardcheck.models.companions import with_companions
 from shardcheck.models.model import Model
 from shardcheck.models.roles import Layer
 from shardcheck.systems.megatron.checks import check, roles_of
+from shardcheck.systems.megatron.hybrid import FINAL_NORM, halved
 from shardcheck.systems.megatron.layers import FUSED_NORMS, MTP_ROLES, ROWS, Parameter, layer_parameters
 from shardcheck.systems.megatron.run import Run
 from shardcheck.tensors import views
@@ -17,6 +18,7 @@ from shardcheck.tensors.boxes import Box
 from shardcheck.tensors.views import View
 
 EMBEDDING, HEAD = "embedding.word_embeddings.weight", "output_layer.weight"
+GPT_FINAL_NORM = "decoder.final_layernorm.weight"
 
 
 @dataclass
@@ -55,10 +57,13 @@ class Tensors:
     """Works out only what it is asked for. Raises `Refusal` if Megatron cannot hold the model so."""
 
     def __init__(self, model: Model, run: Run) -> None:
-        self._model, self._run, self._roles = model, run, roles_of(model)
+        self._model, self._run = model, run
+        self._roles = halved(roles_of(model)) if run.is_hybrid else roles_of(model)
         check(self._roles, run)
         self._local_experts = self._roles.expert_count // run.ep
-        self._is_stacked = run.stacked_layers and len({bool(one.experts) for one in self._roles.layers}) == 1
+        self._is_stacked = (
+            run.stacked_layers and len({(*sorted(one.played),) for one in self._roles.layers}) == 1
+        )
         spans = pairwise(accumulate(run.chunks, initial=0))
         self._chunks = [[*self._chunk(number, range(*span))] for number, span in enumerate(spans)]
 
@@ -101,7 +106,7 @@ class Tensors:
             key, index = ("decoder.layers", (layer,)) if self._is_stacked else (f"decoder.layers.{layer}", ())
             yield from self._layer(roles.layers[layer], f"decoder.layers.{local}", key, index)
         if len(roles.layers) - 1 in layers if roles.mtp else is_last:
-            yield self._plain("decoder.final_layernorm.weight", roles.ends["norm"])
+            yield self._plain(FINAL_NORM if run.is_hybrid else GPT_FINAL_NORM, roles.ends["norm"])
         for depth, mtp in enumerate(roles.mtp if has_mtp else ()):
             yield from self._mtp(mtp, f"mtp.layers.{depth}")
         if is_last and not (roles.tied and is_first):
@@ -119,7 +124,7 @@ class Tensors:
     def _layer(self, layer: Layer, module: str, key: str, index: tuple[int, ...] = ()) -> Iterator[_Entry]:
         run = self._run
         # The local spec saves its norms under the names of TransformerEngine's dense layer, but not with MLA.
-        renamed = FUSED_NORMS if not run.te and "q" in layer.played else {}
+        renamed = FUSED_NORMS if not run.te and "kv_down" not in layer.played else {}
         for parameter in layer_parameters(layer, run, self._roles.kv_heads):
             name, expert = parameter.name, parameter.expert
             if expert is None:

@@ -23,6 +23,11 @@ def follow_tracker(source: SourceFolder) -> None:
     source.subfolder(_latest(source.file(TRACKER)))
 
 
+def latest_number(source: SourceFolder) -> str:
+    """As the names of verl's steps have it."""
+    return _latest(SourceFile(source.root / TRACKER)).removeprefix("iter_").lstrip("0") or "0"
+
+
 def _latest(tracker: SourceFile) -> str:
     found = re.fullmatch(rb"release|([0-9]{1,18})", tracker.text().strip())
     if not found:

@@ -11,6 +11,7 @@ from shardcheck.checkpoints.tensors.windows import box_window, narrow, span, unr
 from shardcheck.layouts.fragments import Padding, Target
 from shardcheck.reference.geometry import Window, blocks_of, strides_of
 from shardcheck.reference.planning import Copy, TargetPlan
+from shardcheck.tensors import functions
 from shardcheck.tensors.boxes import Box, Shape, TensorInfo
 
 
@@ -126,6 +127,13 @@ def permuted(whole: Output, order: Sequence[int]) -> Output:
 def cast(whole: Output, dtype: str) -> Output:
     target = box_target(whole.target.logical_tensor_id, TensorInfo(whole.info.shape, dtype))
     return Output(target, [move._replace(casts=(*move.casts, dtype)) for move in whole.moves])
+
+
+def shifted(whole: Output, amount: int) -> Output:
+    """In float32, as kernels add to a norm's weight. A narrower sum would make unequal weights equal."""
+    wide = cast(whole, "float64" if whole.info.dtype == "float64" else "float32")
+    step = functions.spelled("add", amount)
+    return wide._replace(moves=[move._replace(casts=(*move.casts, step)) for move in wide.moves])
 
 
 def narrowed(move: Move, box: Box) -> Move:

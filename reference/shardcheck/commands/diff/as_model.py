@@ -55,6 +55,7 @@ def diff_models(
     else:
         tensors = [{name: main.whole(name) for name in main.tensors} for main in mains]
     unchecked += set_mtp_aside(sides, tensors, own, "mtp" in drops) if sides else []
+    unchecked += [f"{a}'s {', '.join(one.passed)}" for a, one in zip("AB", parts, strict=True) if one.passed]
     unchecked += _passed_over(*sides) if sides else []
     configs = model_settings(mains, sides, own, given)
     if adapter:
@@ -109,7 +110,7 @@ def reconsidered(
 def _open(path: str | Path, selection: Selection) -> tuple[Parts, Checkpoint]:
     if is_digest_file(locate(path)):
         raise InputError(f"{path}: a digest has no weights to work with; give the checkpoint")
-    parts = open_parts(path, selection)
+    parts = open_parts(path, selection, is_model=True)
     if parts.main is None:
         raise InputError(f"{path}: has no main weights; give one of its parts")
     return parts, parts.main

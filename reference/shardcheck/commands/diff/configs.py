@@ -71,6 +71,7 @@ def unchecked_settings(sides: Sequence[StoredModel], own: Sequence[ConfigFile | 
     for letter, side, other, file in zip("AB", sides, sides[::-1], own, strict=True):
         if side.activation_scales().keys() - other.unknown.keys():
             phrases.append(f"{letter}'s scales of activations")
+        phrases += [f"{letter}'s {phrase}" for phrase in side.unchecked]
         main = side.checkpoint
         if main.format == "gguf":
             phrases += [f"{letter}'s {', '.join(keys)}"] if (keys := gguf.unknown_keys(main)) else []

@@ -2,14 +2,14 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from shardcheck.checkpoints.engine.streaming import read_range
 from shardcheck.checkpoints.reading import TRAINING_STATE, Reading
 from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
-from shardcheck.checkpoints.tensors.outputs import Output
+from shardcheck.checkpoints.tensors.outputs import Output, shifted
 from shardcheck.checkpoints.tensors.selection import Selection
 from shardcheck.contract.errors import InputError, Refusal
 from shardcheck.contract.files import naming
@@ -63,6 +63,7 @@ class StoredModel:
     wrapped: Mapping[str, str]
     # Phrases.
     left_aside: list[str]
+    unchecked: Sequence[str] = ()
 
     def chosen_copies(self, selection: Selection) -> list[Copies]:
         return [
@@ -202,6 +203,8 @@ def _account(
     checkpoint: Checkpoint, described: Model, reading: Reading, views: Mapping[str, View]
 ) -> StoredModel:
     model, assembled = reading.model, assemble(checkpoint, views)
+    for name in reading.offsets.keys() & assembled.tensors.keys():
+        assembled.tensors[name] = shifted(assembled.tensors[name], reading.offsets[name])
     wanted: dict[str, str | None] = {}
     spare: set[str] = set()
     for weight, tensor in model.tensors.items():
@@ -247,8 +250,9 @@ def _account(
         | zero_biases(model, unknown)
         | activation_scales(model, unknown),
         lacking,
-        clashes | quantisation_clashes(checkpoint, model, unknown),
+        clashes | dict(reading.clashes) | quantisation_clashes(checkpoint, model, unknown),
         {name: first_name(view) for name, view in absent if first_name(view) in assembled.tensors},
         reading.wrapped,
         [f"{what} ({count})" for what, count in counts.items() if count],
+        reading.unchecked,
     )

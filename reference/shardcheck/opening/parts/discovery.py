@@ -13,6 +13,7 @@ from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
 from shardcheck.checkpoints.tensors.selection import Selection
 from shardcheck.contract.errors import InputError, Refusal
 from shardcheck.opening import formats as catalogue
+from shardcheck.opening import verl_folders
 from shardcheck.opening.parts import loose_weights, roles
 from shardcheck.opening.parts.settings import Settings, settings_of
 from shardcheck.opening.pretrained import loading_fault
@@ -49,6 +50,8 @@ class Parts:
     unread: list[str] = field(default_factory=list)
     # For each folder that is for transformers, by its prefix: why it would not load, or "".
     loading: dict[str, str] = field(default_factory=dict)
+    # The folders, such as a critic's, that lie beside the way down to a model.
+    passed: list[str] = field(default_factory=list)
 
     @property
     def main(self) -> Checkpoint | None:
@@ -64,12 +67,14 @@ def main_part(path: str | Path) -> Parts:
     return Parts([Part("", "weights", [], "", [catalogue.open_checkpoint(path, second_models=True)])])
 
 
-def open_parts(path: str | Path, selection: Selection) -> Parts:
-    """Reads no weights. Raises `Refusal` or `InputError`."""
+def open_parts(path: str | Path, selection: Selection, is_model: bool = False) -> Parts:
+    """With `is_model`, verl's folders stand for the actor. Raises `Refusal` or `InputError`."""
     source = SourceFolder(locate(path))
     if not source.is_folder:
         return main_part(path)
-    walk = _Walk(selection)
+    walk, source = _Walk(selection, is_model), verl_folders.latest_step(source)
+    if is_model:
+        source, walk.parts.passed = verl_folders.actor_of(source)
     walk.folder(source, "", "weights", [])
     if faults := walk.faults:
         messages = list(dict.fromkeys(faults.values()))
@@ -82,8 +87,8 @@ def open_parts(path: str | Path, selection: Selection) -> Parts:
 
 
 class _Walk:
-    def __init__(self, selection: Selection) -> None:
-        self.parts = Parts()
+    def __init__(self, selection: Selection, is_model: bool) -> None:
+        self.parts, self._is_model = Parts(), is_model
         # By the name that --ignore takes.
         self.faults: dict[str, str] = {}
         self._selection = selection
@@ -132,6 +137,8 @@ class _Walk:
         self, source: SourceFolder, prefix: str, holds: Holds, rest: dict[str, Location]
     ) -> Checkpoint | None:
         """Reads the folder's own weights, if it has any, and leaves in `rest` what else is there."""
+        if self._is_model and not prefix:
+            verl_folders.enter_weights(source)
         catalogue.set_aside(source, lambda name: self._selection.ignores(prefix + name, by_suffix=True))
         if (found := catalogue.format_of(source)) is None:
             return None
@@ -214,5 +221,9 @@ def _folder_holds(name: str, around: Holds) -> Holds:
 def _check_has_models(source: SourceFolder) -> None:
     """A folder without weights of its own is a checkpoint only if it joins several, as a pipeline does."""
     below = catalogue.checkpoints_below(source)
-    if len(below) < 2 and not {"model_index.json", "modules.json"} & {*source.names}:
+    if (
+        len(below) < 2
+        and not verl_folders.has_parts(source)
+        and not {"model_index.json", "modules.json"} & {*source.names}
+    ):
         raise catalogue.no_checkpoint(source, below)

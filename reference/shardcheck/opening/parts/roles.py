@@ -22,7 +22,7 @@ FOREIGN_WEIGHTS = _names(
 # What a trainer needs to resume, and a model does not. Matched without the suffix.
 TRAINING_STATE = _names(
     r"(optim|optimizer|distrib_optim|(lr_)?scheduler|(grad_)?scaler|sampler|dataloader|training_args|common"
-    r"|(rng|random|extra|recipe|train|training|trainer)_states?)([_-](states?|dict|world_size|rank)|[_-]?\d+)*"
+    r"|(rng|random|extra|recipe|(latest_)?train|training|trainer)_states?)([_-](states?|dict|world_size|rank)|[_-]?\d+)*"
 )
 # A folder named `common` or `sampler` may well hold a model.
 STATE_FOLDER = _names(r"(optim|optimizer|rng)(_states?)?(_\d+)?")
