@@ -98,7 +98,7 @@ def _tables(part: Part, instead: Mapping[str, Output] | None) -> dict[str, dict[
         wholes = {name: each.whole(name) for name in each.tensors} if instead is None else instead
         # These stand for the tensors of all its checkpoints.
         instead = instead and {}
-        for name in wholes.keys() & tensors:
+        for name in wholes.keys() & tensors.keys():
             raise InputError(f"{each.source.path}: another file of that save holds {name!r} too")
         tensors |= {name: (each, whole) for name, whole in wholes.items()}
         values |= value_texts(each.extras)
