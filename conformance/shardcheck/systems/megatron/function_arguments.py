@@ -42,7 +42,8 @@ def text_settings(config: Config) -> Settings:
 
 
 def _activation(roles: Roles, config: Settings) -> dict[str, Any]:
-    name = config.get("hidden_activation") or config.get("hidden_act") or config.get("mlp_hidden_act", "silu")
+    keys = ("hidden_activation", "hidden_act", "mlp_hidden_act")
+    name = next(filter(None, map(config.get, keys)), "silu")
     name = _SAME_ACTIVATION.get(name, name)
     is_gated = any("gate" in one.played or "expert_gate" in [*one.experts, {}][0] for one in roles.layers)
     if config.get("model_type") == "gpt_oss":
@@ -89,10 +90,10 @@ def _positions(roles: Roles, config: Settings) -> dict[str, Any]:
 
 
 def _yarn(rope: Settings, factor: float, is_latent: bool) -> dict[str, Any]:
-    weights = rope.get("mscale"), rope.get("mscale_all_dim")
+    weights = rope.get("mscale") or 0.0, rope.get("mscale_all_dim") or 0.0
     own, shared = (yarn_gain(factor, each) for each in (weights if all(weights) else (1, 0)))
     # Only MLA scales the scores by the second. The first is then whatever gives the config's gain.
-    second = (weights[1] or 0.0) * is_latent
+    second = weights[1] * is_latent
     gain = (rope.get("attention_factor") or own / shared) * yarn_gain(factor, second)
     first = round((gain - 1) / (0.1 * math.log(factor)), 12) if factor > 1 else 1.0
     prefix = "" if is_latent else "yarn_"
