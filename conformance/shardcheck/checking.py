@@ -123,7 +123,7 @@ def check(
             verdicts = {
                 case.id: outcome.verdict for case, outcome in zip(cases, outcomes.values(), strict=True)
             }
-            _write([*lessons(client, cases, verdicts)], Path(write_mapping))
+            _write([*lessons(runner, cases, verdicts)], Path(write_mapping))
             return
     # A case that was asked for by name and then declined has shown nothing, so it fails too.
     is_swept = recipe is None and any(outcome.verdict == "pass" for outcome in outcomes.values())

@@ -1,5 +1,7 @@
 """The target `any` with no mapping: `wrong` or `unproven`, and never `pass`."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -78,6 +80,26 @@ def test_an_added_tensor_and_a_tower_that_is_left_out_are_named():
     )
     assert outcome.verdict == "unproven"
     assert "\nleft out: model.visual." in outcome.message and "\nadded: rope_freqs" in outcome.message
+
+
+def test_ranks_may_hold_different_numbers_of_experts():
+    def convert(request):
+        state, ranks = request.state_dict(0), [{}, {}]
+        for name in [name for name in state if ".experts." in name]:
+            start, number, end = re.fullmatch(r"(.*experts)\.(\d+)(.*)", name).groups()
+            ranks[number != "0"].setdefault(start + end, []).append(state.pop(name))
+        return [state | {name: torch.stack(parts) for name, parts in held.items()} for held in ranks]
+
+    assert outcome_of(convert, model_case("qwen3-moe", "hf", "any")).verdict == "unproven"
+
+
+def test_an_mtp_layer_may_go_only_if_that_is_declared():
+    def convert(request):
+        return {name: tensor for name, tensor in request.state_dict(0).items() if "layers.2." not in name}
+
+    case = model_case("deepseek-v3-mtp", "hf", "any")
+    assert outcome_of(convert, case).verdict == "wrong"
+    assert outcome_of(convert, case, drops=["mtp"]).verdict == "unproven"
 
 
 def test_half_a_tower_is_wrong():

@@ -8,6 +8,7 @@ from shardcheck.compare.name_patterns import exactly
 from shardcheck.layouts.grouping import grouped
 
 _MOST_LINES = 10
+_MOST_STATEMENTS = 100
 
 
 def model_diff_lines(result: Mapping[str, Any]) -> Iterator[str]:
@@ -41,6 +42,7 @@ def model_diff_lines(result: Mapping[str, Any]) -> Iterator[str]:
         [f"{name}  (the config calls for it, and neither side has it whole)" for name in lacking],
     )
     yield from (f"hint       {advice}" for advice in result.get("advice", ()))
+    yield from _statement_lines(result["statements"]) if "statements" in result else ()
     counts = {
         "with the same values in another dtype": len(result.get("same_values", ())),
         "within rounding": len(by_values) - len(wrong),
@@ -56,6 +58,16 @@ def model_diff_lines(result: Mapping[str, Any]) -> Iterator[str]:
     verdict = ", ".join([verdict, *(f"{count} {what}" for what, count in counts.items() if count)])
     unchecked = result.get("unchecked", ())
     yield verdict + f"; not compared: {'; '.join(unchecked)}" * bool(unchecked)
+
+
+def _statement_lines(proposal: Mapping[str, Sequence[str]]) -> Iterator[str]:
+    """As a file of them may have them, so that they can be copied with their heading."""
+    lines, rest = proposal["lines"], proposal["unexplained"]
+    but = f"all but {len(rest)} of B's tensors (not {rest[0]})" if rest else "B's tensors"
+    yield f"# These statements make {but} from A's. Save them in a file for --statements."
+    yield from lines[:_MOST_STATEMENTS]
+    if more := len(lines[_MOST_STATEMENTS:]):
+        yield f"# and {more} more; --json lists them"
 
 
 def _excess(entry: Mapping[str, Any]) -> str:

@@ -22,6 +22,7 @@ _BUILT_IN = {
     "vllm": "vllm.layout:VLLM",
     "megatron": "megatron.layout:MEGATRON",
     "megatron-dist": "megatron.layout:MEGATRON_DIST",
+    "gguf": "gguf.layout:GGUF",
     "any": "anything.layout:ANY",
 }
 # In the order in which they are attached to a model.

@@ -81,13 +81,13 @@ def _check_exists(path: Path) -> None:
         raise InputError(f"{path}: {cause}; --impl-write-mapping learns mappings")
 
 
-def load_mapping(path: Path, model_type: object) -> MappingFile:
+def load_mapping(path: Path, model_type: object, origin: str = "") -> MappingFile:
     """Raises `InputError` for a bad file, and `Unlearnt` if there is none for this architecture."""
     _check_exists(path)
     if not (file := file_for(path, model_type)).exists():
         known = ", ".join(sorted(each.stem for each in path.glob(f"*{SUFFIX}")))
         raise Unlearnt(f"model_type: {path} has no mapping for {model_type!r:.60}, only for {known}")
-    return parse_mapping(load_text(file), str(file))
+    return parse_mapping(load_text(file), origin or str(file))
 
 
 def parse_mapping(text: str, origin: str) -> MappingFile:

@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from shardcheck.authoring.sweeps.probing import engine_cases
 from shardcheck.contract.errors import InputError, Refusal
 from shardcheck.contract.protocol import Greeting, Reply
 from shardcheck.corpus.case import Case
@@ -54,7 +56,7 @@ def _by_architecture(cases: Iterable[Case]) -> list[list[Case]]:
     return grouped(valid, lambda case: spec_of(case.request).config["model_type"])
 
 
-def lessons(client: Client, cases: Sequence[Case], verdicts: Mapping[str, str]) -> Iterator[Lesson]:
+def lessons(runner: Runner, cases: Sequence[Case], verdicts: Mapping[str, str]) -> Iterator[Lesson]:
     """One for each architecture that the converter takes. It is learnt only if no valid case of it failed."""
     for alike in _by_architecture(c for c in cases if verdicts.get(c.id, "unsupported") != "unsupported"):
         specs = [*{case.request["model_name"]: spec_of(case.request) for case in alike}.values()]
@@ -64,10 +66,18 @@ def lessons(client: Client, cases: Sequence[Case], verdicts: Mapping[str, str]) 
             yield Lesson(model_type, None, f"the verdict on {failed[0]} is {verdicts[failed[0]]}")
             continue
         try:
-            ask = _Prober(client, alike[0]).answer
-            yield Lesson(model_type, learn(specs, ask, trusts_losses=has_engine))
+            is_right = partial(_is_right, runner, alike[0]) if has_engine else None
+            yield Lesson(model_type, learn(specs, _Prober(runner.client, alike[0]).answer, is_right))
         except Unfit as unfit:
             yield Lesson(model_type, None, str(unfit))
+
+
+def _is_right(runner: Runner, like: Case, spec: ModelSpec) -> bool:
+    # Its logits come from transformers, so without that there is no case.
+    with suppress(InputError):
+        case, *_ = engine_cases((), forms_of(like.request)[0], [spec], wants_settings=lambda _: False)
+        return runner.run(case).verdict == "pass"
+    return False
 
 
 class _Prober(Runner):

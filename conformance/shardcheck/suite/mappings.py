@@ -8,8 +8,8 @@ from typing import Any
 
 from shardcheck.corpus.case import Case
 from shardcheck.judge.models.mapped import NO_MAPPING
-from shardcheck.runner.clients import Client
 from shardcheck.runner.mappings import Lesson, lessons
+from shardcheck.runner.running import Runner
 from shardcheck.suite.options import Options
 
 # Of the architectures, until one can be shown.
@@ -22,12 +22,12 @@ class Learning:
     options: Options
     lessons: list[Lesson] = field(default_factory=list)
 
-    def learn(self, client: Client, cases: Sequence[Case], results: Mapping[str, Mapping[str, Any]]) -> None:
+    def learn(self, runner: Runner, cases: Sequence[Case], results: Mapping[str, Mapping[str, Any]]) -> None:
         verdicts = {case: result["verdict"] for case, result in results.items()}
         if self.options.write_mapping:
-            self.lessons = [*lessons(client, cases, verdicts)]
+            self.lessons = [*lessons(runner, cases, verdicts)]
         elif any(result["message"].startswith(NO_MAPPING) for result in results.values()):
-            for lesson in islice(lessons(client, cases, verdicts), _TRIED):
+            for lesson in islice(lessons(runner, cases, verdicts), _TRIED):
                 self.lessons = [lesson]
                 if lesson.text:
                     break

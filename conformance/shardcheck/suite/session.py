@@ -101,7 +101,7 @@ class Suite:
         passes += self.fuzzed.get("verdicts", {}).get("pass", 0)
         ran = self.results or self.fuzzed
         if finished and self.results and not self.complaint:
-            self.learning.learn(self.runner.client, self.cases, self.results)
+            self.learning.learn(self.runner, self.cases, self.results)
             passes += len(self.learning.files())
         least = (
             int(not self._lone_known_failure()) if self.options.min_pass is None else self.options.min_pass

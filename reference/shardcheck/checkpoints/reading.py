@@ -39,6 +39,8 @@ class Reading:
     unchecked: Sequence[str] = ()
     # What to add to some of the model's tensors, as they are stored.
     offsets: Mapping[str, int] = field(default_factory=dict)
+    # The model's tensors that are stored only as a function of their values, with its constant.
+    functions: Mapping[str, tuple[str, float]] = field(default_factory=dict)
     # Its system loads it only if every view is stored, copies too.
     needs_all: bool = False
     # From the stored names of an adapter that is not merged to `adapter/KEY`.

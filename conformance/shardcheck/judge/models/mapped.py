@@ -10,6 +10,7 @@ from shardcheck.corpus.case import Case
 from shardcheck.fixtures.saving import Found
 from shardcheck.forms.conversion import Conversion
 from shardcheck.forms.description import Holding
+from shardcheck.judge.models import mtp
 from shardcheck.judge.models.comparing import Fault
 from shardcheck.judge.models.explaining import explain
 from shardcheck.judge.outcome import Outcome
@@ -42,7 +43,7 @@ def judge_any(case: Case, conversion: Conversion, found: Found) -> Outcome:
             reason = str(unlearnt)
         except Refusal as refusal:
             raise InputError(f"{refusal}; the model is {case.request['model_name']}") from refusal
-    return _unpinned(model, sources_of(case, model), answer, reason)
+    return _unpinned(case, model, found, reason)
 
 
 def tensors_of(found: Found) -> Mapping[str, Array]:
@@ -58,14 +59,12 @@ def sources_of(case: Case, model: Model) -> dict[str, Array]:
     return {name: case.origins["wanted"][name] for name in model.tensors}
 
 
-def _unpinned(
-    model: Model, sources: Mapping[str, Array], answer: Mapping[str, Array], reason: str
-) -> Outcome:
-    if not answer:
+def _unpinned(case: Case, model: Model, found: Found, reason: str) -> Outcome:
+    if not (answer := tensors_of(found)):
         return Outcome(
             "unproven", "it wrote no safetensors, torch, NumPy or GGUF file; --impl-engine can judge it"
         )
-    origins = Origins(sources, answer)
+    origins = Origins(sources_of(case, model), answer)
     accounts = Accounts(origins, model)
     faults = accounts.faults()
     if faults and any(_is_quantised(answer[name]) for name in answer if (origins.numbers[name] < 0).any()):
@@ -73,6 +72,9 @@ def _unpinned(
             "unproven", "the answer is quantised, so its elements cannot be traced; have it write floats"
         )
     remarks = _remarks(accounts.left_out, accounts.added, "added")
+    lacks_mtp = any(model.tensors[name].optional == "mtp" for name in accounts.left_out)
+    if not faults and lacks_mtp and (objection := mtp.objection(case, found)):
+        return Outcome("wrong", objection, "dropped")
     if not faults:
         return Outcome("unproven", "\n".join([reason, *remarks]), actual=answer)
     lines = [f"{fault.text}: {some_of(fault.tensors)}" for fault in faults[:_FAULTS_SHOWN]]

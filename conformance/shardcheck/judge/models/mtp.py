@@ -26,7 +26,12 @@ def unexcused(case: Case, target: Side, found: Found, faults: list[Fault]) -> li
 
 
 def undeclared_loss(case: Case, target: Side, found: Found) -> str | None:
-    if _may_go(case, found) or not is_left_out(target, found):
+    return objection(case, found) if is_left_out(target, found) else None
+
+
+def objection(case: Case, found: Found) -> str | None:
+    """To an answer that lacks them."""
+    if _may_go(case, found):
         return None
     return (
         "the MTP layer is missing, and the config still announces it\n"

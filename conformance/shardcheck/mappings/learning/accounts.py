@@ -3,9 +3,9 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -125,7 +125,8 @@ class Accounts:
                     (places - places[0]).tobytes(),
                     offsets.tobytes(),
                 )
-                treatment += without_numbers(name), numbers.shape, origins.answer[name].dtype
+                # Ranks may stack different numbers of parts.
+                treatment += without_numbers(name), numbers.shape[1:], origins.answer[name].dtype
                 uses[source].append(_Use(name, source, self._numbered[source].numbers, hash(treatment)))
         return self._mixed(name, sorted(firsts, key=firsts.__getitem__), uses)
 
@@ -136,13 +137,14 @@ class Accounts:
             return None
         if any(numbers != sorted(numbers) for numbers in counted):
             return Fault(_cause(counted[0]), "layers or experts are stacked out of order", [name])
-        if len({frozenset(each[0] for each in numbers) for numbers in counted}) > 1 and len(kinds) < 8:
+        layers = {frozenset(each[0] for each in numbers) for numbers in counted}
+        if len(layers) > 1 and all(len(each) == 1 for each in layers):
             return Fault("layer_order", "tensors of different layers are joined", [name])
-        if len(sources) > 1 == max(map(len, kinds)):
-            for source in sources:
-                parts = tuple(self._numbered[each].pattern for each in sources)
-                use = uses[source].pop()
-                uses[source].append(_Use(name, source, use.numbers, (use.treatment, parts)))
+        # In a tensor of many layers, the order of its kinds is no one layer's.
+        is_of_one = all(len(each) == 1 for each in layers)
+        parts = tuple(self._numbered[some[0]].pattern for some in kinds) if is_of_one else ()
+        for source in sources:
+            uses[source][-1] = replace(uses[source][-1], treatment=(uses[source][-1].treatment, parts))
         return None
 
     def _list_and_layer(self, name: str) -> tuple[str, tuple[int, ...]]:
@@ -154,7 +156,7 @@ class Accounts:
         lists = [value for value in meaning(self._model.config).values() if isinstance(value, list)]
         layers = grouped(self._origins.names, self._list_and_layer)
         depths = Counter(self._list_and_layer(names[0])[0] for names in layers)
-        kinds: dict[tuple[str, tuple[int, ...]], Hashable] = {}
+        kinds: dict[tuple[str, tuple[int, ...]], Any] = {}
         for names in layers:
             start, layer = key = self._list_and_layer(names[0])
             said = [str(each[number]) for number in layer for each in lists if len(each) == depths[start]]

@@ -14,7 +14,7 @@ from shardcheck.models.configs import Config
 from shardcheck.models.from_transformers.keys import role, sections
 
 # A key like these may be what a numeral in the mapping really stands for.
-_SHAPES_TENSORS = re.compile("kernel|conv|expand|rotary|groups|patch|merge|shared|heads|dim|_size$")
+_SHAPES_TENSORS = re.compile("kernel|conv|expand|rotary|groups|patch|merge|shared|experts$|heads|dim|_size$")
 
 
 class Explainer:

@@ -14,6 +14,7 @@ from shardcheck.tensors.dtypes import Array
 
 # A distance between elements, and how many steps of it are taken.
 _Digit = tuple[int, int]
+_MOST_FALLS = 3
 
 
 class Unfit(Exception):
@@ -162,7 +163,7 @@ def _finer(digits: list[_Digit]) -> tuple[Shape, Shape]:
 
 
 def _irregular(line: Array) -> tuple[int, list[int]] | None:
-    """Groups, and a cut in each that leaves a regular part, as when only half of each head is permuted."""
+    """Groups, and runs in each that are more regular, as when only half of each head is permuted."""
     if _is_regular(line):
         return None
     for length in (n for n in range(2, line.size + 1) if line.size % n == 0):
@@ -170,9 +171,12 @@ def _irregular(line: Array) -> tuple[int, list[int]] | None:
         shifted = groups - groups[:, :1]
         if (shifted == shifted[0]).all() and (groups.max(1)[:-1] < groups.min(1)[1:]).all():
             ranks = groups[0].argsort().argsort()
-            cuts = [at for at in range(1, length) if np.ptp(ranks[:at]) == at - 1 and _is_regular(ranks[:at])]
-            if cuts := [at for at in cuts if _is_regular(ranks[at:])] or [at for at in cuts if at > 1]:
-                return len(groups), [cuts[-1], length - cuts[-1]]
+            ends = [at for at in range(1, length) if np.ptp(ranks[:at]) == at - 1 and _is_regular(ranks[:at])]
+            # Where it starts again, as when the queries, keys and values of all groups are brought together.
+            falls = (np.flatnonzero(np.diff(ranks) < 0) + 1).tolist()
+            cuts = [at for at in ends if _is_regular(ranks[at:])][-1:] or falls * (len(falls) <= _MOST_FALLS)
+            if cuts := cuts or [at for at in ends if at > 1][-1:]:
+                return len(groups), np.diff([0, *cuts, length]).tolist()
     return None
 
 

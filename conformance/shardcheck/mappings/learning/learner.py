@@ -21,7 +21,7 @@ from shardcheck.mappings.learning.probes import FREEDOMS, LEARNING_SIZES, Probes
 from shardcheck.mappings.learning.writing import Writer
 from shardcheck.mappings.weight_files import RANKED
 from shardcheck.models.catalogue import ModelSpec
-from shardcheck.models.from_transformers.keys import Key
+from shardcheck.models.from_transformers.keys import Key, entries
 from shardcheck.models.model import Model
 from shardcheck.tensors.dtypes import Array
 
@@ -36,19 +36,21 @@ class Answer(NamedTuple):
 
 # Converts a probe. Raises `Refusal` if the converter gives no answer.
 Ask = Callable[[ModelSpec], Answer]
+# Whether an engine finds the logits of a model's answer right.
+IsRight = Callable[[ModelSpec], bool]
 
 
-def learn(specs: Sequence[ModelSpec], ask: Ask, trusts_losses: bool = False) -> str:
+def learn(specs: Sequence[ModelSpec], ask: Ask, is_right: IsRight | None = None) -> str:
     """The text of a mapping, for `specs` of one architecture. Raises `Unfit`, with the reason.
 
-    With `trusts_losses`, an engine has shown that the logits do not need what the converter drops.
+    With `is_right`, an engine has passed `specs`, so the logits do not need what the converter drops.
     """
     try:
         probes, reasons = Probes(specs[0]), []
     except Refusal as refusal:
         raise Unfit(f"no probe model can be made: {refusal}") from refusal
     for freedom in FREEDOMS:
-        study = _Study(ask, probes, freedom, trusts_losses)
+        study = _Study(ask, probes, freedom, is_right)
         try:
             study.gather(specs)
             return study.confirmed()
@@ -63,7 +65,7 @@ class _Study:
     ask: Ask
     probes: Probes
     freedom: str
-    trusts_losses: bool
+    is_right: IsRight | None
     seen: list[tuple[Answer, Origins]] = field(default_factory=list)
     # How many of them are of the first model.
     asked: int = 0
@@ -74,8 +76,9 @@ class _Study:
         self._add(self.probes, {})
         for key, value in self.probes.switches.items():
             with suppress(Refusal, Unfit):
-                self._add(self.probes, {key: not value})
-                self.turned[key] = not value
+                if self._is_vouched_for(key, not value, specs):
+                    self._add(self.probes, {key: not value})
+                    self.turned[key] = not value
         for spec in specs[1:]:
             if self._is_new(spec):
                 with suppress(Refusal, Unfit):
@@ -89,6 +92,12 @@ class _Study:
         self._add(self.probes, {})
         while self.asked < _LEAST_PROBES:
             self._add(self.probes, {})
+
+    def _is_vouched_for(self, key: Key, value: bool, specs: Sequence[ModelSpec]) -> bool:
+        """With an engine, a line for a bias is written only if the logits were right with that bias."""
+        if self.is_right is None or any((key, value) in entries(spec.config) for spec in specs):
+            return True
+        return self.is_right(self.probes.changed({key: value}))
 
     def _is_new(self, spec: ModelSpec) -> bool:
         names = {without_numbers(name) for answer, _ in self.seen for name in answer.model.tensors}
@@ -105,7 +114,7 @@ class _Study:
         origins = Origins(answer.sources, answer.tensors)
         for fault in Accounts(origins, answer.model).faults():
             # What a switch adds is not what the engine saw.
-            if turned or not self.trusts_losses:
+            if turned or not self.is_right:
                 raise Unfit(f"in a probe, {fault.text}, such as {fault.tensors[0]}")
         self.seen.append((answer, origins))
         self.asked += probes is self.probes

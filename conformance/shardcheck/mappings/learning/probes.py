@@ -18,7 +18,12 @@ from shardcheck.models.model import Model
 from shardcheck.tensors.boxes import Shape
 
 # Each is tried in turn, until the library and the converter take it. The last keeps every ratio.
-FREEDOMS = ("every size", "equal sizes together", "all sizes together")
+FREEDOMS = _FREE, _FILLING, _EQUAL, _TOGETHER = (
+    "every size",
+    "heads that fill",
+    "equal sizes",
+    "all together",
+)
 # One column for each probe. The last two are kept for confirming. Half a head is never 2, at which RoPE's
 # permutation would be its own inverse, and the counts divide among four ranks.
 _SIZES = {
@@ -37,6 +42,7 @@ LEARNING_SIZES = len(_SIZES["heads"]) - 2
 # Layer 10 sorts before layer 2.
 _DEEP = 11
 _KERNEL = re.compile(r"conv_kernel|d_conv|conv_L_cache")
+_GROUPS = re.compile("n_?groups$")
 # A converter may reorder rows for these, though they change no shape.
 _BEARS_ON_ROWS = re.compile("rope|rotary|interleav")
 
@@ -45,7 +51,7 @@ class Probes:
     def __init__(self, spec: ModelSpec) -> None:
         self._spec = spec
         full = settings.with_defaults(spec.config) or spec.config
-        self._own = {**sections(full)[0], **sections(spec.config)[0]}
+        self._own = _of_language_model(full) | _of_language_model(spec.config)
         self._section = max(self._own, key=lambda key: role(key) == "hidden")[:-1]
         self._shapes = self._shapes_with({})
         self._sizes = {key: value for key, value in self._own.items() if _role(key) and type(value) is int}
@@ -61,15 +67,21 @@ class Probes:
 
     def probe(self, number: int, freedom: str, turned: Mapping[Key, Any], dtype: str) -> ModelSpec:
         """Raises `Refusal`. Past `LEARNING_SIZES`, the sizes are those for confirming."""
-        sizes = self._scaled(number) if freedom == FREEDOMS[2] else self._varied(number, freedom)
+        sizes = self._scaled(number) if freedom == _TOGETHER else self._varied(number, freedom)
         changes = {**sizes, **self.switches, **turned}
-        for key, value in sections(self._spec.config)[0].items():
+        heads = [size for key, size in sizes.items() if _role(key) == "heads"]
+        for key in (key for key, value in self._own.items() if _GROUPS.search(key[-1]) and value):
+            changes[key] = math.gcd(2 + 2 * (number % 2), *heads)
+        for key, value in _of_language_model(self._spec.config).items():
             changes |= self._following(key, value, sizes)
         for key in (key for section in sections(self._spec.config) for key in section):
             if key[-1] in ("dtype", "torch_dtype"):
                 changes[key] = dtype
             elif key[-1] == "out_hidden_size" and (hidden := self._key("hidden")):
                 changes[key] = sizes[hidden]
+        return self.changed(changes)
+
+    def changed(self, changes: Mapping[Key, Any]) -> ModelSpec:
         config = changed(self._spec.config, changes)
         name = f"{self._spec.name}-probe"
         if self._spec.in_memory:
@@ -131,17 +143,19 @@ class Probes:
         return self._related(sizes, number, freedom)
 
     def _related(self, sizes: dict[Key, int], number: int, freedom: str) -> dict[Key, int]:
-        if freedom == FREEDOMS[1]:
+        if freedom == _EQUAL:
             for (first, a), (second, b) in combinations(sorted(self._sizes.items(), key=_kv_heads_first), 2):
-                if (
-                    a == b
-                    and _role(first).removeprefix("kv_") == _role(second).removeprefix("kv_") != "hidden"
-                ):
+                kinds = {(_role(key).removeprefix("kv_"), _family(key)) for key in (first, second)}
+                if a == b and len(kinds) == 1 and _role(first) != "hidden":
                     sizes[second] = sizes[first]
-        heads, has_own_size = self._key("heads"), self._key("head_size")
-        per_head = _SIZES["hidden_per_head" if has_own_size else "head_size"][number]
-        if not has_own_size and any("rotary" in key[-1] and value != 1 for key, value in self._own.items()):
+        heads, head_size = self._key("heads"), self._key("head_size")
+        per_head = _SIZES["hidden_per_head" if head_size else "head_size"][number]
+        if not head_size and any("rotary" in key[-1] and value != 1 for key, value in self._own.items()):
             per_head = _in_eighths(per_head)
+        if freedom == _FILLING:
+            if not (heads and head_size):
+                raise Refusal("its heads have no size of their own")
+            per_head = sizes[head_size]
         for key in (key for key in self._sizes if _role(key) == "hidden"):
             sizes[key] = sizes[heads] * per_head if heads else 4 * _SIZES["head_size"][number]
         head_sizes = {key: old for key, old in self._sizes.items() if _role(key) == "head_size"}
@@ -160,7 +174,7 @@ class Probes:
         bound = {a * b for a in old["heads"] for b in old["head_size"]} | {
             n * a for a in old["hidden"] for n in (1, 2)
         }
-        sizes = self._varied(number, FREEDOMS[0])
+        sizes = self._varied(number, _FREE)
         for key, value in self._sizes.items():
             if _role(key) in factors or (_role(key) == "width" and value in bound):
                 sizes[key] = value * factors.get(_role(key), heads * size)
@@ -181,6 +195,13 @@ class Probes:
             total = sum(value) * sizes[head] // self._sizes[head]
             return {key: [len(range(n, total, len(value))) for n in range(len(value))]}
         return {}
+
+
+def _of_language_model(config: Config) -> dict[Key, Any]:
+    """A part with layers of its own is a tower, and keeps its sizes."""
+    first, *others = sections(config)
+    parts = (part for part in others if not any(role(key) == "depth" for key in part))
+    return first | {key: value for part in parts for key, value in part.items() if len(key) > 1}
 
 
 def _role(key: Key) -> str:

@@ -1,14 +1,17 @@
 """An answer in no known form: every tensor in every safetensors, torch, NumPy and GGUF file."""
 
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
-from shardcheck.contract.errors import BadOutput, Refusal
+from shardcheck.contract.errors import BadOutput, InputError, Refusal
+from shardcheck.contract.text import load_json
 from shardcheck.fixtures.saving import Found, read_arrays
 from shardcheck.forms.conversion import Side
 from shardcheck.mappings.weight_files import as_one_table, places_of_weights
+from shardcheck.models.configs import CONFIG_FILE
 from shardcheck.tensors import tensorfile
 from shardcheck.tensors.dtypes import BITS, NUMPY, Array
 
@@ -18,7 +21,10 @@ def read(path: Path, side: Side) -> Found:
     files = (str(file.relative_to(path)) for file in path.rglob("*") if file.is_file())
     places = places_of_weights(files) if path.is_dir() else [""]
     tables = [_read(path / place, place.removesuffix(".npy") or path.stem) for place in places]
-    return Found({} if None in tables else as_one_table(filter(None, tables)))
+    config = None
+    with suppress(InputError):
+        config = load_json(path / CONFIG_FILE)
+    return Found({} if None in tables else as_one_table(filter(None, tables)), config=config)
 
 
 def _read(path: Path, name: str) -> dict[str, Array] | None:

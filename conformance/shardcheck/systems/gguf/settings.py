@@ -12,18 +12,13 @@ from shardcheck.contract import limits
 from shardcheck.contract.errors import Refusal
 from shardcheck.models.configs import Config
 from shardcheck.models.settings import in_effect
+from shardcheck.systems.gguf.layout import EMBEDDING, HEAD, ROPE_FREQS, architectures
 from shardcheck.systems.gguf.reader import metadata_of
 from shardcheck.tensors.dtypes import FLOATS, NUMPY, Array
 
-# From `model_type` to `general.architecture`.
-ARCHITECTURES = {
-    "llama": "llama",
-    "mixtral": "llama",
-    "qwen2": "qwen2",
-    "qwen3": "qwen3",
-    "qwen3_moe": "qwen3moe",
-}
-EMBEDDING, HEAD, ROPE_FREQS = "token_embd.weight", "output.weight", "rope_freqs.weight"
+# The model types of which every setting is held to the config. Of others, only `_COMMON` are.
+_STUDIED = ("llama", "mixtral", "qwen2", "qwen3", "qwen3_moe")
+_COMMON = ("num_hidden_layers", "hidden_size", "rms_norm_eps", "rope_theta", "num_experts_per_tok")
 # Each key of the metadata, with a config's key and llama.cpp's default. It loads no file that lacks a None.
 _KEYS: dict[str, tuple[str, Any]] = {
     "block_count": ("num_hidden_layers", None),
@@ -56,8 +51,10 @@ _ROPE_TABLE = ("rope_type", "factor", "attention_factor", "original_max_position
 def stated(checkpoint: Checkpoint, config: Config) -> dict[str, Any]:
     """To hold against this config's settings. Raises `Refusal` if the file is of another architecture."""
     architecture, own = _metadata(checkpoint)
-    if ARCHITECTURES.get(kind := config["model_type"]) != architecture:
+    if architectures().get(kind := config["model_type"]) != architecture:
         raise Refusal(f"its architecture is {architecture}, and the config's is {kind}")
+    if kind not in _STUDIED:
+        return {key: own.get(name, default) for name, (key, default) in _KEYS.items() if key in _COMMON}
     settings, found = in_effect(config), _settings(checkpoint, own)
     if (heads := settings["num_hidden_layers"] * settings["num_attention_heads"]) > limits.MAX_MODEL_HEADS:
         raise Refusal(
@@ -76,8 +73,9 @@ def stated(checkpoint: Checkpoint, config: Config) -> dict[str, Any]:
 def config_of(checkpoint: Checkpoint) -> dict[str, Any]:
     """For a file that has no config beside it."""
     architecture, own = _metadata(checkpoint)
+    if not (kinds := [kind for kind in _STUDIED if architectures()[kind] == architecture]):
+        raise Refusal(f"the metadata of {architecture} cannot stand in for a config; give one with --config")
     found = {key: value for key, value in _settings(checkpoint, own).items() if value is not None}
-    kinds = [kind for kind, name in ARCHITECTURES.items() if name == architecture]
     embedding = checkpoint.tensors.get(EMBEDDING)
     return {key: value for key, value in found.items() if key not in _ROPE_TABLE} | {
         "rope_parameters": {key: found[key] for key in _ROPE_TABLE if key in found},
@@ -88,22 +86,27 @@ def config_of(checkpoint: Checkpoint) -> dict[str, Any]:
     }
 
 
-def unknown_keys(checkpoint: Checkpoint) -> list[str]:
+def unknown_keys(checkpoint: Checkpoint, config: Config) -> list[str]:
     """Those of its architecture that are held against nothing."""
     architecture, own = _metadata(checkpoint)
+    if config["model_type"] not in _STUDIED:
+        held = [key for key in _COMMON if in_effect(config).get(key) is not None]
+        return ["settings" + f" other than {', '.join(held)}" * bool(held)]
     return [f"{architecture}.{key}" for key in sorted(own.keys() - {*_KEYS, *_YARN, *_DERIVED, *_IDLE})]
 
 
 def _metadata(checkpoint: Checkpoint) -> tuple[str, dict[str, Any]]:
     metadata = metadata_of(checkpoint.extras)
-    if (architecture := metadata.get("general.architecture")) not in [*ARCHITECTURES.values()]:
-        known = ", ".join(dict.fromkeys(ARCHITECTURES.values()))
-        hint = "for another, say how its names map with --statements"
+    if (architecture := metadata.get("general.architecture")) not in [*architectures().values()]:
+        known = ", ".join(sorted({*architectures().values()}))
+        hint = "for another, say how its names map with --mapping or --statements"
         raise Refusal(f"general.architecture: {architecture!r} is not one of {known}; {hint}")
     prefix = f"{architecture}."
     own = {key.removeprefix(prefix): value for key, value in metadata.items() if key.startswith(prefix)}
     for key in own.keys() & {*_KEYS, *_YARN, *_DERIVED} - {"rope.scaling.type"}:
-        if not isinstance(own[key], int | float) or own[key] < 0:
+        # In other architectures, some are lists with an item for each layer.
+        is_read = architecture in map(architectures().get, _STUDIED) or _KEYS.get(key, [""])[0] in _COMMON
+        if is_read and (not isinstance(own[key], int | float) or own[key] < 0):
             raise Refusal(f"{prefix}{key}: must be one number, 0 or more", "invalid_document")
     return architecture, own
 

@@ -13,6 +13,7 @@ from shardcheck.checkpoints.tensors.selection import Selection
 from shardcheck.commands.diff.comparison import compare
 from shardcheck.commands.diff.configs import model_settings, unchecked_settings
 from shardcheck.commands.diff.distances import Tolerance
+from shardcheck.commands.diff.functions import apply_functions, tolerate_rounding
 from shardcheck.commands.diff.held_adapters import align_adapters
 from shardcheck.commands.diff.model_parts import model_parts, only_noted
 from shardcheck.commands.diff.mtp import set_mtp_aside
@@ -54,6 +55,7 @@ def diff_models(
         tensors = [_comparable(*sides), _comparable(*sides[::-1])]
     else:
         tensors = [{name: main.whole(name) for name in main.tensors} for main in mains]
+    applied = apply_functions(sides, tensors) if sides else {}
     unchecked += set_mtp_aside(sides, tensors, own, "mtp" in drops) if sides else []
     unchecked += [f"{a}'s {', '.join(one.passed)}" for a, one in zip("AB", parts, strict=True) if one.passed]
     unchecked += _passed_over(*sides) if sides else []
@@ -72,6 +74,7 @@ def diff_models(
     )
     with collector_spared():
         result = compare(a, b, tolerance, workers, selection, hashes=hashes)
+    tolerate_rounding(result, applied, a, b)
     result["unchecked"] += unchecked + only_noted(*parts) + (unchecked_settings(sides, own) if sides else [])
     exact = {n for n, each in by_values.items() if not (adapter or each["beyond"] or each["max_absolute"])}
     result["same_values"] = sorted(_take_same_values(result) | exact)

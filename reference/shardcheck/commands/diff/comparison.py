@@ -22,6 +22,7 @@ from shardcheck.commands.diff.part_findings import (
     unchecked,
     without,
 )
+from shardcheck.commands.diff.proposing import proposed
 from shardcheck.commands.survey import TENSOR_TABLES, check_chosen
 from shardcheck.layouts.companion_rules import CompanionRule
 from shardcheck.tensors.dtypes import FLOATS, itemsize
@@ -43,6 +44,8 @@ def diff(
     (a, b), only_main = open_operands([first, second], selection)
     degrees = convert(a, statements, reverse, b, companions, selection) if statements or companions else []
     result = compare(a, b, tolerance, workers, selection, only_main, hashes)
+    if not (statements or companions or tolerance):
+        result |= proposed(a, b, result)
     return result | ({"degrees": degrees} if degrees else {})
 
 

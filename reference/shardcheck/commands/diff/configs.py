@@ -74,7 +74,11 @@ def unchecked_settings(sides: Sequence[StoredModel], own: Sequence[ConfigFile | 
         phrases += [f"{letter}'s {phrase}" for phrase in side.unchecked]
         main = side.checkpoint
         if main.format == "gguf":
-            phrases += [f"{letter}'s {', '.join(keys)}"] if (keys := gguf.unknown_keys(main)) else []
+            phrases += (
+                [f"{letter}'s {', '.join(keys)}"]
+                if (keys := gguf.unknown_keys(main, side.model.config))
+                else []
+            )
         elif not file:
             phrases.append(f"the settings that {letter} does not state, as it has no {CONFIG_FILE}")
     return phrases

@@ -15,12 +15,12 @@ from shardcheck.checkpoints.tensors.outputs import Output
 from shardcheck.checkpoints.tensors.selection import Selection
 from shardcheck.checkpoints.tensors.viewing import viewed
 from shardcheck.commands.diff.comparison import compare
-from shardcheck.commands.diff.distances import Tolerance, measure
+from shardcheck.commands.diff.distances import Tolerance
+from shardcheck.commands.diff.functions import tolerate_rounding
 from shardcheck.commands.diff.operands import Operand
 from shardcheck.commands.digest import is_digest_file
 from shardcheck.contract.errors import InputError, Refusal
 from shardcheck.mappings.applying import apply
-from shardcheck.mappings.checking import slack_of
 from shardcheck.mappings.files import load_mapping
 from shardcheck.mappings.names import some_of
 from shardcheck.mappings.weight_files import as_one_table, places_of_weights
@@ -32,7 +32,7 @@ from shardcheck.opening.models.copies import disagreements
 from shardcheck.opening.models.stored import open_by
 from shardcheck.opening.parts.discovery import Part, Parts
 from shardcheck.statements.operands import Clash
-from shardcheck.tensors.views import View, Whole
+from shardcheck.tensors.views import Whole
 
 _DEEPEST_FOLDER = 4
 
@@ -67,7 +67,7 @@ def diff_mapped(
     b = _operand(paths[1], written, {name: theirs[name] for name in theirs.keys() - {*derived}})
     with collector_spared():
         result = compare(a, b, tolerance, workers, selection, hashes=hashes)
-    _tolerate_rounding(result, wanted, a, b)
+    tolerate_rounding(result, wanted, a, b)
     result["faults"] += [
         *faults,
         *(f"B has no {name}, which the mapping adds" for name in absent if selection.keeps(name)),
@@ -86,6 +86,7 @@ def _model(
     if not chosen or not (source.format not in ("hf", "torch") or _can_describe(chosen.values)):
         return chosen and chosen.values, {name: source.whole(name) for name in source.tensors}, []
     stored = open_by(source, chosen, own)
+    stored.check_plain()
     if stored.model.schemes or stored.adapter:
         raise InputError(
             f"{source.source.path}: is quantised or has an adapter; a mapping is of plain weights"
@@ -129,17 +130,3 @@ def _files_in(folder: Location, depth: int = 0) -> Iterator[str]:
 def _operand(path: str, checkpoints: list[Checkpoint], tensors: dict[str, Output]) -> Operand:
     bare = [replace(each, extras=Extras()) for each in checkpoints]
     return Operand(path, Parts([Part("", "weights", [], "", bare)]), {}, tensors)
-
-
-def _tolerate_rounding(result: dict[str, Any], wanted: Mapping[str, View], a: Operand, b: Operand) -> None:
-    """Libraries round functions such as exp differently."""
-    for name in [name for name in result["different"] if name in wanted and slack_of(wanted[name])]:
-        pair = a.wholes[name], b.wholes[name]
-        if pair[0].info == pair[1].info:
-            (tally,) = measure([pair], Tolerance(0, slack_of(wanted[name])), lambda _: None)
-            if not tally.beyond:
-                result["tolerated"][name] = result["different"].pop(name) | {
-                    "values": tally.values(pair[0].info.shape)
-                }
-                result["hints"] = [hint for hint in result["hints"] if hint["b"] != name]
-                result["causes"].pop(name, None)

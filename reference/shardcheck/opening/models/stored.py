@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from shardcheck.checkpoints.engine.streaming import read_range
@@ -64,6 +64,14 @@ class StoredModel:
     # Phrases.
     left_aside: list[str]
     unchecked: Sequence[str] = ()
+    # As in `Reading`. `tensors` has the function's results.
+    functions: Mapping[str, tuple[str, float]] = field(default_factory=dict)
+
+    def check_plain(self) -> None:
+        """For whatever needs the model's own values."""
+        for name, (function, _) in self.functions.items():
+            cause = f"holds {name} only after llama.cpp's {function}, which rounds and cannot be undone"
+            raise InputError(f"{self.checkpoint.source.path}: {cause}")
 
     def chosen_copies(self, selection: Selection) -> list[Copies]:
         return [
@@ -255,4 +263,5 @@ def _account(
         reading.wrapped,
         [f"{what} ({count})" for what, count in counts.items() if count],
         reading.unchecked,
+        reading.functions,
     )
