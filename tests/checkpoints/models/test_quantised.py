@@ -178,8 +178,8 @@ def test_bad_gguf(saved, run, tmp_path):
     )
     run("diff", saved("qwen2"), coarse, "--as-model").assert_refused("llama", "qwen2")
     data, damaged = coarse.read_bytes(), tmp_path / "damaged.gguf"
-    damaged.write_bytes(data.replace(b"\5\0\0\0\0\0\0\0llama", b"\5\0\0\0\0\0\0\0mamba"))
-    run("diff", hf, damaged, "--as-model").assert_refused("'mamba'", "qwen3moe", "--statements")
+    damaged.write_bytes(data.replace(b"\5\0\0\0\0\0\0\0llama", b"\5\0\0\0\0\0\0\0rwkv6"))
+    run("diff", hf, damaged, "--as-model").assert_refused("'rwkv6'", "qwen3moe", "--statements")
     for length in (6, 200, len(data) - 40):
         damaged.write_bytes(data[:length])
         run("digest", damaged).assert_refused(damaged)

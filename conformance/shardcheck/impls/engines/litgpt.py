@@ -82,6 +82,8 @@ class Converter:
         folder = shutil.copytree(request.checkpoint, request.output / "model")
         with patch.dict(name_to_config, {name: entry}):
             convert_hf_checkpoint(folder, model_name=name)
+        for file in folder.glob("model*.safetensors*"):
+            file.unlink()
         return folder
 
 
