@@ -123,7 +123,9 @@ def _for_engine(corpus: Corpus, greeting: Greeting, options: Options, specs: lis
     def wants_settings(case_id: str) -> bool:
         starts = (re.split(r"[*?[]", pattern)[0] for pattern in options.select or ["*"])
         is_selected = any(case_id.startswith(start) or start.startswith(case_id) for start in starts)
-        return is_selected and options.grade in (None, SETTINGS)
+        return (
+            is_selected and options.grade in (None, SETTINGS) and SETTINGS in (greeting.grades or [SETTINGS])
+        )
 
     builtin = [case for case in corpus.cases.values() if case.id in corpus.builtin_ids]
     sources = declared_forms(greeting.reads) or [Form.parse("hf")] if builtin or options.model else []

@@ -22,17 +22,8 @@ class Converter:
     reads, engine = "hf", "ctranslate2"
     models = (
         *("bloom", "codegen", "falcon", "gemma", "gemma2", "gemma3_text", "gemma4", "gemma4_text"),
-        *(
-            "gemma4_unified",
-            "gemma4_unified_text",
-            "gpt2",
-            "gpt_bigcode",
-            "gpt_neox",
-            "gptj",
-            "llama",
-            "mistral",
-        ),
-        *("opt", "phi", "phi3", "qwen2", "qwen3", "qwen3_5_text"),
+        *("gemma4_unified", "gemma4_unified_text", "gpt2", "gpt_bigcode", "gpt_neox", "gptj"),
+        *("llama", "mistral", "opt", "phi", "phi3", "qwen2", "qwen3", "qwen3_5_text"),
     )
 
     def convert_model(self, request: ModelRequest) -> Path:

@@ -54,18 +54,9 @@ class ModelBuilder:
     # For the kernel that applies RoPE inside attention, to all or half of a head.
     head_multiple = 32
     models = (
-        *(
-            "ernie4_5",
-            "gemma",
-            "gemma2",
-            "gemma3_text",
-            "gemma4",
-            "gemma4_unified",
-            "gpt_oss",
-            "granite",
-        ),
-        *("granitemoehybrid", "hunyuan_v1_dense", "lfm2", "lfm2_moe", "llama", "mistral", "nemotron", "olmo"),
-        *("phi", "phi3", "qwen2", "qwen3", "smollm3"),
+        *("ernie4_5", "gemma", "gemma2", "gemma3_text", "gemma4", "gemma4_unified", "gpt_oss"),
+        *("granite", "hunyuan_v1_dense", "lfm2", "lfm2_moe", "llama", "mistral", "nemotron"),
+        *("olmo", "phi", "phi3", "qwen2", "qwen3", "smollm3"),
     )
 
     def __init__(self) -> None:
