@@ -16,6 +16,8 @@ from shardcheck.tensors.dtypes import Array
 TOKEN_IDS, LOGITS = "token_ids", "logits"
 # New values for a config, each under the dotted path of its key.
 Changes = Mapping[str, Any]
+# A model's tensors, by their names on disk.
+Values = Mapping[str, Array]
 
 
 @dataclass(frozen=True)

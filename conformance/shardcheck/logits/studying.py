@@ -6,13 +6,14 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from shardcheck.contract.errors import Refusal
 from shardcheck.logits import routing, sight, tokens
 from shardcheck.logits.error import SHOWS, TOLERANCE, error
-from shardcheck.logits.probe import Changes, Probe
+from shardcheck.logits.probe import Changes, Probe, Values
 from shardcheck.logits.reference import Reference
 from shardcheck.logits.scaling import calibrated
 from shardcheck.logits.settings import IS_CAP, IS_EPSILON, Settings
@@ -21,7 +22,7 @@ from shardcheck.models.from_transformers.legacy import without_legacy_keys
 from shardcheck.models.model import Model
 from shardcheck.tensors.dtypes import Array
 
-_ROUNDS = 4
+_RAISES = 3
 # These feed a softmax. Much louder, they would make it so sharp that an engine's rounding decided.
 _IS_ROUTER = re.compile(r"\.(gate|router)\.")
 _IS_HEAD_NORM = re.compile(r"\.(q|k|query|key)_(layer)?norm\.")
@@ -43,11 +44,19 @@ class Study:
     expected: tuple[Array, Array]
 
 
+class _Measured(NamedTuple):
+    probe: Probe
+    values: Values
+    ids: Array
+    logits: Array
+    estimates: Mapping[sight.Part, float]
+
+
 def settings_of(reference: Reference) -> Settings:
     return Settings(reference.config, library.in_full(without_legacy_keys(reference.config)))
 
 
-def study(model: Model, values: Mapping[str, Array]) -> Study:
+def study(model: Model, values: Values) -> Study:
     """Raises `Refusal` if transformers cannot run the model."""
     reference = Reference(model.config, model.in_memory)
     windows = settings_of(reference).short_windows()
@@ -63,14 +72,7 @@ def study(model: Model, values: Mapping[str, Array]) -> Study:
             with suppress(Refusal):
                 lifted = reference.changed(settings.set(name, cap * 4.0))
                 probe = _up_to_cap(name, probe, reference, lifted, values, draw(0)[:1])
-    for last in reversed(range(_ROUNDS)):
-        scaled = probe.scaled(values)
-        ids, logits = tokens.clear_of_ties(reference, scaled, draw)
-        estimates = sight.estimates(reference, scaled, ids)
-        if not last or not (louder := _louder(estimates, scaled, probe)):
-            break
-        probe = _raised(probe, louder)
-    _refuse_chaos(reference, scaled, ids, logits)
+    probe, scaled, ids, logits, estimates = _tuned(reference, probe, values, draw)
     doubtful = [part for part, estimate in estimates.items() if estimate < sight.SURE]
     blind = sight.named(sight.unseen_among(doubtful, reference, scaled, ids, logits), estimates)
     if len(np.unique(ids)) < _vocabulary(reference):
@@ -79,7 +81,7 @@ def study(model: Model, values: Mapping[str, Array]) -> Study:
     return Study(replace(probe, unseen=(*blind, *hidden)), shown, (ids, logits))
 
 
-def expected(model: Model, values: Mapping[str, Array]) -> tuple[Array, Array]:
+def expected(model: Model, values: Values) -> tuple[Array, Array]:
     """Token ids and logits, for a model and values to which a probe has been applied."""
     reference = Reference(model.config, model.in_memory)
     return tokens.clear_of_ties(reference, values, _drawing(reference))
@@ -90,7 +92,23 @@ def _drawing(reference: Reference) -> Callable[[int], Array]:
     return partial(tokens.sequences, _vocabulary(reference), settings_of(reference).values, left_out)
 
 
-def _refuse_chaos(reference: Reference, values: Mapping[str, Array], ids: Array, logits: Array) -> None:
+def _tuned(reference: Reference, probe: Probe, values: Values, draw: Callable[[int], Array]) -> _Measured:
+    """With what counts for little made louder, for as long as the model stays calm."""
+
+    def measure(probe: Probe) -> _Measured:
+        ids, logits = tokens.clear_of_ties(reference, scaled := probe.scaled(values), draw)
+        _refuse_chaos(reference, scaled, ids, logits)
+        return _Measured(probe, scaled, ids, logits, sight.estimates(reference, scaled, ids))
+
+    found = measure(probe)
+    with suppress(Refusal):
+        for _ in range(_RAISES):
+            if louder := _louder(found.estimates, found.values, found.probe):
+                found = measure(_raised(found.probe, louder))
+    return found
+
+
+def _refuse_chaos(reference: Reference, values: Values, ids: Array, logits: Array) -> None:
     """A right engine rounds in another order, and must stay well inside the tolerance all the same."""
     floats = {name: array for name, array in values.items() if array.dtype == np.float32}
     nudged = {name: (array.view(np.uint32) ^ 3).view(np.float32) for name, array in floats.items()}
@@ -111,7 +129,7 @@ def _raised(probe: Probe, powers: Mapping[str, int]) -> Probe:
 
 
 def _up_to_cap(
-    name: str, probe: Probe, capped: Reference, lifted: Reference, values: Mapping[str, Array], ids: Array
+    name: str, probe: Probe, capped: Reference, lifted: Reference, values: Values, ids: Array
 ) -> Probe:
     """As it was, if growth does not make the cap show."""
     pattern = next((tensors for kind, tensors in _BELOW_CAPS.items() if kind in name), None)
@@ -125,9 +143,7 @@ def _up_to_cap(
     return probe
 
 
-def _louder(
-    estimates: Mapping[sight.Part, float], values: Mapping[str, Array], probe: Probe
-) -> dict[str, int]:
+def _louder(estimates: Mapping[sight.Part, float], values: Values, probe: Probe) -> dict[str, int]:
     """Each vector that counts for little, and in each module the last such matrix, as after a multiplier."""
     loudest: dict[str, float] = {}
     for (name, _), estimate in estimates.items():
@@ -146,7 +162,7 @@ def _louder(
 
 
 def _settings_seen(
-    reference: Reference, settings: Settings, values: Mapping[str, Array], ids: Array, logits: Array
+    reference: Reference, settings: Settings, values: Values, ids: Array, logits: Array
 ) -> tuple[dict[str, Changes], list[str]]:
     """A change that needs other tensors, or that transformers refuses, is no setting of this model."""
     shown, hidden = {}, []

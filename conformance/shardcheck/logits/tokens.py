@@ -81,7 +81,9 @@ class _Routers(TorchFunctionMode):
         if func in (torch.topk, torch.Tensor.topk) and args and args[0].is_floating_point():
             scores, taken = args[0], result[1].shape[-1]
             if 0 < taken < scores.shape[-1] and scores.shape[:-1] == result[1].shape[:-1]:
-                ranked = scores.sort(descending=True).values.nan_to_num(neginf=math.nan)
+                ranked = scores.sort(descending=True).values
+                # What a mask rules out is no choice.
+                ranked = ranked.masked_fill(ranked < -1e30, math.nan)
                 spread = (ranked - ranked.nanmean(-1, keepdim=True)).abs().nanmean(-1)
                 gaps = (ranked[..., taken - 1] - ranked[..., taken]) / spread
                 self.gap = min(self.gap, float(gaps.nan_to_num(math.inf).min()))

@@ -10,9 +10,9 @@ from shardcheck.corpus.case import Case
 from shardcheck.forms.conversion import spec_of
 from shardcheck.judge.outcome import Outcome, WrongAnswer
 from shardcheck.logits.causes.in_output import output_cause
-from shardcheck.logits.causes.suspect import Cause, Values
+from shardcheck.logits.causes.suspect import Cause
 from shardcheck.logits.error import TOLERANCE, error
-from shardcheck.logits.probe import LOGITS, TOKEN_IDS, Probe
+from shardcheck.logits.probe import LOGITS, TOKEN_IDS, Probe, Values
 from shardcheck.models.configs import Config
 from shardcheck.tensors.dtypes import Array
 

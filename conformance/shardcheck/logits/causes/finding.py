@@ -12,8 +12,9 @@ import numpy as np
 from shardcheck.contract.errors import Refusal
 from shardcheck.logits.causes import in_code, in_settings, in_weights
 from shardcheck.logits.causes.locating import locate
-from shardcheck.logits.causes.suspect import Cause, Dial, Suspect, Values
+from shardcheck.logits.causes.suspect import Cause, Dial, Suspect
 from shardcheck.logits.error import TOLERANCE, error
+from shardcheck.logits.probe import Values
 from shardcheck.logits.reference import Reference
 from shardcheck.logits.studying import settings_of
 from shardcheck.models.configs import Config

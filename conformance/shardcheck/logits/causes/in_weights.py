@@ -9,7 +9,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from shardcheck.logits.causes.suspect import Suspect, Values
+from shardcheck.logits.causes.suspect import Suspect
+from shardcheck.logits.probe import Values
 from shardcheck.tensors.dtypes import Array
 
 OTHER_ROTARY = "q and k have the other rotary order"

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from shardcheck.logits.causes.in_weights import IS_NORM
-from shardcheck.logits.causes.suspect import Cause, Values
+from shardcheck.logits.causes.suspect import Cause
+from shardcheck.logits.probe import Values
 
 _IN_LAYER = re.compile(r"\.(\d+)\.(.*)")
 _KINDS = {

@@ -1,14 +1,11 @@
 """A fault that a port might have, as a change to the reference."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from shardcheck.logits.probe import Changes
-from shardcheck.tensors.dtypes import Array
-
-Values = Mapping[str, Array]
+from shardcheck.logits.probe import Changes, Values
 
 
 @dataclass(frozen=True)
