@@ -14,7 +14,7 @@ from shardcheck.contract import schemas
 from shardcheck.corpus.discovery import load_corpus
 from shardcheck.forms.form import Form
 from shardcheck.models.catalogue import builtin_models, describe, models_named
-from shardcheck.models.quantisation import scheme_of
+from shardcheck.models.schemes import Target, scheme_of
 from tests.model_helpers import model_case
 
 
@@ -105,11 +105,11 @@ def test_a_config_that_makes_no_sense_names_the_key(key, value):
 
 @pytest.mark.parametrize(
     ("config", "named"),
-    [({"quant_method": "bitsandbytes"}, "'bitsandbytes'"), ({"quant_method": "gptq", "bits": 3}, "bits = 3")],
+    [({"quant_method": "aqlm"}, "'aqlm'"), ({"quant_method": "gptq", "bits": 5}, "bits = 5")],
 )
 def test_an_unknown_quantisation_is_named(config, named):
     with pytest.raises(Refusal, match=named):
-        scheme_of(config, (256, 256), "float16")
+        scheme_of(config, Target("w", (256, 256), "float16", {}))
 
 
 def test_pinned_sizes_and_unfrozen_pairs_get_cases_of_every_model(frozen):

@@ -22,11 +22,15 @@ def model_diff_lines(result: Mapping[str, Any]) -> Iterator[str]:
     wrong = {name: entry for name, entry in by_values.items() if entry["beyond"]}
     yield from _few("different  ", [f"{name}: {_excess(entry)}" for name, entry in wrong.items()])
     yield from _few("hint       ", list(_causes(wrong, len(by_values))))
-    within = grouped((each for each in by_values.values() if not each["beyond"]), lambda each: each["bound"])
+    # Norms and biases that only gave factors to their neighbours are left out.
+    rounded = [each for each in by_values.values() if "excess" in each or "moved" not in each]
+    within = grouped((each for each in rounded if not each["beyond"]), lambda each: each["bound"])
     for entries in within:
         worst = max(entry.get("relative_error", 0) for entry in entries)
         count = f"{len(entries)} of the tensors, with an error of at most {100 * worst:.2g}%"
         yield f"rounded    by {entries[0]['bound']}: {count}"
+    if moved := sum("moved" in entry for entry in by_values.values()):
+        yield f"note       factors have moved between {moved} tensors, as in AWQ and SmoothQuant"
     if idle := sum("unchanged" in entry for entry in by_values.values()):
         yield f"note       for {idle} of the tensors, the adapter's change is zero or lost in rounding"
     for letter, side in sides.items():
@@ -50,8 +54,8 @@ def model_diff_lines(result: Mapping[str, Any]) -> Iterator[str]:
         "lacking on both sides": len(lacking),
         "at fault within one side": sum(len(side["faults"]) for side in sides.values()),
     }
-    if result["equal"] and by_values:
-        bounds = ", ".join(sorted({entry["bound"] for entry in by_values.values()}))
+    if result["equal"] and rounded:
+        bounds = ", ".join(sorted({entry["bound"] for entry in rounded}))
         verdict = verdict.replace("equal", f"equal only within the rounding of {bounds}", 1)
     if result.get("as_loaded"):
         verdict = verdict.replace(":", " as transformers loads them, though stored differently:", 1)
@@ -71,6 +75,10 @@ def _statement_lines(proposal: Mapping[str, Sequence[str]]) -> Iterator[str]:
 
 
 def _excess(entry: Mapping[str, Any]) -> str:
+    if "excess" in entry:
+        size = f"{entry['excess']:.3g} times what rounding to {entry['bound']} makes"
+        error, scale = 100 * entry["relative_error"], entry["scale"]
+        return f"its error is {error:.3g}%, {size}, and its fitted scale is {scale:.3f}"
     text = f"{entry['beyond']} of {entry['elements']} elements are beyond the rounding of {entry['bound']}"
     if example := entry.get("example"):
         text += f"; at {example['index']}: {example['b']}, not {example['a']}"

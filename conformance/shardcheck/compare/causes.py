@@ -64,6 +64,8 @@ CAUSES = {
     "step_lost": "the optimizer's step was not carried over",
     "scales_misplaced": "scales do not line up with their blocks: the block size, or the order of their axes",
     "packing_misread": "packed codes or zero points were misread",
+    "zero_points": "zero points are off, most often by the one that GPTQ takes from them",
+    "beyond_rounding": "quantised values are further from the original than rounding or calibration explains",
     "stale": "the second load did not replace the first",
     "source_changed": "the export works in place on the model's own tensors",
     "config_changed": "the config was rewritten or rebuilt wrongly",

@@ -116,7 +116,8 @@ def _side(form: Form, model: Model) -> Side:
 
 def _records_in(side: Side) -> set[str]:
     """The companions that only describe a quantised weight, which an engine may drop."""
-    records = {scheme.record.name(name) for name, scheme in side.model.schemes.items() if scheme.record}
+    schemes = side.model.schemes.items()
+    records = {each.name(name) for name, scheme in schemes for each in (scheme.record, scheme.groups) if each}
     return records & {n for held in side.holding.ranks for view in held.values() for n in names_in(view)}
 
 

@@ -8,18 +8,23 @@ from typing import Any
 from shardcheck.contract.errors import Refusal
 from shardcheck.forms.description import Extra
 from shardcheck.models.model import Model
-from shardcheck.models.quantisation import QUANTIZATION_KEY, Scheme, scheme_of
+from shardcheck.models.quantisation import QUANTIZATION_KEY, Scheme
+from shardcheck.models.schemes import Target, scheme_of
+from shardcheck.tensors.boxes import TensorInfo
 
 _GROUP = 128
 _PROJECTION = re.compile(r"\.layers\.\d+\.(.*(?:_proj|_proj_with_mqa|\.w[123]))\.weight")
 _STACKED_EXPERTS = (".experts.gate_up_proj", ".experts.down_proj")
 
 
-def quantised(model: Model, config: Mapping[str, Any], weights: Iterable[str]) -> Model:
+def quantised(
+    model: Model, config: Mapping[str, Any], weights: Iterable[str], stored: Mapping[str, TensorInfo]
+) -> Model:
     """The model with these weights stored as the `quantization_config` says. Raises `Refusal`."""
     model = replace(model, config={**model.config, QUANTIZATION_KEY: config})
     schemes = {
-        name: scheme_of(config, model.tensors[name].shape, model.tensors[name].dtype) for name in weights
+        name: scheme_of(config, Target(name, model.tensors[name].shape, model.tensors[name].dtype, stored))
+        for name in weights
     }
     stored_as = {name: scheme.companions for name, scheme in schemes.items()}
     return replace(model, schemes=schemes, stored_as={**model.stored_as, **stored_as})
@@ -37,7 +42,7 @@ def _attach(model: Model, kind: str) -> Model:
         n.removesuffix(".weight") for n, t in model.tensors.items() if len(t.shape) == 2 and n not in weights
     ]
     left = [*dict.fromkeys([*(name for name in left if "embed_tokens" not in name), "lm_head"])]
-    model = quantised(model, _config(kind, weights, left), weights)
+    model = quantised(model, _config(kind, weights, left), weights, {})
     for name, scheme in model.schemes.items():
         _check_sizes(name, model, scheme)
     return model

@@ -3,17 +3,27 @@
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
+from fnmatch import translate
 from typing import Any
 
 from shardcheck.models.model import Model
 from shardcheck.models.quantisation import QUANTIZATION_KEY
+from shardcheck.models.schemes import method_of
 
 # A router or an embedding may be plain whatever the config says, since not every loader quantises those.
 _LINEAR = re.compile(r"(.*\.)?(lm_head|\w*proj\w*|\w*fc\d|qkv|w[123]|dense\w*|shared_expert_gate)\.weight")
 _EXPERTS = re.compile(r".*\.experts\.(gate_up|down)_proj")
 _TEXT_LAYER = re.compile(r"(?!.*vis(ion|ual)).*\.layers\.\d+\.")
-_INPUT_SCALES = ("input_scale", "activation_scale")
-_OF_ACTIVATIONS = (*_INPUT_SCALES, "input_zero_point", "k_scale", "v_scale", "kv_scale")
+_INPUT_SCALES = ("input_scale", "input_global_scale", "activation_scale")
+_OF_ACTIVATIONS = (
+    *_INPUT_SCALES,
+    "input_zero_point",
+    "k_scale",
+    "v_scale",
+    "kv_scale",
+    "q_scale",
+    "output_scale",
+)
 
 
 def misdescribed(model: Model, config: Mapping[str, Any]) -> str | None:
@@ -41,8 +51,10 @@ def activation_scales(model: Model, names: Collection[str]) -> set[str]:
 
 def lacking_input_scale(model: Model, config: Mapping[str, Any], names: Collection[str]) -> str | None:
     """A config that says that inputs have fixed scales needs one for each quantised module."""
-    inputs = (group.get("input_activations") for group in _groups(config))
-    is_static = any(isinstance(each, dict) and not each.get("dynamic") for each in inputs)
+    inputs = [group.get("input_activations") for group in _groups(config)]
+    is_static = bool(inputs) and all(
+        isinstance(each, dict) and each.get("dynamic") is not True for each in inputs
+    )
     for name in model.schemes if is_static or config.get("activation_scheme") == "static" else ():
         module = name.removesuffix(".weight")
         if module != name and not any(f"{module}.{each}" in names for each in _INPUT_SCALES):
@@ -63,12 +75,25 @@ def _around(weight: str) -> Iterator[str]:
 
 def _rule(config: Mapping[str, Any]) -> Callable[[str, bool], bool]:
     """Whether a module may be stored quantised, or plain."""
-    method = config.get("quant_method")
+    method = method_of(config)
+    if method == "mlx":
+        # Its loader goes by which modules have scales.
+        return lambda module, is_quantised: not (is_quantised and config.get(module) is False)
+    if method == "modelopt":
+        globs = _Patterns(
+            [each if "*" not in each else translate(each) for each in _texts(config.get("ignore"))]
+        )
+        listed = config.get("quantized_layers")
+        return lambda module, is_quantised: (
+            is_quantised == (module in _texts(listed))
+            if listed
+            else (not globs.names(module) if is_quantised else globs.is_within(module))
+        )
     if method == "gptq":
         return _gptq(config)
     if method == "compressed-tensors":
         return _compressed_tensors(config)
-    listed = config.get("modules_to_not_convert")
+    listed = config.get("llm_int8_skip_modules" if method == "bitsandbytes" else "modules_to_not_convert")
     listed = config.get("ignored_layers") if listed is None else listed
     # A list takes the place of the default, except for AWQ.
     skipped = _Patterns(

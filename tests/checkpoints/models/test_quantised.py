@@ -105,9 +105,9 @@ def test_rounding_to_fp8_is_accepted_and_mistakes_are_named(saved, diff):
     assert wrong(diff(plain, quantised)) == {UP: "B's is A's times 1.1, as from a wrong scale"}
     # A scale so large that every code is zero must not pass for coarse rounding.
     edit_weights(quantised, lambda t: (t[f"{UP}_scale"].fill_(1e6), t[UP].view(torch.uint8).zero_()))
-    assert wrong(diff(plain, quantised)) == {UP: None}
+    assert wrong(diff(plain, quantised)) == {UP: "B's is all zeros, or nearly"}
     edit_weights(quantised, lambda tensors: tensors[f"{GATE}_scale"].fill_(torch.nan))
-    assert wrong(diff(plain, quantised)) == {UP: None, GATE: None}
+    assert "not finite" in wrong(diff(plain, quantised))[GATE]
 
 
 @pytest.mark.parametrize("model", ["llama-tied", "qwen2", "qwen3", "mixtral", "qwen3-moe"])
@@ -172,7 +172,7 @@ def test_plain_digest_and_diff_of_gguf(saved, run, tmp_path):
 def test_bad_gguf(saved, run, tmp_path):
     hf = gaussian(saved("llama-square-blocks"))
     coarse = write_gguf(hf, tmp_path / "coarse.gguf", "TQ2_0")
-    run("diff", hf, coarse, "--as-model").assert_refused("TQ2_0", "Q8_0")
+    assert "too small or too coarse to tell" in run("diff", hf, coarse, "--as-model").out.splitlines()[-1]
     run("reshard", coarse, tmp_path / "out", "--to", "hf", "--as-model", "--config", hf).assert_refused(
         "TQ2_0"
     )

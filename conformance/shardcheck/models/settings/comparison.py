@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from shardcheck.contract.errors import Refusal
 from shardcheck.models.configs import COSMETIC, MTP_KEY, Config, meaning
 from shardcheck.models.defaults import as_stated, flat
-from shardcheck.models.quantisation import MODULE_LISTS, QUANTIZATION_KEY
+from shardcheck.models.quantisation import MLX_KEY, MODULE_LISTS, QUANTIZATION_KEY
 from shardcheck.models.settings import with_defaults
 
 # In place of a setting, why transformers cannot read the config.
@@ -70,8 +70,8 @@ def compare(a: Saved, b: Saved, as_model: bool = False, may_cast: bool = False) 
             return key in first and key in second
         if as_model and name == MTP_KEY:
             return _mtp_counts(a, first.get(key), b) or _mtp_counts(b, second.get(key), a)
-        if as_model and key.startswith(QUANTIZATION_KEY):
-            return first.get(_METHOD) == second.get(_METHOD) and key not in _MODULE_LISTS
+        if as_model and key.startswith((QUANTIZATION_KEY, f"{MLX_KEY}.")):
+            return _METHOD in first and first[_METHOD] == second.get(_METHOD) and key not in _MODULE_LISTS
         return True
 
     unequal = [key for key in first | second if texts[0].get(key) != texts[1].get(key)]

@@ -46,4 +46,4 @@ def _scheme(kind: str, columns: int) -> Scheme:
     if columns % length:
         raise Refusal(f"the config calls for rows of {columns}, and a block of {kind} has {length}")
     blocks = Companion("{name}", "uint8", (Tied(0), columns // length * size))
-    return Scheme(kind, codes=blocks, scales=blocks)
+    return Scheme(kind, codes=blocks, scales=blocks, layout="ggml")

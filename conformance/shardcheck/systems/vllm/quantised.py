@@ -40,7 +40,7 @@ def _parameters(model: Model, name: str, view: View) -> Iterator[tuple[str, View
     elif scheme.kind == "fp8-tensor":
         yield from _with_a_scale_for_each_part(name, view, scheme)
     else:
-        for companion in replace(scheme, record=None).companions:
+        for companion in replace(scheme, record=None, groups=None).companions:
             # For experts, w13_weight.qweight is spelled w13_qweight.
             yield re.sub(r"(?<=\d)_weight\.", "_", companion.name(name)), follow(view, companion)
     if scheme.kind == "gptq" and isinstance(view, views.Stack):

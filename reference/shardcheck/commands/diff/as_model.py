@@ -19,7 +19,7 @@ from shardcheck.commands.diff.model_parts import model_parts, only_noted
 from shardcheck.commands.diff.mtp import set_mtp_aside
 from shardcheck.commands.diff.operands import Operand
 from shardcheck.commands.diff.part_findings import some
-from shardcheck.commands.diff.quantised import compare_quantised, pairs_of
+from shardcheck.commands.diff.quantised import compare_quantised
 from shardcheck.commands.digest import is_digest_file
 from shardcheck.compare.name_patterns import folded
 from shardcheck.contract.errors import InputError, Refusal
@@ -30,7 +30,6 @@ from shardcheck.opening.models.configs import ConfigFile, given_config, own_conf
 from shardcheck.opening.models.copies import disagreements
 from shardcheck.opening.models.recognition import PLAIN_DTYPES
 from shardcheck.opening.models.stored import StoredModel, open_by, open_model
-from shardcheck.opening.models.values import take_out
 from shardcheck.opening.parts.discovery import Parts, open_parts
 from shardcheck.systems.gguf import settings as gguf
 
@@ -66,7 +65,7 @@ def diff_models(
 
         by_values = compare_with_adapter(adapter, tensors, sides, own, configs, unchecked, selection, workers)
     else:
-        by_values = _quantised(sides, tensors, selection, workers) if sides else {}
+        by_values = compare_quantised(sides, tensors, unchecked, selection, workers) if sides else {}
     model = _report(*sides, selection, workers) if sides else None
     a, b = (
         Operand(path, model_parts(each, settings), {}, rest)
@@ -152,19 +151,6 @@ def _passed_over(a: StoredModel, b: StoredModel) -> list[str]:
         if patterns := [each.text for each in folded(n for n in names if n not in side.model.schemes)]:
             phrases.append(f"{some(sorted(patterns))} (only in {letter}; transformers does without)")
     return phrases
-
-
-def _quantised(
-    sides: tuple[StoredModel, StoredModel],
-    tensors: Sequence[dict[str, Output]],
-    selection: Selection,
-    workers: Workers,
-) -> dict[str, dict[str, Any]]:
-    """Takes the weights that it is for out of `tensors`."""
-    pairs = pairs_of(*sides)
-    for pair in pairs.values():
-        take_out(tensors, (pair.a, pair.b))
-    return compare_quantised({name: pair for name, pair in pairs.items() if selection.keeps(name)}, workers)
 
 
 def _take_same_values(result: dict[str, Any]) -> set[str]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -10,6 +10,10 @@ from shardcheck.checkpoints.engine.streaming import in_parallel
 from shardcheck.checkpoints.engine.workers import Workers
 from shardcheck.opening.models.values import Weight
 from shardcheck.tensors.dtypes import Array
+
+T = TypeVar("T")
+# The significant bits of each dtype, and the exponent of its least normal number. Arithmetic is in float32.
+PRECISION = {"bfloat16": (8, -126), "float16": (11, -14), "float32": (24, -126), "float64": (24, -126)}
 
 
 class Band(NamedTuple):
@@ -52,9 +56,16 @@ def dot(a: Array, b: Array) -> float:
     return float(np.einsum("ij,ij->", a, b))
 
 
-def for_each(
-    weights: Mapping[str, Weight], work: Callable[[str], dict[str, Any]], workers: Workers
-) -> dict[str, dict[str, Any]]:
+def half_unit(magnitudes: Array, dtype: str) -> Array:
+    bits, lowest = PRECISION[dtype]
+    powers = (magnitudes.view(np.uint32) & 0x7F800000).view(np.float32)
+    # Our own sum was rounded to float32 too.
+    return np.asarray(np.maximum(powers, 2.0**lowest) * (2.0**-bits + 2.0**-23))
+
+
+def for_each(weights: Mapping[str, Weight], work: Callable[[str], T], workers: Workers) -> dict[str, T]:
+    if not weights:
+        return {}
     sizes, entries = {name: math.prod(weight.shape) for name, weight in weights.items()}, {}
     advance = workers.progress("Comparing values", 4 * sum(sizes.values()))
 

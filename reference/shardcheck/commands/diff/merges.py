@@ -8,15 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardcheck.checkpoints.engine.workers import Workers
-from shardcheck.commands.diff.bounded import Band, all_near, dot, for_each, judged
+from shardcheck.commands.diff.bounded import PRECISION, Band, all_near, dot, for_each, half_unit, judged
 from shardcheck.opening.models.adapters import Change, Factors
 from shardcheck.opening.models.values import Weight, bands
 from shardcheck.tensors.dtypes import Array
 
 BOUND = "a merge"
 UNMERGED = "B's is the base's: the adapter was not merged"
-# The significant bits of each dtype, and the exponent of its least normal number. Arithmetic is in float32.
-_PRECISION = {"bfloat16": (8, -126), "float16": (11, -14), "float32": (24, -126), "float64": (24, -126)}
 # A scale that is fitted to rounded weights is only so exact.
 _FIT_ERROR = 0.02
 
@@ -59,7 +57,7 @@ def _bands(merge: Merge, factor: float = 1, slack: float = 0, is_strict: bool = 
             expected, allowed = (np.concatenate(each) for each in zip(*parts, strict=True))
         # A merge may be done in either dtype, and the result cast to the other.
         for dtype in dtypes:
-            allowed += _half_unit(np.maximum(np.abs(expected), np.abs(found)), dtype)
+            allowed += half_unit(np.maximum(np.abs(expected), np.abs(found)), dtype)
         yield Band(expected, found, np.abs(expected - found) <= allowed)
 
 
@@ -68,12 +66,12 @@ def _added(
 ) -> tuple[Array, Array]:
     """The merged rows, and what rounding on the way may have done to them."""
     b, a, scale, magnitude, dtype = factors
-    unit = max(2.0 ** -_PRECISION[each][0] for each in (*dtypes, dtype))
+    unit = max(2.0 ** -PRECISION[each][0] for each in (*dtypes, dtype))
     delta = (scale * factor * b) @ a
     # A and B may each be rounded, and then their product, its scaling, and that to the weight's dtype.
     allowed = (2 * unit + (len(a) + 2) * 2**-23) * (np.abs(scale * factor * b) @ np.abs(a))
     allowed += (3 * unit + slack) * np.abs(delta) + max(
-        2.0 ** (low - bits) for bits, low in map(_PRECISION.__getitem__, dtypes)
+        2.0 ** (low - bits) for bits, low in map(PRECISION.__getitem__, dtypes)
     )
     if len(dtypes) > 1:
         allowed += unit * np.abs(base)
@@ -82,13 +80,6 @@ def _added(
         return rows, allowed
     stretch = (magnitude / np.linalg.norm(rows, axis=1))[:, None]
     return stretch * rows, np.abs(stretch) * (allowed + (5 * unit + 2**-20 + slack) * np.abs(rows))
-
-
-def _half_unit(magnitudes: Array, dtype: str) -> Array:
-    bits, lowest = _PRECISION[dtype]
-    powers = (magnitudes.view(np.uint32) & 0x7F800000).view(np.float32)
-    # Our own sum was rounded to float32 too.
-    return np.asarray(np.maximum(powers, 2.0**lowest) * (2.0**-bits + 2.0**-23))
 
 
 def _is_base(merge: Merge) -> bool:

@@ -1,111 +1,153 @@
-"""Weights that the two sides quantise differently, or only one does, compared by their values."""
+"""Weights that the two sides quantise differently, or only one does, compared by their statistics."""
 
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from shardcheck.checkpoints.engine.workers import Workers
-from shardcheck.commands.diff.bounded import Band, all_near, dot, for_each, judged
-from shardcheck.opening.models.rounding import Grain, allowances, by_block, grain_of, spread
+from shardcheck.checkpoints.tensors.outputs import Output
+from shardcheck.checkpoints.tensors.selection import Selection
+from shardcheck.commands.diff.bounded import Band, for_each, half_unit, judged
+from shardcheck.compare.noise import Grain, ratio
+from shardcheck.compare.quantised import Pair, Source, Verdict
+from shardcheck.compare.quantised_model import Judging
+from shardcheck.contract.files import naming
+from shardcheck.models.grains import grain_of, grain_of_cast
+from shardcheck.models.links import links_of
+from shardcheck.opening.models.recognition import PLAIN_DTYPES
 from shardcheck.opening.models.stored import StoredModel
-from shardcheck.opening.models.values import Weight, bands
+from shardcheck.opening.models.values import Weight, bands, take_out
 
-# Looking for the tensor that one really is costs a band for each guess.
-_MOST_GUESSES = 2000
-
-
-class Pair(NamedTuple):
-    a: Weight
-    b: Weight
-    # Those of the two that were rounded.
-    rounded: Sequence[Weight]
+Sides = tuple[StoredModel, StoredModel]
+# For a weight of A, what B's should have been made from, and what that was tuned from.
+Sources = Callable[[Weight], tuple[Source, Source | None]]
 
 
-def pairs_of(a: StoredModel, b: StoredModel) -> dict[str, Pair]:
-    """Two sides with one scheme are left out: a conversion between those must keep every bit."""
-    is_gguf = [side.checkpoint.format == "gguf" for side in (a, b)]
-    pairs = {}
-    for name in a.model.tensors if any(is_gguf) or a.model.schemes or b.model.schemes else ():
-        x, y = _weight(a, name), _weight(b, name)
-        if not (x and y) or x.shape != y.shape or _layout(x) == _layout(y):
-            continue
-        # MXFP4's blocks run down the columns.
-        if "mxfp4" in (x.dtype, y.dtype):
-            x, y = replace(x, turned=True), replace(y, turned=True)
-        is_cast = [
-            in_gguf and each.dtype in ("float16", "bfloat16")
-            for each, in_gguf in zip((x, y), is_gguf, strict=True)
-        ]
-        if rounded := [each for each, cast in zip((x, y), is_cast, strict=True) if each.scheme or cast]:
-            pairs[name] = Pair(x, y, rounded)
-    return pairs
+def compare_quantised(
+    sides: Sides,
+    tensors: Sequence[dict[str, Output]],
+    unchecked: list[str],
+    selection: Selection,
+    workers: Workers,
+    sources: Sources = lambda weight: (weight.read, None),
+) -> dict[str, dict[str, Any]]:
+    """Takes the weights that it is for out of `tensors`, and adds to `unchecked`."""
+    if not any(side.model.schemes or side.checkpoint.format == "gguf" for side in sides):
+        return {}
+    weights = {name: both for name in sides[0].model.tensors if (both := _weights(sides, name))}
+    # Between two sides with one scheme, a conversion must keep every bit.
+    unlike = {name: both for name, both in weights.items() if _layout(both[0]) != _layout(both[1])}
+    coded = {name: both for name, both in unlike.items() if both[0].scheme or both[1].scheme}
+    plain = {n: both for n, both in weights.items() if {each.dtype for each in both} <= {*PLAIN_DTYPES}}
+    casts = {
+        name: dtypes
+        for name in (name for name in unlike if name in plain and name in tensors[0])
+        if (dtypes := _gguf_casts(sides, weights[name]))
+    }
 
+    def run(names: Sequence[str], work: Callable[[str], None]) -> None:
+        for_each({name: weights[name][0] for name in names}, work, workers)
 
-def compare_quantised(pairs: Mapping[str, Pair], workers: Workers) -> dict[str, dict[str, Any]]:
-    grains = {name: list(map(grain_of, pair.rounded)) for name, pair in pairs.items()}
-
-    def compare(name: str) -> dict[str, Any]:
-        a, b, rounded = pairs[name]
-        return judged(" and ".join(each.dtype for each in rounded), a, _bands(a, b, grains[name]))
-
-    entries = for_each({name: pair.a for name, pair in pairs.items()}, compare, workers)
-    wrong = [name for name, entry in entries.items() if entry["beyond"]]
-    for name in wrong:
-        a, b, _ = pairs[name]
-        if (factor := _factor(a, b)) and all_near(_bands(a, b, grains[name], factor)):
-            entries[name]["cause"] = f"B's is A's times {factor:.3g}, as from a wrong scale"
-    guesses = (
-        (name, other)
-        for name in wrong
-        for other in wrong
-        if other != name and "cause" not in entries[name] and _is_alike(pairs[other].a, pairs[name].a)
+    pairs = {name: _pair(*both, sources) for name, both in coded.items()}
+    judging = Judging(
+        {name: pair for name, pair in pairs.items() if selection.keeps(name)},
+        lambda name: _pair(*plain[name], sources) if name in plain else pairs.get(name),
+        run,
     )
-    for name, other in itertools.islice(guesses, _MOST_GUESSES):
-        if all_near(_bands(pairs[other].a, pairs[name].b, grains[name])):
-            entries[name]["cause"] = f"B's is A's {other}"
+    has_other_norms = bool(coded) and any(
+        _differ(*both) for both in plain.values() if len(both[0].shape) == 1
+    )
+    judging.judge(lambda: links_of(sides[0].model), has_other_norms)
+    unchecked += judging.unchecked()
+    entries = {}
+    for name in (name for name in weights if name in coded or name in judging.moved or name in casts):
+        take_out(tensors, weights[name])
+        if selection.keeps(name) and (name in coded or name in judging.moved):
+            bound = (
+                " and ".join(each.dtype for each in weights[name] if each.scheme) or weights[name][1].dtype
+            )
+            entries[name] = _entry(bound, weights[name], judging.verdicts.get(name))
+            entries[name] |= {"moved": True} if name in judging.moved else {}
+    rest = {name: weights[name][0] for name in casts if selection.keeps(name) and name not in entries}
+    entries |= for_each(rest, lambda name: _cast(*weights[name], casts[name]), workers)
+    # A cast is held to its bound, and statistics only name the cause.
+    causes = Judging(
+        {n: _pair(*weights[n], sources) for n in rest if entries[n]["beyond"]}, lambda _: None, run
+    )
+    causes.judge(list, has_other_norms=False)
+    for name, verdict in causes.verdicts.items():
+        entries[name] |= {"cause": verdict.fault.sentence} if verdict.fault else {}
     return entries
 
 
-def _weight(side: StoredModel, name: str) -> Weight | None:
+def weight_of(side: StoredModel, name: str) -> Weight | None:
     if name not in side.model.tensors:
         return None
     weight = Weight(name, side.model.tensors[name].shape, side.tensors, side.model.schemes.get(name))
     return weight if all(each in side.tensors or each in side.spare for each in weight.stored_names) else None
 
 
+def _weights(sides: Sides, name: str) -> tuple[Weight, Weight] | None:
+    a, b = (weight_of(side, name) for side in sides)
+    if not (a and b) or a.shape != b.shape or not math.prod(a.shape):
+        return None
+    is_turned = any(each.scheme and each.scheme.layout == "experts" for each in (a, b))
+    return (replace(a, turned=True), replace(b, turned=True)) if is_turned else (a, b)
+
+
 def _layout(weight: Weight) -> object:
     return weight.dtype, weight.scheme and [(each.pattern, each.axes) for each in weight.scheme.companions]
 
 
-def _is_alike(one: Weight, other: Weight) -> bool:
-    return (one.shape, one.turned) == (other.shape, other.turned)
+def _gguf_casts(sides: Sides, weights: Sequence[Weight]) -> list[str]:
+    dtypes = (
+        each.dtype for side, each in zip(sides, weights, strict=True) if side.checkpoint.format == "gguf"
+    )
+    return [dtype for dtype in dtypes if dtype in ("float16", "bfloat16")]
 
 
-def _bands(a: Weight, b: Weight, grains: Sequence[Grain], factor: float = 1) -> Iterator[Band]:
-    block = max((grain.block for grain in grains if grain.typical < grain.worst), default=0)
-    for rows in bands(a, b):
-        x, y = a.rows(rows), b.rows(rows)
-        if factor != 1:
-            x = x * factor
-        (worst, typical), *others = (allowances(grain, x, y) for grain in grains)
-        for more in others:
-            worst, typical = worst + more[0], typical + more[1]
-        error = np.abs(x - y)
-        near = error <= worst
-        if block:
-            squares, allowed = (by_block(np.add, np.square(each), block) for each in (error, typical))
-            near &= spread(squares <= allowed, block, a.columns)
-        yield Band(x, y, near)
+def _differ(a: Weight, b: Weight) -> bool:
+    return not np.array_equal(*(next(each.read([range(1)])) for each in (a, b)))
 
 
-def _factor(a: Weight, b: Weight) -> float | None:
-    """What A's first rows would have to be multiplied by, if that makes them like B's at all."""
-    rows = next(bands(a, b))
-    with np.errstate(all="ignore"):
-        x, y = a.rows(rows), b.rows(rows)
-        product, squares = dot(x, y), dot(x, x)
-        factor = product / squares if squares and product * product > 0.9 * squares * dot(y, y) else 1
-    return factor if abs(factor - 1) > 0.002 else None
+def _grain(weight: Weight) -> Grain:
+    with naming(weight.name):
+        return grain_of(weight.scheme) if weight.scheme else grain_of_cast(weight.dtype, weight.columns)
+
+
+def _pair(a: Weight, b: Weight, sources: Sources) -> Pair:
+    """The coarser side is held to the finer."""
+    original, base = sources(a)
+    coarseness = [grain.of_block + grain.of_element / 3 for grain in map(_grain, (a, b))]
+    is_reversed = bool(a.scheme) and (not b.scheme or coarseness[0] > coarseness[1]) and not base
+    fine, coarse = (b, a) if is_reversed else (a, b)
+    grains = [_grain(coarse), *[_grain(fine)] * bool(fine.scheme)]
+    grains[0] = grains[0]._replace(slack=max(each.slack for each in grains))
+    reads = (b.read, original) if is_reversed else (original, b.read)
+    return Pair(*reads, [*bands(a, b)], a.columns, grains, replace(coarse).groups(), base, is_reversed)
+
+
+def _entry(bound: str, weights: Sequence[Weight], verdict: Verdict | None) -> dict[str, Any]:
+    entry: dict[str, Any] = {"bound": bound, "elements": math.prod(weights[0].shape), "beyond": 0}
+    if not verdict:
+        a, b = (next(each.read([range(1)])) for each in weights)
+        return entry | {"max_absolute": float(np.nan_to_num(np.abs(a - b)).max())}
+    total = verdict.total
+    entry |= {"max_absolute": verdict.greatest, "relative_error": math.sqrt(ratio(total.ee, total.xx))}
+    entry |= {"scale": float(total.slope), "excess": verdict.excess, "resolution": verdict.resolution}
+    if verdict.tuned:
+        entry["tuned"] = verdict.tuned[0]
+    if fault := verdict.fault:
+        entry |= {"beyond": max(fault.elements, 1), "fault": fault.cause, "cause": fault.sentence}
+    return entry
+
+
+def _cast(a: Weight, b: Weight, dtypes: Sequence[str]) -> dict[str, Any]:
+    def band(x: Any, y: Any) -> Band:
+        allowed = sum(half_unit(np.maximum(np.abs(x), np.abs(y)), dtype) for dtype in dtypes)
+        return Band(x, y, np.abs(x - y) <= allowed)
+
+    return judged(" and ".join(dtypes), a, map(band, a.read(bands(a)), b.read(bands(a))))

@@ -8,7 +8,8 @@ from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
 from shardcheck.contract.errors import Refusal
 from shardcheck.forms.quant import quantised
 from shardcheck.models.model import Model
-from shardcheck.models.quantisation import QUANTIZATION_KEY, scheme_of
+from shardcheck.models.quantisation import QUANTIZATION_KEY
+from shardcheck.models.schemes import Target, scheme_of
 from shardcheck.systems.added import as_model as added
 from shardcheck.systems.gguf import as_model as gguf
 from shardcheck.systems.hf import as_model as transformers
@@ -31,9 +32,10 @@ def recognise(checkpoint: Checkpoint, model: Model, quantisation: object) -> Rea
     if not isinstance(quantisation, dict):
         raise Refusal(f"{QUANTIZATION_KEY}: must be a JSON object", "invalid_document")
     # An unknown method is refused even where every name and dtype looks plain.
-    scheme_of(quantisation, (1, 1), "float32")
+    scheme_of(quantisation, Target("", (1, 1), "float32", {}))
     weights = {name for name in _not_plain(checkpoint, reading) if len(model.tensors[name].shape) > 1}
-    return read(checkpoint, quantised(model, quantisation, weights))
+    stored = {name.removeprefix(reading.prefix): each.info for name, each in checkpoint.tensors.items()}
+    return read(checkpoint, quantised(model, quantisation, weights, stored))
 
 
 def _reader(checkpoint: Checkpoint) -> Callable[[Checkpoint, Model], Reading]:

@@ -17,7 +17,7 @@ from shardcheck.models.configs import CONFIG_FILE, Config
 from shardcheck.models.defaults import check_layers
 from shardcheck.models.from_transformers.describing import model_of
 from shardcheck.models.model import Model
-from shardcheck.models.quantisation import QUANTIZATION_KEY
+from shardcheck.models.quantisation import MLX_KEY, QUANTIZATION_KEY
 from shardcheck.models.quantised_modules import activation_scales
 from shardcheck.models.settings import in_effect
 from shardcheck.models.settings.comparison import contradictions
@@ -133,7 +133,7 @@ def open_by(
     checkpoint: Checkpoint, config: ConfigFile, own: ConfigFile | None, known: Model | None = None
 ) -> StoredModel:
     """`config` describes the model, but the checkpoint's `own` knows best how it is quantised."""
-    quantisation = own and own.values.get(QUANTIZATION_KEY)
+    quantisation = own and (own.values.get(MLX_KEY) or own.values.get(QUANTIZATION_KEY))
     values = {**config.values, QUANTIZATION_KEY: quantisation} if quantisation else config.values
     return open_model(checkpoint, values, config.file.path, bool(quantisation), known)
 
@@ -156,7 +156,7 @@ def open_model(
     with collector_paused():
         with naming(origin):
             check_layers(config)
-            plain = {key: value for key, value in config.items() if key != QUANTIZATION_KEY}
+            plain = {key: value for key, value in config.items() if key not in (QUANTIZATION_KEY, MLX_KEY)}
             model = known if known and known.config == plain else model_of(plain)
         with naming(f"{checkpoint.source.path}, read by {origin}"):
             reading = recognise(checkpoint, model, quantisation)

@@ -2,25 +2,29 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from shardcheck.checkpoints.engine.streaming import read_range
 from shardcheck.checkpoints.tensors.outputs import Output, permuted
-from shardcheck.contract.errors import Refusal
+from shardcheck.contract.files import naming
+from shardcheck.models.dequantising import Matrix, dequantise, groups_of, matrix_shape
 from shardcheck.models.quantisation import Scheme
-from shardcheck.tensors.arrays import to_torch
 from shardcheck.tensors.boxes import Shape
 from shardcheck.tensors.companions import Companion
-from shardcheck.tensors.dtypes import NUMPY, Array
+from shardcheck.tensors.dtypes import Array, itemsize
 
 _BAND_ELEMENTS = 2**18
+_READ_AHEAD_BYTES = 2**21
 
 
 @dataclass(frozen=True)
 class Weight:
-    """As a matrix whose rows run over all its axes but the last."""
+    """As a matrix whose rows run over all its axes but the last.
+
+    `rows` keeps what it has read ahead for as long as the weight lives, and `read` does not.
+    """
 
     name: str
     shape: Shape
@@ -29,6 +33,7 @@ class Weight:
     scheme: Scheme | None = None
     # It is read with its last two axes swapped.
     turned: bool = False
+    _matrices: dict[str, Matrix] = field(default_factory=dict, init=False, compare=False)
 
     @property
     def dtype(self) -> str:
@@ -49,72 +54,57 @@ class Weight:
         return self.shape[self.order[-1]] if self.shape else 1
 
     @property
-    def row_multiple(self) -> int:
-        """Rows are read this many at a time, since so many share a scale or a packed word."""
-        if not self.scheme or self.turned:
-            return 1
-        return math.lcm(*(each.ratio(0) for each in self.scheme.companions))
+    def height(self) -> int:
+        return math.prod(self.shape) // max(self.columns, 1)
 
     def rows(self, rows: range) -> Array:
-        if self.scheme is None:
+        if self.scheme:
+            with naming(self.name):
+                return dequantise(self.scheme, rows, self.columns, self._stored)
+        if self.name not in self._matrices:
             whole = self.tensors[self.name]
-            return _floats(permuted(whole, self.order) if self.turned else whole, rows, self.columns)
-        if self.scheme.codes is self.scheme.scales:
-            return self._ggml_rows(self.scheme, rows)
-        return self._dequantised(self.scheme, rows)
+            whole = permuted(whole, self.order) if self.turned else whole
+            self._matrices[self.name] = _matrix(whole, (self.height, self.columns))
+        return self._matrices[self.name].floats(0, rows)
 
-    def _ggml_rows(self, scheme: Scheme, rows: range) -> Array:
-        import gguf
+    def read(self, bands: Iterable[range]) -> Iterator[Array]:
+        return map(replace(self).rows, bands)
 
-        blocks = _rows_of(self.tensors[self.name], rows, leading=len(self.shape) - 1)
-        return np.asarray(gguf.dequantize(blocks, gguf.GGMLQuantizationType[scheme.kind]))
+    def groups(self) -> Array | None:
+        with naming(self.name):
+            return groups_of(self.scheme, self.columns, self._stored) if self.scheme else None
 
-    def _dequantised(self, scheme: Scheme, rows: range) -> Array:
-        import torch
-
-        from shardcheck.reference.models.dequantising import dequantise
-
-        def stored(companion: Companion) -> torch.Tensor:
-            whole = self.tensors[companion.name(self.name)]
-            if self.turned:
-                return to_torch(_rows_of(whole, rows, leading=2))[None]
-            if (axis := companion.following(0)) is None:
-                return to_torch(_rows_of(whole, range(1), leading=0)[0, ...])
-            ratio = companion.ratio(0)
-            own = range(rows.start // ratio, -(-rows.stop // ratio))
-            return (
-                to_torch(_rows_of(permuted(whole, (1, 0)), own)).T if axis else to_torch(_rows_of(whole, own))
-            )
-
-        try:
-            values = dequantise(scheme, (len(rows), self.columns), stored)
-        except IndexError as error:
-            raise Refusal(f"{self.name}: an input is in a group that has no scale", "corrupt_file") from error
-        return (values[0].T if self.turned else values).numpy()
+    def _stored(self, companion: Companion) -> Matrix | None:
+        if (name := companion.name(self.name)) not in self._matrices and name in self.tensors:
+            self._matrices[name] = _matrix(self.tensors[name], matrix_shape(self.tensors[name].info.shape))
+        return self._matrices.get(name)
 
 
 def bands(*weights: Weight) -> Iterator[range]:
     """The rows of weights of one shape, in runs of modest size."""
-    multiple, columns = math.lcm(*(each.row_multiple for each in weights)), max(weights[0].columns, 1)
-    total, step = (
-        math.prod(weights[0].shape) // columns,
-        -(-_BAND_ELEMENTS // (columns * multiple)) * multiple,
-    )
+    total, columns = weights[0].height, max(weights[0].columns, 1)
+    multiple = math.lcm(*(each.scheme.row_multiple(total) for each in weights if each.scheme))
+    step = -(-_BAND_ELEMENTS // (columns * multiple)) * multiple
     return (range(start, min(start + step, total)) for start in range(0, total, step))
 
 
-def _rows_of(whole: Output, rows: range, leading: int = 1) -> Array:
-    """Where its first `leading` axes count as one."""
-    rest = whole.info.shape[leading:]
-    bits = read_range(whole, rows.start * math.prod(rest), rows.stop * math.prod(rest))
-    return bits.view(NUMPY[whole.info.dtype]).reshape(len(rows), *rest)
+def _matrix(whole: Output, shape: tuple[int, int]) -> Matrix:
+    """Each read costs time of its own, and one of some columns passes over all the tensor."""
+    size, ahead = itemsize(whole.info.dtype), dict[int, tuple[range, Array]]()
 
+    def part(axis: int, at: range) -> Array:
+        start, stop, across = at.start, min(at.stop, shape[axis]), shape[1 - axis]
+        held, bits = ahead.get(axis) or (range(-1, -1), np.empty(0))
+        if not held.start <= start <= stop <= held.stop:
+            count = max(stop - start, _READ_AHEAD_BYTES * (8 if axis else 1) // max(size * across, 1))
+            held = range(start, min(start + count, shape[axis]))
+            source = permuted(whole, (1, 0)) if axis else whole
+            bits = read_range(source, held.start * across, held.stop * across).reshape(len(held), across)
+            ahead[axis] = held, bits
+        bits = bits[start - held.start : stop - held.start]
+        return bits.T if axis else bits
 
-def _floats(whole: Output, rows: range, columns: int) -> Array:
-    bits = read_range(whole, rows.start * columns, rows.stop * columns).reshape(len(rows), columns)
-    if whole.info.dtype == "bfloat16":
-        return np.left_shift(bits, 16, dtype=np.uint32).view(np.float32)
-    return bits.view(NUMPY[whole.info.dtype]).astype(np.float32, copy=False)
+    return Matrix(whole.info.dtype, part)
 
 
 def take_out(tables: Sequence[dict[str, Output]], weights: Iterable[Weight]) -> None:
