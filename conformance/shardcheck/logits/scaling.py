@@ -25,7 +25,7 @@ def calibrated(reference: Reference, values: Mapping[str, Array], ids: Array, ep
             is_linear = isinstance(module, torch.nn.Linear) or type(module).__name__ == "Conv1D"
             if is_linear or isinstance(module, torch.nn.Embedding) or _are_experts(module):
                 hooks.enter_context(module.register_forward_hook(partial(calibration.level, name, ids.shape)))
-            elif "Norm" in type(module).__name__:
+            elif "Norm" in type(module).__name__ and "PreLayerNorm" not in type(module).__name__:
                 hooks.enter_context(module.register_forward_pre_hook(partial(calibration.see_norm, name)))
         reference.forward(ids)
     scales = {name: power for name, power in calibration.scales.items() if power}

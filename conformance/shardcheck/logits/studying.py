@@ -59,8 +59,7 @@ def settings_of(reference: Reference) -> Settings:
 def study(model: Model, values: Values) -> Study:
     """Raises `Refusal` if transformers cannot run the model."""
     reference = Reference(model.config, model.in_memory)
-    windows = settings_of(reference).short_windows()
-    reference = reference.changed(windows)
+    reference, windows = _with_short_windows(reference)
     settings = settings_of(reference)
     draw = _drawing(reference)
     epsilon = next((e for e in settings.matching(IS_EPSILON).values() if type(e) is float), None)
@@ -85,6 +84,15 @@ def expected(model: Model, values: Values) -> tuple[Array, Array]:
     """Token ids and logits, for a model and values to which a probe has been applied."""
     reference = Reference(model.config, model.in_memory)
     return tokens.clear_of_ties(reference, values, _drawing(reference))
+
+
+def _with_short_windows(reference: Reference) -> tuple[Reference, Changes]:
+    """A window that is also the size of a tensor stays."""
+    windows = settings_of(reference).short_windows()
+    with suppress(Refusal):
+        if (shortened := reference.changed(windows)).tensors:
+            return shortened, windows
+    return reference, {}
 
 
 def _drawing(reference: Reference) -> Callable[[int], Array]:
