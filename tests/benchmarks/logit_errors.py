@@ -41,9 +41,8 @@ def main():
             )
     print(f"the tolerance is {TOLERANCE}")
     for kind, sizes in errors.items():
-        print(
-            f"{kind:32}{len(sizes):5} trials: {min(sizes):.2g} to {max(sizes):.2g}, median {np.median(sizes):.2g}"
-        )
+        least, median, most = np.quantile(sizes, [0, 0.5, 1])
+        print(f"{kind:32}{len(sizes):5} trials: {least:.2g} to {most:.2g}, median {median:.2g}")
 
 
 if __name__ == "__main__":
