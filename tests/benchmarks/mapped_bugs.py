@@ -91,12 +91,14 @@ def is_wrong(bug, case):
     return any(outcome.verdict == "wrong" and outcome.wrong_tensors for _, outcome in found)
 
 
+def is_in_weights(bug):
+    return issubclass(bug.implementation, ModelConverter) and {*bug.causes} - {"config_changed"}
+
+
 def main():
     cases, counts = plain_cases(), Counter()
     with tempfile.TemporaryDirectory() as root:
-        for bug in (
-            bug for bug in catalogue() if issubclass(bug.implementation, ModelConverter) and bug.causes
-        ):
+        for bug in filter(is_in_weights, catalogue()):
             if found := verdicts(bug, cases, root):
                 print(f"{bug.name:48} {found[0]:10} {found[1]}", flush=True)
                 counts.update(bugs=1, unpinned=found[0] == "wrong", pinned=found[1] == "wrong")

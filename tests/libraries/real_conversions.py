@@ -12,9 +12,9 @@ from tests.hub_models import smollm2
 def learn(folder, impl, *models, options=()):
     """By the suite's own options, and then every case must pass by what was written."""
     chosen = [*(f"--impl-model={model}" for model in models), "--impl-grade=values", *options]
-    learning = run_suite(impl, *chosen, f"--impl-write-mapping={folder}")
+    learning = run_suite(f"--impl={impl}", *chosen, f"--impl-write-mapping={folder}")
     assert learning.status == 0, learning.output
-    pinned = run_suite(impl, *chosen, f"--impl-mapping={folder}")
+    pinned = run_suite(f"--impl={impl}", *chosen, f"--impl-mapping={folder}")
     assert pinned.status == 0, pinned.output
     assert {result["verdict"] for result in pinned.results.values()} == {"pass"}
     return {file.stem: file.read_text() for file in Path(folder).iterdir()}

@@ -41,6 +41,8 @@ class Reading:
     offsets: Mapping[str, int] = field(default_factory=dict)
     # The model's tensors that are stored only as a function of their values, with its constant.
     functions: Mapping[str, tuple[str, float]] = field(default_factory=dict)
+    # The model's tensors that its format keeps in another way, or not at all.
+    unstored: Collection[str] = ()
     # Its system loads it only if every view is stored, copies too.
     needs_all: bool = False
     # From the stored names of an adapter that is not merged to `adapter/KEY`.

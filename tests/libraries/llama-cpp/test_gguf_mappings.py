@@ -53,7 +53,9 @@ def test_as_model_reads_what_the_converter_writes(model_type, tmp_path):
     tensors = load_file(source / "model.safetensors")
     changed = {name: tensor * 1.01 for name, tensor in tensors.items() if tensor.ndim == 1 or "A_log" in name}
     save_file(tensors | changed, source / "model.safetensors", {"format": "pt"})
-    assert diff_as_model(source, tmp_path / "b.gguf")["different"].keys() == changed.keys()
+    different = diff_as_model(source, tmp_path / "b.gguf")["different"]
+    # Apertus's activations become metadata.
+    assert different.keys() == {name for name in changed if ".act_fn." not in name}
 
 
 @pytest.mark.parametrize("model", ["llama", "mixtral", "qwen2"])

@@ -2,17 +2,14 @@
 
 import json
 
-import numpy as np
 import pytest
 import torch
 import transformers
 
 import shardcheck
-from shardcheck.contract.errors import InputError, Refusal
+from shardcheck.contract.errors import InputError
 from shardcheck.forms.form import Form
 from shardcheck.models.from_transformers import own_model, specs_for
-from shardcheck.tensors.fitting import Fitter
-from shardcheck.tensors.views import Whole
 from tests.helpers import cli
 from tests.libraries.transformers.own_helpers import check_with_transformers
 
@@ -129,13 +126,3 @@ def test_its_recipe_freezes(tmp_path):
     (tmp_path / "moe.toml").write_text(cli("recipe", tmp_path / "moe.json", "--source=dcp:world=3").stdout)
     assert cli("new", tmp_path / "moe.toml", "--out", tmp_path / "cases").returncode == 0
     assert "1 regenerated" in cli("verify", tmp_path / "cases").stdout
-
-
-def test_views_are_fitted_or_refused():
-    fitter = Fitter({name: Whole((8, 3), "float32", name) for name in "ab"})
-    a, b = np.arange(48).reshape(2, 8, 3)
-    rope = a.reshape(2, 2, 2, 3).swapaxes(1, 2).reshape(8, 3)
-    for numbers in (a.T, b[2:6], rope, np.stack([a, b], 1).reshape(16, 3), np.hstack([b, rope])):
-        assert np.array_equal(fitter.evaluate(fitter.view_of("w", numbers)), numbers)
-    with pytest.raises(Refusal, match="rearranges w"):
-        fitter.view_of("w", a[[0, 3, 1, 2, 7, 4, 6, 5]])

@@ -100,7 +100,7 @@ class Explainer:
             yield from (f"{key} == {same}" for same in formulas.relations(others))
         for key, value in self._fixed.items():
             spellings = {f"{value:g}", f"{1 / value:g}"} - {"1"} if value else set()
-            is_doubtful = key == "partial_rotary_factor" and value != 1 and words
+            is_doubtful = key == "partial_rotary_factor" and value != 1 and words - {*PLACEHOLDERS}
             if is_doubtful or (_SHAPES_TENSORS.search(key) and spellings & words):
                 yield f"{key} == {value}"
 

@@ -158,11 +158,10 @@ class Probes:
             per_head = sizes[head_size]
         for key in (key for key in self._sizes if _role(key) == "hidden"):
             sizes[key] = sizes[heads] * per_head if heads else 4 * _SIZES["head_size"][number]
-        head_sizes = {key: old for key, old in self._sizes.items() if _role(key) == "head_size"}
+        # In latent attention, a query's head has a part that RoPE turns and one that it does not.
+        head_sizes = {key: old for key, old in self._sizes.items() if key[-1].startswith("qk_")}
         for (first, a), (second, b) in combinations(head_sizes.items(), 2):
-            for key in (
-                key for key, old in head_sizes.items() if old == a + b and "qk" in first[-1] + second[-1]
-            ):
+            for key in (key for key, old in head_sizes.items() if old == a + b):
                 sizes[key] = sizes[first] + sizes[second]
         return sizes
 

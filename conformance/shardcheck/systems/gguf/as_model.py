@@ -5,6 +5,7 @@ from dataclasses import replace
 from shardcheck.checkpoints.reading import Reading
 from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
 from shardcheck.contract.errors import Refusal
+from shardcheck.mappings.names import some_of
 from shardcheck.models.companions import with_companions
 from shardcheck.models.from_transformers.describing import model_of
 from shardcheck.models.model import Model
@@ -35,7 +36,18 @@ def read(checkpoint: Checkpoint, model: Model) -> Reading:
         raise Refusal(f"{name} is quantised after llama.cpp changed its values, so it cannot be compared")
     model = replace(model, schemes=schemes, stored_as={name: (each.codes,) for name, each in schemes.items()})
     idle = [name for name in DERIVED[1:] if name in checkpoint.tensors]
-    return Reading("gguf", model, with_companions(model, held), stated=stated, functions=functions, idle=idle)
+    mapped = {name for view in held.values() for name in views.names_in(view)}
+    unstored = [name for name, tensor in model.tensors.items() if not tensor.optional and name not in mapped]
+    return Reading(
+        "gguf",
+        model,
+        with_companions(model, held),
+        stated=stated,
+        idle=idle,
+        functions=functions,
+        unstored=unstored,
+        unchecked=[f"values of {some_of(unstored)}, which are no tensors in GGUF"] * bool(unstored),
+    )
 
 
 def _scheme(kind: str, columns: int) -> Scheme:

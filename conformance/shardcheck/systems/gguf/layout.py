@@ -75,6 +75,9 @@ def _hold(model: Model, settings: Settings) -> Holding:
     held = tensors_of(model)
     for name in (name for name, view in held.items() if isinstance(view, views.Apply)):
         raise Refusal(f"it changes the values of {name}, which cannot be undone; use a mapping or an engine")
+    mapped = {name for view in held.values() for name in views.names_in(view)}
+    for name in (name for name, tensor in model.tensors.items() if not (tensor.optional or name in mapped)):
+        raise Refusal(f"it has no tensor for {name}")
     # llama.cpp computes with vectors in float32.
     whole = {
         name: views.cast(view, "float32") if len(view.shape) == 1 else view for name, view in held.items()

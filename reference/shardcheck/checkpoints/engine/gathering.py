@@ -22,6 +22,7 @@ _WORTH_SKIPPING = 8 * 2**10
 _MAX_RUNS = 2**15
 # A transposing copy goes by tiles of this many elements a side, which stay in the cache.
 _TILE = 256
+_CACHE_LINE = 64
 # Casts hold a few copies of their input, so they take this many elements at a time.
 _CAST_ELEMENTS = 2**18
 _ROUNDED_ALIKE = {"float16", "bfloat16", "float32"}
@@ -144,9 +145,16 @@ def _copy(bits: Array, into: Array) -> None:
     if bits.ndim < 2 or bits.strides[-1] <= bits.itemsize or bits.size <= _TILE**2:
         into[...] = bits
         return
+    # Packing first, with rows of an odd number of cache lines, keeps a column from falling on the same few.
+    stored = sorted(range(bits.ndim), key=lambda axis: (bits.shape[axis] > 1, -bits.strides[axis]))
+    *outer, row = bits[..., :_TILE].transpose(stored).shape
+    line = _CACHE_LINE // bits.itemsize
+    room = np.empty((*outer, (-(-row // line) | 1) * line if row >= line else row), bits.dtype)
     for start in range(0, bits.shape[-1], _TILE):
-        # Packing first avoids strides that all fall on the same few cache lines.
-        into[..., start : start + _TILE] = bits[..., start : start + _TILE].copy("K")
+        tile = bits[..., start : start + _TILE].transpose(stored)
+        packed = room[tuple(map(slice, tile.shape))]
+        packed[...] = tile
+        into[..., start : start + _TILE].transpose(stored)[...] = packed
 
 
 def _converted(move: Move, bits: Array) -> Array:

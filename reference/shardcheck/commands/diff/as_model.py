@@ -140,7 +140,8 @@ def _comparable(mine: StoredModel, other: StoredModel) -> dict[str, Output]:
     """A spare tensor is compared only if both sides have it."""
     theirs = other.tensors.keys() | other.unknown
     held = (mine.tensors | mine.adapter | mine.unknown).items()
-    return {name: output for name, output in held if name in theirs or name not in mine.spare}
+    excused = mine.spare | {*other.unstored}
+    return {name: output for name, output in held if name in theirs or name not in excused}
 
 
 def _passed_over(a: StoredModel, b: StoredModel) -> list[str]:
@@ -189,5 +190,7 @@ def _report(a: StoredModel, b: StoredModel, selection: Selection, workers: Worke
     return {
         "a": of_side(a, b),
         "b": of_side(b, a),
-        "lacking": [name for name in lacking if name not in a.spare and selection.keeps(name)],
+        "lacking": [
+            name for name in lacking if name not in a.spare | {*a.unstored} and selection.keeps(name)
+        ],
     }

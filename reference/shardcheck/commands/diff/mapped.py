@@ -55,7 +55,7 @@ def diff_mapped(
         raise InputError(f"{paths[0]}: has no {CONFIG_FILE} to choose a mapping by; give one with --config")
     mapping = load_mapping(folder, values and values.get("model_type"))
     written = _written(paths[1])
-    theirs = as_one_table({name: each.whole(name) for name in each.tensors} for each in written)
+    theirs = as_one_table(_tensors(place, each) for place, each in written.items())
     with collector_paused():
         mapped = apply(mapping, values, {name: Whole(*each.info, name) for name, each in wholes.items()})
         wanted, derived, absent = mapped.against({name: each.info for name, each in theirs.items()})
@@ -64,7 +64,7 @@ def diff_mapped(
         except Clash as clash:
             raise Refusal(f"{mapping.origin}: {clash}", clash.code) from clash
     a = _operand(paths[0], [source], ours)
-    b = _operand(paths[1], written, {name: theirs[name] for name in theirs.keys() - {*derived}})
+    b = _operand(paths[1], [*written.values()], {name: theirs[name] for name in theirs.keys() - {*derived}})
     with collector_spared():
         result = compare(a, b, tolerance, workers, selection, hashes=hashes)
     tolerate_rounding(result, wanted, a, b)
@@ -108,15 +108,20 @@ def _can_describe(config: Config) -> bool:
     return isinstance(kind := config.get("model_type"), str) and library.knows(kind)
 
 
-def _written(path: str) -> list[Checkpoint]:
-    """As the suite reads an answer: each file by itself."""
+def _written(path: str) -> dict[str, Checkpoint]:
+    """As the suite reads an answer: each file by itself, under its path in the folder."""
     top = locate(path)
     places = places_of_weights(_files_in(top)) if top.kind() == "folder" else []
     # The reader of a whole folder also checks an index, or that no part of a split file is missing.
     is_indexed = places and any(name.endswith(".index.json") for name in top.names())
     if not places or is_indexed or all(place.endswith(".gguf") and "-of-" in place for place in places):
-        return [open_checkpoint(path)]
-    return [open_checkpoint(f"{path.rstrip('/')}/{place}") for place in places]
+        return {"": open_checkpoint(path)}
+    return {place: open_checkpoint(f"{path.rstrip('/')}/{place}") for place in places}
+
+
+def _tensors(place: str, checkpoint: Checkpoint) -> dict[str, Output]:
+    is_unnamed = place.endswith(".npy")
+    return {place.removesuffix(".npy") if is_unnamed else n: checkpoint.whole(n) for n in checkpoint.tensors}
 
 
 def _files_in(folder: Location, depth: int = 0) -> Iterator[str]:

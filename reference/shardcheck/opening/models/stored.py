@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -66,6 +66,7 @@ class StoredModel:
     unchecked: Sequence[str] = ()
     # As in `Reading`. `tensors` has the function's results.
     functions: Mapping[str, tuple[str, float]] = field(default_factory=dict)
+    unstored: Collection[str] = ()
 
     def check_plain(self) -> None:
         """For whatever needs the model's own values."""
@@ -264,4 +265,5 @@ def _account(
         [f"{what} ({count})" for what, count in counts.items() if count],
         reading.unchecked,
         reading.functions,
+        reading.unstored,
     )
