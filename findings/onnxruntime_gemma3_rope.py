@@ -16,7 +16,7 @@ import transformers
 from tokenizers import Tokenizer, models
 
 torch.manual_seed(0)
-sizes = {"vocab_size": 32, "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2}
+sizes = {"vocab_size": 40, "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2}
 sizes |= {
     "num_attention_heads": 2,
     "pad_token_id": 0,
@@ -31,7 +31,7 @@ expected = model(torch.tensor([ids])).logits[0].detach().numpy()
 
 with tempfile.TemporaryDirectory() as folder:
     model.save_pretrained(folder)
-    words = Tokenizer(models.WordLevel({f"t{n}": n for n in range(32)}, "t0"))
+    words = Tokenizer(models.WordLevel({f"t{n}": n for n in range(40)}, "t0"))
     special = {"unk_token": "t0", "bos_token": "t1", "eos_token": "t2"}
     transformers.PreTrainedTokenizerFast(tokenizer_object=words, **special).save_pretrained(folder)
     builder = [sys.executable, f"{genai.__path__[0]}/models/builder.py", "-p", "fp32", "-e", "cpu"]
