@@ -7,28 +7,17 @@ from dataclasses import replace
 from importlib.util import find_spec
 from itertools import chain, count
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from shardcheck.contract.errors import InputError, Refusal
 from shardcheck.contract.text import load_json, suggestion
 from shardcheck.models.catalogue import ModelSpec, builtin_models, models_named
 from shardcheck.models.configs import CONFIG_FILE, Config
 from shardcheck.models.from_transformers.legacy import with_legacy_keys
+from shardcheck.models.from_transformers.needs import USUAL, Needs
 
 ALL = "all"
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
-
-
-class Needs(NamedTuple):
-    """What the cases need of a tiny model, whatever the real one has."""
-
-    dtype: str | None = None
-    quantised: bool = False
-    # Its head sizes are multiples of this.
-    head_step: int = 0
-
-
-_ANYTHING = Needs()
 
 
 def specs_for(
@@ -114,6 +103,8 @@ def _of_type(name: str, needs: Needs, unknown: InputError) -> ModelSpec:
 def _default_model(model_type: str, needs: Needs) -> ModelSpec:
     from shardcheck.models.from_transformers.model_types import default_config
 
+    # The target `any` is mostly for engines, where time goes by the layer.
+    needs = needs._replace(layers=2) if needs.dtype else needs
     try:
         spec = own_model(default_config(model_type), model_type, model_type, needs)
     except Refusal as refusal:
@@ -121,7 +112,7 @@ def _default_model(model_type: str, needs: Needs) -> ModelSpec:
     return replace(spec, config=with_legacy_keys(spec.config))
 
 
-def own_model(config: Any, name: str, origin: str, needs: Needs = _ANYTHING) -> ModelSpec:
+def own_model(config: Any, name: str, origin: str, needs: Needs = USUAL) -> ModelSpec:
     """Raises an `InputError` that starts with `origin`."""
     _need_transformers(origin)
     from shardcheck.models.from_transformers.specifying import specify
@@ -131,9 +122,7 @@ def own_model(config: Any, name: str, origin: str, needs: Needs = _ANYTHING) -> 
     slug = re.sub(r"[^A-Za-z0-9._-]+", "-", name).strip("-._") or "model"
     stated: Config = config | ({"dtype": needs.dtype} if needs.dtype else {})
     try:
-        return specify(
-            f"own-{slug}" if slug in builtin_models() else slug, stated, needs.quantised, needs.head_step
-        )
+        return specify(f"own-{slug}" if slug in builtin_models() else slug, stated, needs)
     except Refusal as refusal:
         raise InputError(f"{origin}: {refusal}") from refusal
 

@@ -122,7 +122,9 @@ def _model_class(name: str) -> Any:
 def _parsed(config: Config) -> Any:
     with asking("read the config"):
         values = json.loads(json.dumps(dict(config)), object_hook=_special_float)
-        return transformers.CONFIG_MAPPING[config["model_type"]].from_dict(values)
+        kind = transformers.CONFIG_MAPPING[config["model_type"]]
+        # The usual `from_dict` only adds a line for the log, which takes five times as long as the rest.
+        return kind.from_dict(values) if "from_dict" in vars(kind) else kind(**values)
 
 
 def _special_float(table: dict[str, Any]) -> Any:

@@ -11,8 +11,6 @@ from shardcheck.tensors.boxes import Shape
 
 _NUMBERED = re.compile(r"(.*?)\.(\d+)\.(.*)")
 _LISTS_LAYERS = re.compile(r"(layers|idxs|indexes|indices|layer_ids)$")
-# So that they divide among two stages, each with two virtual ones.
-_STEP = 4
 
 
 def stacks(shapes: Mapping[str, Shape]) -> dict[str, list[Hashable]]:
@@ -24,15 +22,17 @@ def stacks(shapes: Mapping[str, Shape]) -> dict[str, list[Hashable]]:
     return {name: [*map(frozenset, layers.values())] for name, layers in found.items()}
 
 
-def shortened(config: Config, kinds: Mapping[str, Sequence[Hashable]], spare: int = 0) -> dict[str, Any]:
-    """`kinds` are the model's `stacks`. `spare` more groups of layers are kept."""
+def shortened(
+    config: Config, kinds: Mapping[str, Sequence[Hashable]], step: int, spare: int
+) -> dict[str, Any]:
+    """`kinds` are the model's `stacks`. Layers are kept `step` at a time, and `spare` steps more."""
     result = dict(config)
     for number, section in enumerate(sections(config)):
         for depth in {value for key, value in section.items() if role(key) == "depth" and type(value) is int}:
             patterns = [*kinds.values(), *(_pattern(key, value, depth) for key, value in section.items())]
             firsts = [p.index(kind) for p in patterns if len(p) == depth for kind in p]
-            step = 2 if number else _STEP
-            if (kept := (max(firsts, default=0) // step + 1 + spare) * step) < depth:
+            group = 2 if number else step
+            if (kept := (max(firsts, default=0) // group + 1 + spare) * group) < depth:
                 result = _cut(result, section, depth, kept)
     return result
 

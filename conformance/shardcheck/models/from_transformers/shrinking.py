@@ -13,6 +13,7 @@ from shardcheck.models.configs import Config, meaning
 from shardcheck.models.from_transformers import library
 from shardcheck.models.from_transformers.keys import Key, changed, entries, role, sizes_in
 from shardcheck.models.from_transformers.narrowing import Narrower
+from shardcheck.models.from_transformers.needs import USUAL, Needs
 from shardcheck.models.from_transformers.shortening import shortened, stacks
 from shardcheck.tensors.boxes import Shape
 
@@ -24,8 +25,8 @@ _LONG_AXIS = 128
 _QUICK = 2**21
 
 
-def shrink(config: Config, quantised: bool = False, head_step: int = 0) -> dict[str, Any]:
-    """If it is to be `quantised`, its widths are whole groups. Raises `Refusal`, which names the key."""
+def shrink(config: Config, needs: Needs = USUAL) -> dict[str, Any]:
+    """Raises `Refusal`, which names the key."""
     dtype = config.get("dtype") or config.get("torch_dtype") or _text_dtype(config) or "float32"
     if dtype not in ("float32", "bfloat16", "float16"):
         raise Refusal(f"dtype: {dtype!r:.40} is not float32, bfloat16 or float16")
@@ -36,18 +37,18 @@ def shrink(config: Config, quantised: bool = False, head_step: int = 0) -> dict[
     # A size that the file leaves out has a default, which is large too.
     full = _plain(_over(library.in_full(stated), stated), dtype)
     for key_heads, most in ((4, _QUICK), (2, limits.MAX_MODEL_ELEMENTS), (1, limits.MAX_MODEL_ELEMENTS)):
-        tiny, shapes = _shallow(*_narrowed(full, Narrower(full, key_heads, quantised, head_step)))
+        tiny, shapes = _shallow(*_narrowed(full, Narrower(full, key_heads, needs.quantised, needs.head_step)), needs.layers)
         if _elements(shapes) <= most:
             return _respelled(stated, full, tiny) | {"torch_dtype": dtype}
     raise _too_large(tiny, shapes)
 
 
-def _shallow(config: Config, shapes: Mapping[str, Shape]) -> tuple[Config, Mapping[str, Shape]]:
+def _shallow(config: Config, shapes: Mapping[str, Shape], step: int) -> tuple[Config, Mapping[str, Shape]]:
     """With fewer layers, if that loses no kind of layer."""
     # Some classes alter their last layer unless the pattern is whole, which may take a few more.
     for spare in range(3):
         with suppress(Refusal):
-            short = shortened(config, stacks(shapes), spare)
+            short = shortened(config, stacks(shapes), step, spare)
             if _kinds(fewer := _shapes(short)) == _kinds(shapes):
                 return short, fewer
     return config, shapes

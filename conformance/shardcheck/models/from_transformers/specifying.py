@@ -13,6 +13,7 @@ from shardcheck.models.catalogue import ModelSpec, architectures, is_built_in
 from shardcheck.models.configs import Config
 from shardcheck.models.from_transformers import library
 from shardcheck.models.from_transformers.measuring import measured
+from shardcheck.models.from_transformers.needs import USUAL, Needs
 from shardcheck.models.from_transformers.observing import observed
 from shardcheck.models.from_transformers.shrinking import as_saved, is_stable, shrink
 from shardcheck.models.model import Model, Tensor
@@ -20,9 +21,9 @@ from shardcheck.tensors import view_data
 from shardcheck.tensors.evaluation import numbered
 
 
-def specify(name: str, config: Config, quantised: bool = False, head_step: int = 0) -> ModelSpec:
+def specify(name: str, config: Config, needs: Needs = USUAL) -> ModelSpec:
     """Raises `Refusal`."""
-    model = observed(tiny := shrink(config, quantised, head_step))
+    model = observed(tiny := shrink(config, needs))
     if is_built_in(tiny):
         # Its table also knows what transformers does not load, such as an MTP layer.
         for known in (ModelSpec(name, tiny), ModelSpec(name, as_saved(tiny))):
