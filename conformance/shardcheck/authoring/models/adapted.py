@@ -57,7 +57,9 @@ def split(model: Model, merged: Mapping[str, Array]) -> dict[str, Array]:
     arrays, deltas, held = {**merged, **factors}, settle(model, "lora", blank | factors), Evaluator(merged)
     for name, pair in model.adapter.adapted.items():
         view = model.in_memory[name]
-        size = np.float32(2.0 ** math.floor(math.log2(held(view).std() / Evaluator(deltas)(view).std())))
+        # The search for a cause makes some weights 0.
+        ratio = held(view).std() / Evaluator(deltas)(view).std()
+        size = np.float32(ratio and 2.0 ** math.floor(math.log2(ratio)))
         arrays[pair.b] = factors[pair.b] * size
         arrays |= {stored: merged[stored] - deltas[stored] * size for stored in names_in(view)}
     for name, copy in model.adapter.saved.items():

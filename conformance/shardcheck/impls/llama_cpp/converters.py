@@ -11,6 +11,7 @@ import sys
 from functools import cache
 from importlib import import_module
 from importlib.metadata import version
+from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -30,7 +31,8 @@ class HfToGguf:
         self._source = source_folder()
         self._conversion = _conversion(self._source)
         # The scripts would log every tensor.
-        logging.basicConfig(level=logging.ERROR)
+        self._errors = BufferingHandler(capacity=100)
+        logging.basicConfig(level=logging.ERROR, handlers=[self._errors])
 
     def convert_model(self, request: ModelRequest) -> Path:
         try:
@@ -42,10 +44,13 @@ class HfToGguf:
         return self._run(_HF, request.checkpoint, request.output / "model.gguf", *more)
 
     def _run(self, script: str, folder: Path, file: Path, *more: str) -> Path:
+        self._errors.flush()
         try:
             run(self._source / script, [str(folder), "--outtype=f32", f"--outfile={file}", *more])
         except SystemExit as stop:
-            raise RuntimeError(f"{script} exited with status {stop.code}") from stop
+            # They exit only to turn down what they cannot convert, and first log why.
+            said = (record.getMessage() for record in self._errors.buffer)
+            raise Unsupported(next(said, f"{script} exited with status {stop.code}")) from stop
         return file
 
 
