@@ -26,7 +26,8 @@ def difference(**keys):
     model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
     for name, weight in model.requires_grad_(False).named_parameters():
         weight.normal_(float("norm" in name), 0.2)
-    # mlx-lm needs the key that the published config has.
+    # mlx-lm needs the keys that the published config has.
+    model.config.rope_theta = 10000.0
     vars(model.config)["rope_scaling"] = {"original_max_position_embeddings": config.max_position_embeddings}
     expected = model(torch.arange(64)[None], use_cache=False).logits[0].numpy()
     with tempfile.TemporaryDirectory() as folder:
