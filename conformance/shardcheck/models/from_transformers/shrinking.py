@@ -37,7 +37,9 @@ def shrink(config: Config, needs: Needs = USUAL) -> dict[str, Any]:
     # A size that the file leaves out has a default, which is large too.
     full = _plain(_over(library.in_full(stated), stated), dtype)
     for key_heads, most in ((4, _QUICK), (2, limits.MAX_MODEL_ELEMENTS), (1, limits.MAX_MODEL_ELEMENTS)):
-        tiny, shapes = _shallow(*_narrowed(full, Narrower(full, key_heads, needs.quantised, needs.head_step)), needs.layers)
+        tiny, shapes = _shallow(
+            *_narrowed(full, Narrower(full, key_heads, needs.quantised, needs.head_step)), needs.layers
+        )
         if _elements(shapes) <= most:
             return _respelled(stated, full, tiny) | {"torch_dtype": dtype}
     raise _too_large(tiny, shapes)
