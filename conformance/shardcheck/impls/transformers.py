@@ -35,7 +35,7 @@ class Save(Load):
 
     def convert_model(self, request: ModelRequest) -> None:
         kind = _model_class(request)
-        model = kind._from_config(kind.config_class.from_pretrained(request.model))
+        model = kind._from_config(transformers.AutoConfig.from_pretrained(request.model))
         state = request.state_dict(0)
         model.load_state_dict(state, strict=False, assign=True)
         model.tie_weights()
