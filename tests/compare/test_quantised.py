@@ -118,7 +118,7 @@ def test_a_change_far_below_the_noise_shows_against_the_base(share, cause):
 
 
 def test_a_base_that_is_too_near_is_said():
-    for size, phrase in ((1e-4, "too like A"), (0, "A's values")):
+    for size, phrase in ((1e-4, "too small to tell"), (0, "changes no")):
         x = (base := weights(0)) + size * weights(1)
         judging, wrong = judged({"w": pair(x, rounded(base), base=base)})
         assert not wrong and phrase in next(judging.unchecked())

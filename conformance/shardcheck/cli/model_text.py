@@ -17,6 +17,18 @@ def model_diff_lines(result: Mapping[str, Any]) -> Iterator[str]:
     if model:
         yield f"forms      A is {model['a']['form']}, and B is {model['b']['form']}"
     *lines, verdict = diff_lines(result)
+    if dtype := result.get("cast"):
+        count, rest = len(result["different"]), {"different": {}, "hints": []}
+        yield f"different  {count} of B's tensors are A's cast to {dtype}; --cast {dtype} checks just that"
+        rest["different_values"] = {
+            k: v for k, v in result["different_values"].items() if not k.endswith("/dtype")
+        }
+        rest["parts"] = (
+            result["parts"]
+            if rest["different_values"]
+            else {k: v for k, v in result["parts"].items() if v["status"] != "different"}
+        )
+        *lines, _ = diff_lines({**result, **rest})
     yield from lines
     by_values = result.get("by_values", {})
     wrong = {name: entry for name, entry in by_values.items() if entry["beyond"]}
@@ -47,6 +59,11 @@ def model_diff_lines(result: Mapping[str, Any]) -> Iterator[str]:
     )
     yield from (f"hint       {advice}" for advice in result.get("advice", ()))
     yield from _statement_lines(result["statements"]) if "statements" in result else ()
+    if logits := result.get("logits"):
+        yield from _logit_lines(logits)
+        own = f"the logits {'agree' if logits['agree'] else 'differ'}"
+        is_alone = "parts" not in result
+        verdict = f"{verdict.partition(':')[0]}: {own}" if is_alone else f"{verdict}, {own}"
     counts = {
         "with the same values in another dtype": len(result.get("same_values", ())),
         "within rounding": len(by_values) - len(wrong),
@@ -72,6 +89,24 @@ def _statement_lines(proposal: Mapping[str, Sequence[str]]) -> Iterator[str]:
     yield from lines[:_MOST_STATEMENTS]
     if more := len(lines[_MOST_STATEMENTS:]):
         yield f"# and {more} more; --json lists them"
+
+
+def _logit_lines(logits: Mapping[str, Any]) -> Iterator[str]:
+    def sizes(distance: Mapping[str, float]) -> str:
+        divergence, error = distance["divergence"], 100 * distance["error"]
+        return f"a divergence of {divergence:.2g} nats and an error of {error:.3g}%"
+
+    if not (found := logits.get("found")):
+        yield "different  the engine's logits are not all finite"
+        return
+    tokens = f"{logits['tokens']} {'tokens of text' if logits['is_text'] else 'random tokens'}"
+    yield f"logits     on {tokens}, {sizes(found)}; the top token agrees at {found['agreement']:.1%}"
+    if logits["rounding"]["error"]:
+        yield f"logits     B's rounding alone makes {sizes(logits['rounding'])}"
+    label = "logits     " if logits["agree"] else "different  "
+    yield f"{label}unexplained: {sizes(logits['beyond'])}; allowed: {sizes(logits['limits'])}"
+    if why := logits.get("no_allowance"):
+        yield f"note       nothing is allowed for B's rounding, since {why}"
 
 
 def _excess(entry: Mapping[str, Any]) -> str:

@@ -49,7 +49,7 @@ class Grain(NamedTuple):
 class Sums(NamedTuple):
     """Over some elements, where x is the original and e the error. Each is a number, or one for each line."""
 
-    count: Array
+    size: Array
     xx: Array
     xe: Array
     ee: Array
@@ -81,7 +81,7 @@ class Sums(NamedTuple):
     @property
     def doubt(self) -> Array:
         """The standard error of the slope."""
-        return np.asarray(np.sqrt(ratio(np.maximum(self.rest, self.noise), self.count * self.xx)))
+        return np.asarray(np.sqrt(ratio(np.maximum(self.rest, self.noise), self.size * self.xx)))
 
 
 class Places(NamedTuple):
@@ -166,9 +166,14 @@ class Tally:
         steps = np.array([np.einsum("rgi->rg", es), np.einsum("rgi->rg", xs), step * counts]) * step
         self.steps += steps.sum(1)
         self._rows.append(np.array([each.sum(1) for each in (*groups, *steps)]))
+        self.height += len(x)
+        # GPTQ may leave a few rows so far off that they would outweigh the rest of each column.
+        is_wild = ee.sum(1) > self.grain.slack**2 * noise.sum(1)
+        if self.grain.is_compensated and 0 < is_wild.mean() < 0.05:
+            x, e, noise = x[~is_wild], e[~is_wild], noise[~is_wild]
+            squares = np.array([_by_column(x, x), _by_column(e, e)])
         of_columns = np.repeat(noise.sum(0) / counts, self.width)[: x.shape[1]]
         self._columns += [np.full(x.shape[1], len(x)), squares[0], _by_column(x, e), squares[1], of_columns]
-        self.height += len(x)
 
     def _noise(self, grain: Grain, xs: Array, xx: Array, counts: Array | int) -> tuple[Array, Array]:
         """For each group, the noise's sum of squares, and the step of its grid."""
@@ -188,13 +193,17 @@ class Tally:
         # A group may be given the errors of the rest of its row, or share part of its scale with it.
         noise = np.maximum(groups.noise, groups.noise.mean(1, keepdims=True))
         slopes, along = groups.slope, groups.along
-        is_scaled = (along > _GROUP_ALONG * noise) & (along > groups.ee / 2)
+        limit = self.grain.slack**2 * noise
+        if self.grain.is_compensated:
+            others = (groups.ee.sum(1, keepdims=True) - groups.ee) / max(len(self._counts) - 1, 1)
+            limit = np.maximum(limit, others)
+        is_stray = (along > _GROUP_ALONG * limit / self.grain.slack**2) & (along > groups.ee / 2)
+        is_stray |= groups.ee - along > _GROUP_ERROR**2 * limit
         if self.grain.is_searched:
-            is_scaled &= np.abs(slopes - 1) > _SEARCH
+            is_stray &= groups.ee > _SEARCH**2 * groups.xx
         elif self.width >= 16:
-            is_scaled |= (along > _GROUP_ALONG * groups.noise) & (along > 0.95 * groups.ee)
+            is_stray |= (along > _GROUP_ALONG * groups.noise) & (along > 0.95 * groups.ee)
         self.alike += float(np.vdot(np.square(slopes), groups.xx))
-        is_stray = is_scaled | (groups.ee - along > (_GROUP_ERROR * self.grain.slack) ** 2 * noise)
         self.stray = self.stray.more(is_stray, self.height, self._firsts)
         # No one group may weigh much, and nor may a factor that they all have.
         usual = np.median(slopes.ravel()[:: 1 + 2 * (slopes.size // 1000)])
@@ -213,8 +222,8 @@ def _growth(xs: Array, es: Array, groups: Sums) -> float:
     """The largest elements are left out, since they may be clipped."""
     if len(xs) < _SAMPLE / 2 or xs.shape[2] < 16:
         return 1
-    sizes, errors = np.square(xs) * ratio(groups.count, groups.xx)[..., None], np.square(es)
-    errors *= ratio(groups.count, groups.noise)[..., None]
+    sizes, errors = np.square(xs) * ratio(groups.size, groups.xx)[..., None], np.square(es)
+    errors *= ratio(groups.size, groups.noise)[..., None]
     large, small = (
         ratio(np.einsum("rgi,rgi->gi", errors, chosen), chosen.sum(0))
         for chosen in (((sizes > 1) & (sizes < 3)).astype(np.float32), (sizes < 0.25).astype(np.float32))

@@ -78,6 +78,8 @@ class Verdict(NamedTuple):
     resolution: float
     # Inputs that are all zero, as GPTQ leaves those that it never saw.
     dead: int
+    # Rows whose error is far larger than the others', as GPTQ leaves those that make huge activations.
+    wild: int
     # How much of the original's change from its base is there, and the standard error of that.
     tuned: tuple[float, float] | None
 
@@ -95,7 +97,15 @@ def verdict_of(pair: Pair, tally: Tally) -> Verdict:
     live = Sums(*(each[~is_dead] for each in columns))
     fault = next(_faults(pair, tally, live.total(), _is_off(columns, 9) & ~is_dead), None)
     resolution = _least_slope(total, tally.grain) + float(total.doubt) if total.xx else 0
-    return Verdict(total, tally.greatest, fault, resolution, int(is_dead.sum()), _tuned(tally, total))
+    return Verdict(
+        total,
+        tally.greatest,
+        fault,
+        resolution,
+        int(is_dead.sum()),
+        int(_is_wild(tally).sum()),
+        _tuned(tally, total),
+    )
 
 
 def _faults(pair: Pair, tally: Tally, total: Sums, odd_columns: Array) -> Iterator[Fault]:
@@ -110,8 +120,9 @@ def _faults(pair: Pair, tally: Tally, total: Sums, odd_columns: Array) -> Iterat
         )
     is_low = 1 - slope > _least_slope(total, grain)
     is_high = slope - 1 > 0.01 + ratio(total.noise, total.xx) / 4 + SURE * total.doubt
-    is_large = total.ee > (grain.slack * (1 + SURE / math.sqrt(2 * size))) ** 2 * total.noise
-    odd_rows = _is_off(rows, 4, may_clip=25) | (rows.ee > (3 * grain.slack) ** 2 * rows.noise)
+    is_tame = ~_is_wild(tally)
+    is_large = rows.ee[is_tame].sum() > (grain.slack * (1 + SURE / math.sqrt(2 * size))) ** 2 * total.noise
+    odd_rows = _is_off(rows, 4, may_clip=25) | (_is_noisy(rows, grain) & is_tame)
     if is_low or is_large or odd_columns.any() or odd_rows.any():
         yield from _reordered(pair, tally, odd_rows, odd_columns)
     if is_low and total.yy < 1e-6 * total.xx:
@@ -146,6 +157,16 @@ def _faults(pair: Pair, tally: Tally, total: Sums, odd_columns: Array) -> Iterat
         yield Fault("beyond_rounding", where, min(size, number * tally.width))
     if is_low or is_high:
         yield scaled
+
+
+def _is_noisy(rows: Sums, grain: Grain) -> Array:
+    return np.asarray(rows.ee > (3 * grain.slack) ** 2 * rows.noise)
+
+
+def _is_wild(tally: Tally) -> Array:
+    rows = tally.rows
+    is_wild = _is_noisy(rows, tally.grain) & (rows.ee < 20**2 * rows.xx) & ~_is_off(rows, 4)
+    return np.asarray(is_wild & (tally.grain.is_compensated and is_wild.mean() <= 0.01))
 
 
 def _least_slope(total: Sums, grain: Grain) -> float:
@@ -215,5 +236,5 @@ def _tuned(tally: Tally, total: Sums) -> tuple[float, float] | None:
         return None
     missing = (de - dx * total.xe / total.xx) / apart
     slope = total.slope - missing * dx / total.xx
-    noise = max(float(total.rest) - missing**2 * apart, float(total.noise)) / total.count
+    noise = max(float(total.rest) - missing**2 * apart, float(total.noise)) / total.size
     return float(1 + missing / slope), math.sqrt(noise / apart) / abs(float(slope))

@@ -59,15 +59,17 @@ class Judging:
         if noisy := [each.excess for each in right if each.excess > PLAIN]:
             size = f"up to {max(noisy):.1f} times that of plain rounding"
             yield f"whether calibration is what makes the error of {len(noisy)} tensors {size}"
+        if wild := sum(each.wild for each in right):
+            yield f"{wild} rows whose error is far larger than the rest, as GPTQ's can be"
         if dead := sum(each.dead for each in right):
             yield f"{dead} inputs whose weights are all zero, as GPTQ leaves those that it never saw"
         if any(pair.base for pair in self._pairs.values()) and not any(
             v.fault for v in self.verdicts.values()
         ):
             if not (pooled := self._pooled()):
-                yield "whether B was made from the base, which has A's values in every quantised tensor"
+                yield "whether B has the fine-tuning, which changes no quantised tensor"
             elif SURE * pooled[1] > 0.5:
-                yield "whether B was made from the base, which is too like A to tell"
+                yield "whether B has the fine-tuning, which is too small to tell"
 
     def _pair(self, name: str) -> Pair | None:
         return self._pairs.get(name) or self._plain(name)
@@ -188,7 +190,7 @@ def _judged(pair: Pair) -> Verdict:
 
 def _is_closer(now: Sums, was: Sums) -> bool:
     """By more than chance. A factor that all share proves nothing, since each may have a wrong scale."""
-    return bool(was.rest > now.rest * (1.01 + 2 * SURE**2 / now.count))
+    return bool(was.rest > now.rest * (1.01 + 2 * SURE**2 / now.size))
 
 
 def _lacks(share: float, doubt: float) -> bool:
@@ -198,8 +200,8 @@ def _lacks(share: float, doubt: float) -> bool:
 def _untuned(share: float, verdict: Verdict) -> Fault:
     is_base = abs(share) < 0.3
     how = (
-        "was made from the base, and not from A"
+        "was made from the base: it lacks the fine-tuning"
         if is_base
-        else f"has {share:.1f} times A's change from the base"
+        else f"has {share:.1f} times the fine-tuning"
     )
-    return Fault("not_merged" if is_base else "scale", f"B's {how}", int(verdict.total.count))
+    return Fault("not_merged" if is_base else "scale", f"B's {how}", int(verdict.total.size))

@@ -108,8 +108,10 @@ def _codes(scheme: Scheme, rows: range, columns: int, stored: Matrix) -> Array:
 
 def _meant(codes: Array, scheme: Scheme) -> Array:
     if scheme.numbers in ("int", "uint"):
-        return np.subtract(codes, 2 ** (scheme.bits - 1) * (scheme.numbers == "int"), dtype=np.float32)
-    return _table(scheme.numbers).take(codes)
+        return np.asarray(
+            np.subtract(codes, 2 ** (scheme.bits - 1) * (scheme.numbers == "int"), dtype=np.float32)
+        )
+    return np.asarray(_table(scheme.numbers).take(codes))
 
 
 def _grid(scheme: Scheme, rows: range, stored: Matrix) -> Array:
@@ -196,4 +198,4 @@ def _table(dtype: str) -> Array:
     """What each byte stands for. Looking it up is quicker than ml_dtypes' casts."""
     import ml_dtypes
 
-    return np.arange(256, dtype=np.uint8).view(getattr(ml_dtypes, dtype)).astype(np.float32)
+    return np.asarray(np.arange(256, dtype=np.uint8).view(getattr(ml_dtypes, dtype)), np.float32)

@@ -53,7 +53,7 @@ def _links(roles: Roles, givers: Played, holders: Sequence[Played]) -> Iterator[
             names = [name for each in takers for name in names_in(each)]
             offset = roles.conventions.norm_offset if role.endswith("norm") else None
             spread = _heads(roles, giver.shape[0]) if role == "v" else None
-            yield Link(next(names_in(giver)), bias and next(names_in(bias)), names, offset, spread)
+            yield Link(next(names_in(giver)), next(names_in(bias)) if bias else None, names, offset, spread)
 
 
 def _heads(roles: Roles, outputs: int) -> Array:

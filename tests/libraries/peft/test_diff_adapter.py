@@ -8,8 +8,10 @@ import peft
 import pytest
 import torch
 import transformers
+from safetensors.torch import load_file
 
 from shardcheck.cli import build_app
+from tests.checkpoints.models.editing import edit_weights
 from tests.model_helpers import staged_model
 
 EXPERTS = {
@@ -24,7 +26,13 @@ def diff(root, *options):
         return build_app()(list(map(str, arguments)), standalone_mode=False), out.getvalue()
 
 
-def save_merge(root, model, dtype, merged_as=(), in_float32=True, safe=False, **settings):
+def grow(model, tokens):
+    if tokens:
+        model.resize_token_embeddings(model.config.vocab_size + tokens, mean_resizing=False)
+    return model
+
+
+def save_merge(root, model, dtype, merged_as=(), in_float32=True, safe=False, grown=0, **settings):
     """`merged_as` are settings that the merge wrongly takes for the adapter's."""
     torch.manual_seed(0)
     if model == "gpt2":
@@ -35,15 +43,16 @@ def save_merge(root, model, dtype, merged_as=(), in_float32=True, safe=False, **
         base = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
     base.save_pretrained(root / "base")
     adapted = peft.get_peft_model(
-        base, peft.LoraConfig(**{"r": 4, "lora_alpha": 12, "target_modules": "all-linear"} | settings)
+        grow(base, grown),
+        peft.LoraConfig(**{"r": 4, "lora_alpha": 12, "target_modules": "all-linear"} | settings),
     )
     with torch.no_grad():
         for parameter in filter(lambda each: each.requires_grad, adapted.parameters()):
             parameter += 0.05 * torch.randn_like(parameter)
-    adapted.save_pretrained(root / "adapter")
+    adapted.save_pretrained(root / "adapter", save_embedding_layers=bool(grown) or "auto")
     config = json.loads((root / "adapter/adapter_config.json").read_text()) | dict(merged_as)
     merged = peft.PeftModel.from_pretrained(
-        transformers.AutoModelForCausalLM.from_pretrained(root / "base", dtype=dtype),
+        grow(transformers.AutoModelForCausalLM.from_pretrained(root / "base", dtype=dtype), grown),
         root / "adapter",
         config=peft.LoraConfig(**config),
         autocast_adapter_dtype=in_float32,
@@ -130,3 +139,43 @@ def test_on_a_tied_model_a_merge_is_right_if_it_keeps_the_logits(settings, optio
     merged.lm_head.weight = merged.model.embed_tokens.weight
     merged.save_pretrained(tmp_path / "merged")
     assert verdicts() == (False, False)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize(
+    ("model", "settings", "changed"),
+    [
+        ("qwen2", {"lora_bias": True, "target_modules": ["q_proj"]}, "layers.0.self_attn.q_proj.bias"),
+        ("llama", {"trainable_token_indices": [7, 2]}, "embed_tokens.weight"),
+        ("llama-tied", {"trainable_token_indices": {"embed_tokens": [7, 2]}}, "embed_tokens.weight"),
+        ("llama", {"init_lora_weights": "pissa"}, "layers.0.self_attn.q_proj.weight"),
+        ("llama", {"init_lora_weights": "olora"}, "layers.0.self_attn.q_proj.weight"),
+        ("llama", {"grown": 3, "modules_to_save": ["embed_tokens", "lm_head"]}, "embed_tokens.weight"),
+        ("llama-tied", {"grown": 3, "trainable_token_indices": [7]}, "embed_tokens.weight"),
+    ],
+)
+def test_each_variant_is_accepted_only_with_its_own_change(model, settings, changed, dtype, tmp_path):
+    save_merge(tmp_path, model, dtype, **settings)
+    for options in ((), ("--as-model",)):
+        status, text = diff(tmp_path, *options)
+        assert status == 0, text
+    name, base = f"model.{changed}", load_file(tmp_path / "base/model.safetensors")
+    edit_weights(tmp_path / "merged", lambda tensors: tensors[name][:8].copy_(base[name][:8]))
+    status, text = diff(tmp_path)
+    assert status == 1 and name in text
+
+
+def test_a_weighted_mix(tmp_path):
+    for name, rank, alpha in ((".", 4, 12), ("second", 2, 1)):
+        (tmp_path / name).mkdir(exist_ok=True)
+        save_merge(tmp_path / name, "llama", torch.bfloat16, r=rank, lora_alpha=alpha)
+    base = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "base")
+    model = peft.PeftModel.from_pretrained(base, tmp_path / "adapter", "first")
+    model.load_adapter(second := tmp_path / "second/adapter", "second")
+    model.add_weighted_adapter(["first", "second"], [0.5, -1], "mix", combination_type="cat")
+    model.merge_and_unload(adapter_names=["mix"]).save_pretrained(tmp_path / "merged")
+    for weight, status in ((-1, 0), (1, 1)):
+        assert (
+            diff(tmp_path, "--adapter", second, "--adapter-weight", 0.5, "--adapter-weight", weight)[0]
+            == status
+        )

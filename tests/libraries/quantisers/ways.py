@@ -104,11 +104,13 @@ def autoawq(source, out):
     sys.modules.setdefault("awq.models.base", types.SimpleNamespace(BaseAWQForCausalLM=base))
     llama = _bare("autoawq", "awq", "models.llama").LlamaAWQForCausalLM
     model = _loaded(source, dtype=torch.float32)
-    data = {"calib_data": _samples(model, 2, 128).tolist(), "max_calib_samples": 2, "max_calib_seq_len": 128}
+    data = {"calib_data": _samples(model, 1, 128).tolist(), "max_calib_samples": 1, "max_calib_seq_len": 128}
     rest = {"split": "", "text_column": "", "duo_scaling": True}
-    search(
-        llama, model, None, w_bit=4, group_size=GROUP, zero_point=True, version="gemm", **data, **rest
-    ).quantize()
+    # It restores weights from the copies that `cpu()` makes of them on a GPU.
+    with mock.patch("torch.Tensor.cpu", torch.Tensor.clone):
+        search(
+            llama, model, None, w_bit=4, group_size=GROUP, zero_point=True, version="gemm", **data, **rest
+        ).quantize()
     model.half().save_pretrained(out)
     config = {"quant_method": "awq", "bits": 4, "group_size": GROUP, "zero_point": True, "version": "gemm"}
     edit_config(out, quantization_config=config)

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -76,7 +77,20 @@ def diff(
     as_model: AsModel = False,
     config: Config = None,
     adapter: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Is B the base A with this PEFT adapter merged?")
+        list[Path] | None, typer.Option(metavar="DIR", help="Is B the base A with this PEFT adapter merged?")
+    ] = None,
+    adapter_weight: Annotated[
+        list[float] | None,
+        typer.Option(metavar="NUMBER", help="For a mix: one for each --adapter, in order."),
+    ] = None,
+    cast: Annotated[
+        str | None, typer.Option(metavar="DTYPE", help="Is B exactly A, rounded to this dtype?")
+    ] = None,
+    base: Annotated[
+        str | None, typer.Option(metavar="PATH", help="Was B quantised from A, and not from this base of A?")
+    ] = None,
+    engine: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Does B, in this engine, compute what A does?")
     ] = None,
     mapping: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Is B what the mapping in DIR makes of the model A?")
@@ -101,6 +115,18 @@ def diff(
         raise InputError(
             "--mapping: takes no --as-model, --adapter, --statements, --companions or --strip-prefix"
         )
+    questions = {"--cast": cast, "--base": base, "--adapter": adapter, "--mapping": mapping}
+    questions |= {"--statements": statements, "--companions": companions, "--strip-prefix": strip_prefix}
+    _check_alone(questions, "--cast", "--base")
+    if engine and not (as_model or base or cast or mapping):
+        _check_alone(
+            questions
+            | {"--engine": engine, "--only": only, "--ignore": ignore, "--atol": atol, "--rtol": rtol},
+            "--engine",
+        )
+    if engine and adapter:
+        raise InputError("--engine: takes no --adapter, since A runs without it")
+    adapters, as_model = _mix(adapter or [], adapter_weight), as_model or bool(base)
     check_as_model(as_model or bool(mapping), config, statements=statements, companions=companions)
     if drops and (not as_model or {*drops} != {"mtp"}):
         raise InputError("--drops: takes only mtp, and needs --as-model")
@@ -112,17 +138,17 @@ def diff(
     tolerance = None if atol is None and rtol is None else Tolerance(atol or 0, rtol or 0)
     with _working(one_process=True) as workers:
         program, selection = _statements(statements, reverse), _selection(only, ignore, strip_prefix)
+        result: dict[str, Any] | None = None
         if mapping:
             from shardcheck.commands.diff.mapped import diff_mapped
 
             result = diff_mapped((a, b), mapping, workers, selection, tolerance, config, as_json)
-        elif as_model or adapter:
+        elif as_model or adapter or cast:
             from shardcheck.commands.diff.as_model import diff_models
 
-            result = diff_models(
-                [a, b], workers, selection, tolerance, as_model, config, adapter, as_json, drops=drops or ()
-            )
-        else:
+            asked = tolerance, as_model, config, adapters, as_json, drops or (), base, cast
+            result = diff_models([a, b], workers, selection, *asked)
+        elif not engine:
             rules = _companions(companions)
             result = comparison.diff(
                 a, b, program, reverse, tolerance, workers, rules, selection, hashes=as_json
@@ -133,6 +159,16 @@ def diff(
                 result = reconsidered(result, [a, b], workers, selection, as_json)
             if not program and seem_two_forms(result["missing"], result["extra"]):
                 result["advice"] += ["A and B seem to be two forms of a model; compare them with --as-model"]
+        if engine:
+            from shardcheck.cli.engine_process import run_engine
+            from shardcheck.commands.diff.logits import compare_logits, with_logits
+
+            result = with_logits(result, compare_logits((a, b), partial(run_engine, engine), workers))
+    assert result
+    if result["different"] and not (cast or adapter or mapping or program):
+        from shardcheck.commands.diff.casts import only_a_cast
+
+        result |= {"cast": dtype} if (dtype := only_a_cast(result)) else {}
     _report(result, model_diff_lines(result), as_json)
     raise typer.Exit(0 if result["equal"] else 1)
 
@@ -231,6 +267,18 @@ def check_as_model(as_model: bool, config: str | None, **others: Path | None) ->
         raise InputError("--config: needs --as-model")
     for option in (option for option, path in others.items() if as_model and path):
         raise InputError(f"--as-model: knows the mapping itself, so it takes no --{option}")
+
+
+def _check_alone(given: Mapping[str, object], *options: str) -> None:
+    named = [option for option, value in given.items() if value is not None and value != []]
+    for option in (option for option in options if option in named and named[1:]):
+        raise InputError(f"{option}: takes no {next(other for other in named if other != option)}")
+
+
+def _mix(adapters: list[Path], weights: list[float] | None) -> list[tuple[Path, float]]:
+    if weights and (len(weights) != len(adapters) or not all(map(math.isfinite, weights))):
+        raise InputError("--adapter-weight: give one finite number for each --adapter")
+    return [*zip(adapters, weights or [1.0] * len(adapters), strict=True)]
 
 
 def _selection(*options: list[str] | None) -> "Selection":

@@ -43,6 +43,11 @@ class Selection:
             best = max(best, [a, best[1]], [best[0], b], key=meeting)
         return best
 
+    def without(self, glob: str) -> "Selection":
+        """Also ignoring this, whether or not it is there."""
+        self._used.add(("--ignore", glob))
+        return replace(self, ignore=(*self.ignore, glob))
+
     def ignores(self, path: str, by_suffix: bool = False) -> bool:
         """Whether a file or folder is to stay unopened. For `by_suffix`, see `_matches`."""
         return self._matches("--ignore", self.ignore, *(([], [path]) if by_suffix else ([path], [])))

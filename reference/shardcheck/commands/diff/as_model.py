@@ -10,6 +10,7 @@ from shardcheck.checkpoints.storage.folders import locate
 from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
 from shardcheck.checkpoints.tensors.outputs import Output
 from shardcheck.checkpoints.tensors.selection import Selection
+from shardcheck.commands.diff.casts import allow_dtype, apply_cast, dtype_named
 from shardcheck.commands.diff.comparison import compare
 from shardcheck.commands.diff.configs import model_settings, unchecked_settings
 from shardcheck.commands.diff.distances import Tolerance
@@ -19,12 +20,13 @@ from shardcheck.commands.diff.model_parts import model_parts, only_noted
 from shardcheck.commands.diff.mtp import set_mtp_aside
 from shardcheck.commands.diff.operands import Operand
 from shardcheck.commands.diff.part_findings import some
-from shardcheck.commands.diff.quantised import compare_quantised
+from shardcheck.commands.diff.quantised import against_base, compare_quantised
 from shardcheck.commands.digest import is_digest_file
 from shardcheck.compare.name_patterns import folded
 from shardcheck.contract.errors import InputError, Refusal
 from shardcheck.contract.files import naming
 from shardcheck.models.configs import CONFIG_FILE
+from shardcheck.models.quantisation import MLX_KEY, QUANTIZATION_KEY
 from shardcheck.opening.formats import collector_spared
 from shardcheck.opening.models.configs import ConfigFile, given_config, own_config
 from shardcheck.opening.models.copies import disagreements
@@ -41,13 +43,21 @@ def diff_models(
     tolerance: Tolerance | None = None,
     as_model: bool = True,
     config: str | Path | None = None,
-    adapter: Path | None = None,
+    adapters: Sequence[tuple[Path, float]] = (),
     hashes: bool = True,
     drops: Sequence[str] = (),
+    base: str | None = None,
+    cast: str | None = None,
 ) -> dict[str, Any]:
-    """What schemas/diff.schema.json describes. Without `as_model`, tensors keep their stored names."""
+    """What schemas/diff.schema.json describes. Without `as_model`, tensors keep their stored names.
+
+    Each of the `adapters` comes with its weight in the mix.
+    """
+    cast = dtype_named(cast) if cast else None
     parts, mains = zip(*(_open(path, selection) for path in paths), strict=True)
     given, own = given_config(config) if config else None, [own_config(main.source) for main in mains]
+    # A quantised side's stored tensors say nothing until they are read as a model.
+    as_model |= bool(adapters) and any(map(_is_quantised, mains, own))
     sides = _open_models(mains, own, given) if as_model else None
     unchecked = align_adapters(sides, parts) if sides else []
     if sides:
@@ -58,12 +68,21 @@ def diff_models(
     unchecked += set_mtp_aside(sides, tensors, own, "mtp" in drops) if sides else []
     unchecked += [f"{a}'s {', '.join(one.passed)}" for a, one in zip("AB", parts, strict=True) if one.passed]
     unchecked += _passed_over(*sides) if sides else []
+    recast = apply_cast(cast, tensors, sides, own[0] or given or own[1], unchecked) if cast else set()
     configs = model_settings(mains, sides, own, given)
-    if adapter:
+    if cast:
+        allow_dtype(cast, configs)
+    if adapters:
         # This imports torch.
-        from shardcheck.commands.diff.merged_adapter import compare_with_adapter
+        from shardcheck.commands.diff.merged_adapter import compare_with_adapters
 
-        by_values = compare_with_adapter(adapter, tensors, sides, own, configs, unchecked, selection, workers)
+        by_values, has_grown = compare_with_adapters(
+            adapters, tensors, sides, own, configs, unchecked, selection, workers
+        )
+        selection = selection.without("tokenizer") if has_grown else selection
+    elif sides and base:
+        sources = against_base(_open_base(base, sides, given or own[0] or own[1]))
+        by_values = compare_quantised(sides, tensors, unchecked, selection, workers, sources)
     else:
         by_values = compare_quantised(sides, tensors, unchecked, selection, workers) if sides else {}
     model = _report(*sides, selection, workers) if sides else None
@@ -75,8 +94,8 @@ def diff_models(
         result = compare(a, b, tolerance, workers, selection, hashes=hashes)
     tolerate_rounding(result, applied, a, b)
     result["unchecked"] += unchecked + only_noted(*parts) + (unchecked_settings(sides, own) if sides else [])
-    exact = {n for n, each in by_values.items() if not (adapter or each["beyond"] or each["max_absolute"])}
-    result["same_values"] = sorted(_take_same_values(result) | exact)
+    exact = {n for n, each in by_values.items() if not (adapters or each["beyond"] or each["max_absolute"])}
+    result["same_values"] = sorted(_take_same_values(result, recast) | exact)
     result["by_values"] = {name: entry for name, entry in by_values.items() if name not in exact}
     findings = [result[key] for key in ("missing", "extra", "different", "different_values", "faults")]
     findings += [entry["beyond"] for entry in by_values.values()]
@@ -107,6 +126,31 @@ def reconsidered(
                 result = diff_models(paths, workers, selection, hashes=hashes)
                 return result | {"as_loaded": True} if result["equal"] else plain
     return plain
+
+
+def open_sides(paths: Sequence[str | Path]) -> tuple[StoredModel, StoredModel]:
+    mains = [_open(path, Selection())[1] for path in paths]
+    return _open_models(mains, [own_config(main.source) for main in mains], None)
+
+
+def _is_quantised(main: Checkpoint, config: ConfigFile | None) -> bool:
+    return main.format == "gguf" or bool(config and config.values.keys() & {QUANTIZATION_KEY, MLX_KEY})
+
+
+def _open_base(path: str, sides: tuple[StoredModel, StoredModel], config: ConfigFile | None) -> StoredModel:
+    if not sides[1].model.schemes:
+        raise InputError("--base: B is not quantised, so --as-model compares it with A bit for bit")
+    main = _open(path, Selection())[1]
+    if chosen := (own := own_config(main.source)) or config:
+        base = open_by(main, chosen, own, sides[0].described)
+    else:
+        base = open_model(main, sides[0].described.config, "A's metadata")
+    for head in base.model.ties.keys() & sides[0].model.tensors:
+        base.untie(head, base.model.ties[head])
+    shapes = [{(name, each.shape) for name, each in side.model.tensors.items()} for side in (base, sides[0])]
+    if 2 * len(shapes[0] & shapes[1]) < len(shapes[1]):
+        raise InputError(f"--base: {path} has other tensors or sizes than A, so A was not tuned from it")
+    return base
 
 
 def _open(path: str | Path, selection: Selection) -> tuple[Parts, Checkpoint]:
@@ -154,14 +198,14 @@ def _passed_over(a: StoredModel, b: StoredModel) -> list[str]:
     return phrases
 
 
-def _take_same_values(result: dict[str, Any]) -> set[str]:
+def _take_same_values(result: dict[str, Any], recast: set[str]) -> set[str]:
     """A form may keep a tensor in a wider dtype, as ZeRO does."""
     same = {
         name
         for table in ("different", "tolerated")
         for name, entry in result[table].items()
         if entry["a"]["dtype"] in PLAIN_DTYPES and entry["b"]["dtype"] in PLAIN_DTYPES
-        if "values" in entry and not entry["values"]["different"]
+        if "values" in entry and not entry["values"]["different"] and name not in recast
     }
     for table in ("different", "tolerated"):
         result[table] = {name: entry for name, entry in result[table].items() if name not in same}

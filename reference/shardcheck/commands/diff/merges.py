@@ -1,7 +1,7 @@
 """Is each weight the base's with an adapter merged in, within the rounding that a merge explains?"""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from shardcheck.checkpoints.engine.workers import Workers
 from shardcheck.commands.diff.bounded import PRECISION, Band, all_near, dot, for_each, half_unit, judged
+from shardcheck.compare.quantised import Source
 from shardcheck.opening.models.adapters import Change, Factors
 from shardcheck.opening.models.values import Weight, bands
 from shardcheck.tensors.dtypes import Array
@@ -28,6 +29,7 @@ class Merge(NamedTuple):
 def compare_merged(merges: Mapping[str, Merge], workers: Workers) -> dict[str, dict[str, Any]]:
     def compare(name: str) -> dict[str, Any]:
         base, merged, change = merges[name]
+        change = change.begun(base)
         merge = Merge(replace(base, turned=change.turned), replace(merged, turned=change.turned), change)
         entry = judged(BOUND, merge.base, _bands(merge))
         if _is_base(merge):
@@ -38,6 +40,33 @@ def compare_merged(merges: Mapping[str, Merge], workers: Workers) -> dict[str, d
         return entry | ({"cause": cause} if cause else {})
 
     return for_each({name: merge.base for name, merge in merges.items()}, compare, workers)
+
+
+def merged_values(base: Weight, change: Change) -> Source:
+    """The rows of the base with the change merged, as they lie in `base`."""
+
+    def read(wanted: Iterable[range]) -> Iterator[Array]:
+        own, begun = replace(base, turned=change.turned), change.begun(base)
+
+        def rows_of(rows: range) -> Array:
+            if not begun.factors:
+                return begun.start(own, rows)
+            return np.concatenate([_sum(each, begun.start(own, at)) for each, at in begun.within(rows)])
+
+        if base.turned == change.turned:
+            return map(rows_of, wanted)
+        whole = np.concatenate([*map(rows_of, bands(own))]).reshape([own.shape[axis] for axis in own.order])
+        turned = whole.swapaxes(-1, -2).reshape(-1, base.columns)
+        return (turned[rows.start : rows.stop] for rows in wanted)
+
+    return read
+
+
+def _sum(factors: Factors, base: Array) -> Array:
+    rows = base + (factors.scale * factors.b) @ factors.a
+    if factors.magnitude is not None:
+        rows *= (factors.magnitude / np.linalg.norm(rows, axis=1))[:, None]
+    return np.asarray(rows)
 
 
 def _bands(merge: Merge, factor: float = 1, slack: float = 0, is_strict: bool = False) -> Iterator[Band]:
@@ -51,7 +80,7 @@ def _bands(merge: Merge, factor: float = 1, slack: float = 0, is_strict: bool = 
             allowed = np.zeros_like(expected)
         else:
             parts = [
-                _added(each, change.start(base, own), factor, slack, dtypes)
+                _added(each, change.start(base, own), factor, slack, dtypes, change.roundings)
                 for each, own in change.within(rows)
             ]
             expected, allowed = (np.concatenate(each) for each in zip(*parts, strict=True))
@@ -62,7 +91,7 @@ def _bands(merge: Merge, factor: float = 1, slack: float = 0, is_strict: bool = 
 
 
 def _added(
-    factors: Factors, base: Array, factor: float, slack: float, dtypes: set[str]
+    factors: Factors, base: Array, factor: float, slack: float, dtypes: set[str], roundings: int
 ) -> tuple[Array, Array]:
     """The merged rows, and what rounding on the way may have done to them."""
     b, a, scale, magnitude, dtype = factors
@@ -75,6 +104,9 @@ def _added(
     )
     if len(dtypes) > 1:
         allowed += unit * np.abs(base)
+    if roundings:
+        # Two decompositions of one matrix differ by more than float32's rounding.
+        allowed += roundings * (unit * (np.abs(base) + np.abs(delta)) + 2**-13 * np.abs(base).max())
     rows = base + delta
     if magnitude is None:
         return rows, allowed

@@ -1,7 +1,7 @@
 """Weights that the two sides quantise differently, or only one does, compared by their statistics."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -22,7 +22,7 @@ from shardcheck.opening.models.stored import StoredModel
 from shardcheck.opening.models.values import Weight, bands, take_out
 
 Sides = tuple[StoredModel, StoredModel]
-# For a weight of A, what B's should have been made from, and what that was tuned from.
+# Takes a weight of A. Gives what B's should have been made from, and what that was tuned from.
 Sources = Callable[[Weight], tuple[Source, Source | None]]
 
 
@@ -33,19 +33,31 @@ def compare_quantised(
     selection: Selection,
     workers: Workers,
     sources: Sources = lambda weight: (weight.read, None),
+    changed: Collection[str] = (),
 ) -> dict[str, dict[str, Any]]:
-    """Takes the weights that it is for out of `tensors`, and adds to `unchecked`."""
+    """Takes the weights that it is for out of `tensors`, and adds to `unchecked`.
+
+    `changed` has the weights of which `sources` gives other values than A's.
+    """
     if not any(side.model.schemes or side.checkpoint.format == "gguf" for side in sides):
         return {}
-    weights = {name: both for name in sides[0].model.tensors if (both := _weights(sides, name))}
+    weights = {
+        name: both
+        for name in sides[0].model.tensors
+        if (both := _weights(sides, name)) and not any(name in side.functions for side in sides)
+    }
     # Between two sides with one scheme, a conversion must keep every bit.
-    unlike = {name: both for name, both in weights.items() if _layout(both[0]) != _layout(both[1])}
+    unlike = {
+        name: both
+        for name, both in weights.items()
+        if name in changed or _layout(both[0]) != _layout(both[1])
+    }
     coded = {name: both for name, both in unlike.items() if both[0].scheme or both[1].scheme}
     plain = {n: both for n, both in weights.items() if {each.dtype for each in both} <= {*PLAIN_DTYPES}}
     casts = {
         name: dtypes
-        for name in (name for name in unlike if name in plain and name in tensors[0])
-        if (dtypes := _gguf_casts(sides, weights[name]))
+        for name in (name for name in unlike if name in plain and name not in changed)
+        if (dtypes := _casts(sides, weights[name]))
     }
 
     def run(names: Sequence[str], work: Callable[[str], None]) -> None:
@@ -83,6 +95,15 @@ def compare_quantised(
     return entries
 
 
+def against_base(base: StoredModel) -> Sources:
+    def sources(weight: Weight) -> tuple[Source, Source | None]:
+        before = weight_of(base, weight.name)
+        is_alike = before and before.shape == weight.shape
+        return weight.read, replace(before, turned=weight.turned).read if before and is_alike else None
+
+    return sources
+
+
 def weight_of(side: StoredModel, name: str) -> Weight | None:
     if name not in side.model.tensors:
         return None
@@ -102,10 +123,10 @@ def _layout(weight: Weight) -> object:
     return weight.dtype, weight.scheme and [(each.pattern, each.axes) for each in weight.scheme.companions]
 
 
-def _gguf_casts(sides: Sides, weights: Sequence[Weight]) -> list[str]:
-    dtypes = (
-        each.dtype for side, each in zip(sides, weights, strict=True) if side.checkpoint.format == "gguf"
-    )
+def _casts(sides: Sides, weights: Sequence[Weight]) -> list[str]:
+    """Quantisers often save the rest of the model in float16."""
+    may_cast = (side.checkpoint.format == "gguf" or side.model.schemes for side in sides)
+    dtypes = (each.dtype for each, may in zip(weights, may_cast, strict=True) if may)
     return [dtype for dtype in dtypes if dtype in ("float16", "bfloat16")]
 
 

@@ -94,9 +94,9 @@ def look_up(patterns: Mapping[str, T], module: str, default: T) -> T:
     return next((value for key, value in patterns.items() if re.match(_ending(key), module)), default)
 
 
-def read_config(path: Path, with_parameters: bool = False) -> PeftConfig:
+def read_config(path: Path) -> PeftConfig:
     with naming(path):
-        return config_of(parse_json(clean(read_file(path)[0])), with_parameters, path)
+        return config_of(parse_json(clean(read_file(path)[0])), False, path)
 
 
 def config_of(document: Any, with_parameters: bool, path: Path = Path(PEFT_CONFIG_FILE)) -> PeftConfig:

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import permutations
 from pathlib import Path
 
@@ -11,10 +11,13 @@ import torch
 
 from shardcheck.contract.errors import Refusal, Unsupported
 from shardcheck.contract.files import naming
+from shardcheck.contract.text import clean, parse_json
 from shardcheck.models.adapter_requests import PEFT_CONFIG_FILE, PEFT_PREFIX, PEFT_WEIGHTS_FILE
 from shardcheck.reference.adapters import lora, merging, peft_lora
+from shardcheck.reference.adapters.files import read_file
 from shardcheck.reference.adapters.lora import LoraModule
-from shardcheck.reference.adapters.peft_config import PeftConfig, read_config
+from shardcheck.reference.adapters.peft_config import PeftConfig, config_of
+from shardcheck.reference.adapters.variants import Variants, taken_apart
 from shardcheck.tensors.boxes import Shape
 
 # PEFT wraps a module's parameters in the order in which they were registered, which no file keeps.
@@ -48,13 +51,20 @@ class Updates:
     deltas: Mapping[str, Delta]
     saved: Mapping[str, torch.Tensor]
     config: PeftConfig
+    variants: Variants = field(default_factory=Variants)
 
 
 def load_updates(folder: Path, shapes: Mapping[str, Shape]) -> Updates:
     """`shapes` has every tensor of the base, as transformers holds it. Raises `Refusal` or `Unsupported`."""
-    config = read_config(folder / PEFT_CONFIG_FILE, with_parameters=True)
+    with naming(path := folder / PEFT_CONFIG_FILE):
+        document = parse_json(clean(read_file(path)[0]))
     with naming(folder / PEFT_WEIGHTS_FILE):
-        return updates(config, peft_lora.read_weights(folder), shapes)
+        stored = peft_lora.read_weights(folder)
+    with naming(path):
+        document, stored, variants = taken_apart(document, stored)
+        config = config_of(document, with_parameters=True, path=path)
+    with naming(folder / PEFT_WEIGHTS_FILE):
+        return replace(updates(config, stored, shapes), variants=variants)
 
 
 def updates(config: PeftConfig, stored: Mapping[str, torch.Tensor], shapes: Mapping[str, Shape]) -> Updates:
