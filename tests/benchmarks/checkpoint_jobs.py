@@ -254,6 +254,74 @@ def consolidate(source, destination, count):
     return lambda: consolidate_safetensors_files(source, destination, dict.fromkeys(names(count), 1))
 
 
+def make_release(root, layers, width):
+    """A base whose layers are all alike, its Q4_0 file, a LoRA, and their merge."""
+    import copy
+    from unittest import mock
+
+    import gguf
+    import peft
+    import torch
+    import transformers
+
+    from tests.checkpoints.models.editing import edit_config
+    from tests.checkpoints.models.ggufs import write_gguf
+
+    root, width, made, quantize = Path(root), int(width), {}, gguf.quantize
+    sizes = {"hidden_size": width, "intermediate_size": 17 * width // 4, "vocab_size": 2048}
+    config = transformers.LlamaConfig(
+        num_hidden_layers=1, num_attention_heads=4, num_key_value_heads=4, **sizes
+    )
+    model = transformers.LlamaForCausalLM(config).to(torch.bfloat16)
+    model.model.layers.extend([copy.deepcopy(model.model.layers[0]) for _ in range(int(layers) - 1)])
+    config.num_hidden_layers = int(layers)
+    model.save_pretrained(root / "base")
+    lora = peft.LoraConfig(r=16, target_modules="all-linear", init_lora_weights=False)
+    (adapted := peft.get_peft_model(model, lora)).save_pretrained(root / "adapter")
+    adapted.merge_and_unload().save_pretrained(root / "merged")
+
+    def once(values, kind):
+        if (key := (values.shape, values.ravel()[:64].tobytes())) not in made:
+            made[key] = quantize(values, kind)
+        return made[key]
+
+    with mock.patch("gguf.quantize", once):
+        write_gguf(edit_config(root / "base", rope_theta=1e4), root / "model.gguf", "Q4_0")
+    return lambda: None
+
+
+def gguf_script(base, file):
+    import gguf
+    import torch
+    from safetensors import safe_open
+
+    def work():
+        tensors = {each.name: each for each in gguf.GGUFReader(file).tensors}
+        names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, 256)
+        with safe_open(f"{base}/model.safetensors", "pt") as original:
+            for name in original.keys():  # noqa: SIM118
+                a, stored = original.get_tensor(name).float(), tensors[names.get_name(name, (".weight",))]
+                if "q_proj" in name or "k_proj" in name:
+                    a = a.reshape(4, 2, -1, a.shape[1]).swapaxes(1, 2).reshape(a.shape)
+                b = torch.from_numpy(gguf.dequantize(stored.data, stored.tensor_type))
+                assert (a - b).norm() < 0.15 * a.norm()
+
+    return work
+
+
+def peft_script(base, merged, adapter):
+    import peft
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    def work():
+        ours = peft.PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(base), adapter)
+        ours, theirs = ours.merge_and_unload().state_dict(), AutoModelForCausalLM.from_pretrained(merged)
+        assert all(torch.allclose(ours[name], each, rtol=2**-7) for name, each in theirs.state_dict().items())
+
+    return work
+
+
 def resident_mib(field):
     """The kernel counts mapped pages in both VmRSS and its peak, VmHWM."""
     return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024

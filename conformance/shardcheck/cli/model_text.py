@@ -17,18 +17,7 @@ def model_diff_lines(result: Mapping[str, Any]) -> Iterator[str]:
     if model:
         yield f"forms      A is {model['a']['form']}, and B is {model['b']['form']}"
     *lines, verdict = diff_lines(result)
-    if dtype := result.get("cast"):
-        count, rest = len(result["different"]), {"different": {}, "hints": []}
-        yield f"different  {count} of B's tensors are A's cast to {dtype}; --cast {dtype} checks just that"
-        rest["different_values"] = {
-            k: v for k, v in result["different_values"].items() if not k.endswith("/dtype")
-        }
-        rest["parts"] = (
-            result["parts"]
-            if rest["different_values"]
-            else {k: v for k, v in result["parts"].items() if v["status"] != "different"}
-        )
-        *lines, _ = diff_lines({**result, **rest})
+    lines = [*_cast_lines(result)] if "cast" in result else lines
     yield from lines
     by_values = result.get("by_values", {})
     wrong = {name: entry for name, entry in by_values.items() if entry["beyond"]}
@@ -89,6 +78,17 @@ def _statement_lines(proposal: Mapping[str, Sequence[str]]) -> Iterator[str]:
     yield from lines[:_MOST_STATEMENTS]
     if more := len(lines[_MOST_STATEMENTS:]):
         yield f"# and {more} more; --json lists them"
+
+
+def _cast_lines(result: Mapping[str, Any]) -> Iterator[str]:
+    """One line stands for every tensor, and for the config's dtype."""
+    count, dtype = len(result["different"]), result["cast"]
+    yield f"different  {count} of B's tensors are A's cast to {dtype}; --cast {dtype} checks just that"
+    values = {key: each for key, each in result["different_values"].items() if not key.endswith("/dtype")}
+    parts = {name: each for name, each in result["parts"].items() if values or each["status"] != "different"}
+    yield from [
+        *diff_lines({**result, "different": {}, "hints": [], "different_values": values, "parts": parts})
+    ][:-1]
 
 
 def _logit_lines(logits: Mapping[str, Any]) -> Iterator[str]:

@@ -31,16 +31,19 @@ def judged(bound: str, weight: Weight, bands: Iterable[Band]) -> dict[str, Any]:
     with np.errstate(all="ignore"):
         for expected, found, near in bands:
             error = np.abs(expected - found)
-            if not (finite := np.isfinite(error)).all():
+            finite: Array | bool = True
+            if not math.isfinite(greatest := float(error.max())):
+                finite = np.isfinite(error)
                 near = np.where(finite, near, (expected == found) | (np.isnan(expected) & np.isnan(found)))
                 error[~finite] = 0
+                greatest = float(error.max())
             if beyond := near.size - int(np.count_nonzero(near)):
                 place = int(np.where(near, -1, np.where(finite, error, np.inf)).argmax())
                 values = {"a": str(expected.flat[place]), "b": str(found.flat[place])}
                 entry.setdefault("example", {"index": _index(weight, entry["elements"] + place), **values})
             entry["elements"] += near.size
             entry["beyond"] += beyond
-            entry["max_absolute"] = max(entry["max_absolute"], float(error.max()))
+            entry["max_absolute"] = max(entry["max_absolute"], greatest)
             errors, squares = errors + dot(error, error), squares + dot(expected, expected)
     ratio = math.sqrt(errors / squares) if squares else math.nan
     return entry | ({"relative_error": ratio} if math.isfinite(ratio) else {})
@@ -60,7 +63,8 @@ def half_unit(magnitudes: Array, dtype: str) -> Array:
     bits, lowest = PRECISION[dtype]
     powers = (magnitudes.view(np.uint32) & 0x7F800000).view(np.float32)
     # Our own sum was rounded to float32 too.
-    return np.asarray(np.maximum(powers, 2.0**lowest) * (2.0**-bits + 2.0**-23))
+    powers *= 2.0**-bits + 2.0**-23
+    return np.asarray(np.maximum(powers, 2.0 ** (lowest - bits), out=powers))
 
 
 def for_each(weights: Mapping[str, Weight], work: Callable[[str], T], workers: Workers) -> dict[str, T]:

@@ -75,6 +75,9 @@ def _bands(merge: Merge, factor: float = 1, slack: float = 0, is_strict: bool = 
     dtypes = {merged.dtype} if is_strict else {base.dtype, merged.dtype}
     for rows in bands(base):
         found = merged.rows(rows)
+        if (factor, slack, len(dtypes)) == (1, 0, 1) and (band := _if_plainly_near(merge, rows, found)):
+            yield band
+            continue
         if not change.factors:
             expected = change.start(base, rows)
             allowed = np.zeros_like(expected)
@@ -88,6 +91,23 @@ def _bands(merge: Merge, factor: float = 1, slack: float = 0, is_strict: bool = 
         for dtype in dtypes:
             allowed += half_unit(np.maximum(np.abs(expected), np.abs(found)), dtype)
         yield Band(expected, found, np.abs(expected - found) <= allowed)
+
+
+def _if_plainly_near(merge: Merge, rows: range, found: Array) -> Band | None:
+    """Most merges keep within a part of the bound that costs a third as much to work out."""
+    base, merged, change = merge
+    if (
+        len(change.factors) != 1
+        or (own := change.factors[0].of_rows(rows.start, rows.stop)).magnitude is not None
+    ):
+        return None
+    delta = (own.scale * own.b) @ own.a
+    expected = delta + change.start(base, rows)
+    np.abs(delta, out=delta)
+    delta *= 3 * 2.0 ** -PRECISION[merged.dtype][0]
+    delta += half_unit(found, merged.dtype)
+    near = np.abs(expected - found) <= delta
+    return Band(expected, found, near) if near.all() else None
 
 
 def _added(
