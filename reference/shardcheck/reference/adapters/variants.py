@@ -1,5 +1,6 @@
 """What some kinds of LoRA do besides adding B x A: train a bias or some tokens, or first alter the base."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +12,7 @@ from shardcheck.models.adapter_requests import PEFT_PREFIX
 from shardcheck.reference.adapters import lora
 
 _BIAS, _TOKENS = ".lora_B.bias", ".token_adapter.trainable_tokens_delta"
+_COPY = re.compile(r"\.(modules_to_save|original_module)\.")
 # These alter the base by data or by chance, so no one can do it again.
 _UNREPEATABLE = ("pissa_niter_", "corda", "loftq", "lora_ga", "astra")
 
@@ -47,8 +49,8 @@ def taken_apart(
         elif name.endswith(_TOKENS) and indices:
             module = name.removesuffix(_TOKENS)
             found.tokens[f"{module}.weight"] = _rows(indices, module, tensor), tensor
-        # With save_embedding_layers, PEFT stores a saved module once more, and does not load that.
-        elif ".modules_to_save." not in key or key.replace(".modules_to_save.", ".") not in stored:
+        # With save_embedding_layers, PEFT stores both forms of a saved module again, and loads neither.
+        elif not _COPY.search(key) or _COPY.sub(".", key) not in stored:
             rest[key.replace(".token_adapter.", ".")] = tensor
     if indices and not found.tokens:
         raise Refusal("trainable_token_indices promises tokens, and none are stored", "missing_tensor")
