@@ -23,6 +23,16 @@ def test_a_model_type_is_its_default_config_with_the_keys_of_published_ones():
     assert config_of("gpt2")["n_ctx"] == config_of("gpt2")["n_positions"] < 1024
 
 
+@pytest.mark.parametrize("kind", sorted(legacy._OLD_KEYS.keys() | model_types._STATED.keys()))
+def test_legacy_keys_change_nothing_for_transformers(kind):
+    config = model_types.default_config(kind)
+    read = library.in_full(legacy.with_legacy_keys(config))
+    read.get("rope_parameters", {}).pop("type", None)
+    for full in (config, read):
+        full.pop("text_config", None)
+    assert {key: read[key] for key in config} == config
+
+
 def test_a_config_that_is_given_gains_no_legacy_key():
     assert "rope_theta" not in specs_for([library.in_full({"model_type": "gemma2"})], ["any"])[0].config
 

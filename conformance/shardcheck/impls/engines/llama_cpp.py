@@ -32,7 +32,7 @@ def logits(checkpoint: Path, token_ids: list[int]) -> ArrayLike:
     with ExitStack() as stack:
         model = _made(api.llama_model_load_from_file(bytes(model_file), api.llama_model_default_params()))
         stack.callback(api.llama_model_free, model)
-        context = _made(api.llama_init_from_model(model, _exact(len(token_ids))))
+        context = _made(api.llama_init_from_model(model, _exact(len(token_ids), _threads(model_file))))
         stack.callback(api.llama_free, context)
         if adapters := [_made(api.llama_adapter_lora_init(model, bytes(file))) for file in adapter_files]:
             pointers = (api.llama_adapter_lora_p_ctypes * len(adapters))(*adapters)
@@ -46,14 +46,21 @@ def logits(checkpoint: Path, token_ids: list[int]) -> ArrayLike:
         return np.ctypeslib.as_array(api.llama_get_logits(context), (len(token_ids), width)).copy()
 
 
-def _exact(length: int) -> Any:
+def _exact(length: int, threads: int) -> Any:
     """Its defaults, but for the cache and flash attention, which would round to float16."""
     settings = api.llama_context_default_params()
     settings.n_ctx = settings.n_batch = settings.n_ubatch = length
     settings.type_k = settings.type_v = api.GGML_TYPE_F32
     settings.flash_attn_type = api.LLAMA_FLASH_ATTN_TYPE_DISABLED
-    settings.n_threads = settings.n_threads_batch = int(os.environ.get("OMP_NUM_THREADS") or 1)
+    settings.n_threads = settings.n_threads_batch = threads
     return settings
+
+
+def _threads(file: Path) -> int:
+    """On a tiny model, more than one would only wait for each other."""
+    if (setting := os.environ.get("OMP_NUM_THREADS", "")).isdigit():
+        return max(1, int(setting))
+    return 1 if file.stat().st_size < 2**26 else os.cpu_count() or 1
 
 
 def _made(result: Any) -> Any:
