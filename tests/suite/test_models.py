@@ -132,7 +132,7 @@ def test_only_a_converter_takes_forms(suite):
 )
 def test_the_summary_says_only_what_every_failure_shares(fails, expected):
     results = [
-        {"case": f"{model}{world}{to}", "model": model, "codes": [], "message": "Why."}
+        {"case": f"{model}{world}{to}", "model": model, "codes": [], "features": [], "message": "Why."}
         | {"source_form": f"dcp:world={world}", "target_form": f"dcp:world={to}"}
         | {"verdict": "wrong" if fails(model, world, to) else "pass"}
         for model in "abc"
@@ -148,6 +148,7 @@ def test_the_summary_blames_a_setting_before_one_that_only_defaults_to_it():
             "case": f"tp{tp}",
             "model": "a",
             "codes": [],
+            "features": [],
             "source_form": f"megatron:tp={tp}",
             "target_form": "hf",
         }
