@@ -131,7 +131,7 @@ def test_no_frozen_pair_has_many_more_than_100_cases(frozen):
 
 @pytest.mark.parametrize(
     ("reads", "writes", "why"),
-    [("any", "hf", "a target only"), ("hf", "hf:quant=awq", "no converter can make")],
+    [("any", "hf", "a target only"), ("dcp", "hf:quant=awq", "no converter can make")],
 )
 def test_a_pair_with_no_case_says_why(frozen, reads, writes, why):
     with pytest.raises(InputError, match=f"there is no case from {reads} to {writes}: .*{why}"):

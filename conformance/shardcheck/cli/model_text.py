@@ -16,7 +16,9 @@ def model_diff_lines(result: Mapping[str, Any]) -> Iterator[str]:
     sides = {"A": model["a"], "B": model["b"]} if model else {}
     if model:
         yield f"forms      A is {model['a']['form']}, and B is {model['b']['form']}"
-    *lines, verdict = diff_lines(result)
+    # With --engine alone, nothing but the logits is compared.
+    is_alone = "logits" in result and "parts" not in result
+    *lines, verdict = ["equal" if result["equal"] else "not equal"] if is_alone else diff_lines(result)
     lines = [*_cast_lines(result)] if "cast" in result else lines
     yield from lines
     by_values = result.get("by_values", {})
@@ -51,8 +53,7 @@ def model_diff_lines(result: Mapping[str, Any]) -> Iterator[str]:
     if logits := result.get("logits"):
         yield from _logit_lines(logits)
         own = f"the logits {'agree' if logits['agree'] else 'differ'}"
-        is_alone = "parts" not in result
-        verdict = f"{verdict.partition(':')[0]}: {own}" if is_alone else f"{verdict}, {own}"
+        verdict = f"{verdict}: {own}" if is_alone else f"{verdict}, {own}"
     counts = {
         "with the same values in another dtype": len(result.get("same_values", ())),
         "within rounding": len(by_values) - len(wrong),

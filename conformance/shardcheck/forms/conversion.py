@@ -40,6 +40,11 @@ class Conversion:
     source: Side
     target: Side
 
+    @property
+    def quantises(self) -> bool:
+        """It then has no one right answer, and the target's choice of modules is only an example."""
+        return bool(self.target.model.schemes and not self.source.model.schemes)
+
 
 def conversion_of(request: Mapping[str, Any]) -> Conversion:
     """Raises `Refusal`, with the reason, if there can be no such conversion."""
@@ -93,7 +98,8 @@ def _conversion(text: str) -> Conversion:
     if request.get("logits") and "quant" in source.extras:
         raise Refusal("engines round a quantised model in their own ways, so its logits show nothing")
     for extra, choice in target.extras.items():
-        if source.extras.get(extra) != choice:
+        quantises = extra == "quant" and source.name == target.name == "hf" and not source.extras
+        if source.extras.get(extra) != choice and not quantises:
             raise Refusal(f"the target has {extra}={choice}, which no converter can make of a source without")
     model = wanted = spec.describe()
     if dtype := request.get("output_dtype"):
@@ -104,7 +110,7 @@ def _conversion(text: str) -> Conversion:
         if asked.holding.also is None and (needed := lacking & _groups_in(model, asked.holding.ranks)):
             raise Refusal(f"{target} holds {min(needed)}, and {source} does not")
         asked = _side(target, wanted.without(lacking))
-    if asked.model.schemes and (lost := _records_in(asked) - _records_in(stored)):
+    if stored.model.schemes and asked.model.schemes and (lost := _records_in(asked) - _records_in(stored)):
         raise Refusal(f"{target} holds {min(lost)}, and {source} does not")
     return Conversion(stored, asked)
 

@@ -86,6 +86,14 @@ def test_q8_0_is_accepted_and_is_not_once_two_layers_are_swapped(original, conve
     )
 
 
+def test_the_engine_accepts_q4_k_m_but_not_with_a_wrong_rope_base(original, converted):
+    command = "diff", original, (path := quantised(converted, "Q4_K_M")), "--engine", "llama-cpp"
+    assert cli(*command, timeout=600).returncode == 0
+    (base := gguf.GGUFReader(path, "r+").fields["llama.rope.freq_base"].parts[-1])[0] = 1e4
+    base.flush()
+    assert cli(*command, timeout=600).returncode == 1
+
+
 def test_k_quants_are_accepted(original, converted):
     result = diff(original, quantised(converted, "Q4_K_M"))
     assert result["equal"]

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from shardcheck.checkpoints.engine.workers import Workers
+from shardcheck.cli.model_text import model_diff_lines
 from shardcheck.commands.diff import logits as comparing
 from shardcheck.contract import schemas
 from shardcheck.contract.errors import InputError
@@ -50,6 +51,7 @@ def test_the_command(sides, tmp_path):
     done = cli("diff", *sides, "--engine", "transformers", "--json", timeout=300)
     schemas.validate(result := json.loads(done.stdout), "diff", "the output")
     assert (done.returncode, result["logits"]["agree"], len(result["unchecked"])) == (0, True, 1)
+    assert [*model_diff_lines(result)][-1].startswith("equal: the logits agree; not compared: the weights")
     Path(engine := tmp_path / "engine.py").write_text("import os\nlogits = lambda *_: os._exit(3)\n")
     done = cli("diff", *sides, "--engine", f"{engine}:logits", timeout=300)
     assert done.returncode == 2 and "crashed" in done.stderr

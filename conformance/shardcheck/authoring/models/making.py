@@ -71,7 +71,8 @@ def _answer(
             # A quantised weight is not in its model's dtype, and stays as it is.
             if wanted[name].dtype == NUMPY[source.model.tensors[name].dtype]:
                 wanted[name] = wanted[name].astype(NUMPY[tensor.dtype])
-    return wanted, Evaluator(wanted).all(target.holding.whole or by_rank(target.holding.ranks))
+    holding = (source if conversion.quantises else target).holding
+    return wanted, Evaluator(wanted).all(holding.whole or by_rank(holding.ranks))
 
 
 def made_whole(

@@ -31,7 +31,9 @@ def model_cases(
     rest = [spec for spec in specs or builtin_models().values() if spec.name not in covered]
     of_settings = settings_sweep(rest, reads, writes)
     # A large model is used if nothing else is left.
-    rest = worth_sweeping(rest, reads) or ([] if chosen or of_settings else rest)
+    rest = worth_sweeping(rest, writes if "quant" in writes.extras else reads) or (
+        [] if chosen or of_settings else rest
+    )
     if writes.name == "any":
         rest = [*map(_in_float32, rest)]
     room = _VALID_CASES - sum(not case.codes for case in chosen)

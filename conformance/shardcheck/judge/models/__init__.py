@@ -1,6 +1,7 @@
 """Judging a converted model. docs/reference/models.md has the rules."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from shardcheck.judge.models.configs import config_difference, without_quantiser
 from shardcheck.judge.models.explaining import explain, explain_changed_source
 from shardcheck.judge.models.freedoms import with_freedoms
 from shardcheck.judge.models.mapped import judge_any
+from shardcheck.judge.models.quantisers import judge_quantised
 from shardcheck.judge.outcome import Outcome
 
 
@@ -30,6 +32,8 @@ def judge_model(case: Case, output: Path, facts: Mapping[str, Any]) -> Outcome:
     found = read_answer(conversion.target, output, facts)
     if conversion.target.form.name == "any":
         return judge_any(case, conversion, found)
+    if conversion.quantises:
+        return _judge_quantiser(case, conversion, found, answer_path(output, facts))
     faults = compare(case, conversion, found)
     holding = conversion.target.holding
     if faults and (holding.refit or holding.padding_is_free or holding.unjudged):
@@ -50,6 +54,16 @@ def judge_model(case: Case, output: Path, facts: Mapping[str, Any]) -> Outcome:
         )
     accessories = judge_accessories(case, conversion, answer_path(output, facts), found.config)
     return _passed(conversion, found, accessories)
+
+
+def _judge_quantiser(case: Case, conversion: Conversion, found: Found, path: Path) -> Outcome:
+    if isinstance(judged := judge_quantised(case, conversion, found), Outcome):
+        return judged
+    conversion = replace(conversion, target=replace(conversion.target, model=judged[0]))
+    if found.config is not None and (difference := config_difference(conversion, found)):
+        return Outcome("wrong", f"config.json describes another model: {difference}", "config_changed")
+    passed = _passed(conversion, found, judge_accessories(case, conversion, path, found.config))
+    return replace(passed, not_judged=[*passed.not_judged, *judged[1]])
 
 
 def _passed(conversion: Conversion, found: Found, accessories: Mapping[str, bool]) -> Outcome:

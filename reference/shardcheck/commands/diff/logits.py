@@ -183,8 +183,9 @@ def _distance(expected: Array, found: Array) -> Distance:
 def with_logits(result: Mapping[str, Any] | None, logits: Mapping[str, Any]) -> dict[str, Any]:
     """`result` is that of comparing the weights too, if that was asked for."""
     result = result or {
-        **{"version": 1, "equal": True, "identical": 0, "different": {}, "tolerated": {}},
-        **{key: [] for key in ("missing", "extra", "hints", "not_compared")},
+        **{"version": 1, "equal": True, "identical": 0},
+        **{key: {} for key in ("different", "tolerated", "different_values", "remarks")},
+        **{key: [] for key in ("missing", "extra", "hints", "not_compared", "not_covered")},
         "unchecked": ["the weights, settings and tokenizer, beyond what these logits show (add --as-model)"],
     }
     return {**result, "equal": result["equal"] and logits["agree"], "logits": logits}

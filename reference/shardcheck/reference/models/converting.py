@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from shardcheck.contract.errors import Refusal
+from shardcheck.contract.errors import Refusal, Unsupported
 from shardcheck.contract.operations import RawRequest
 from shardcheck.forms.conversion import RANKS_FILE, Conversion, by_rank, conversion_of
 from shardcheck.forms.optimizer import STEP
@@ -52,5 +52,7 @@ def assemble(conversion: Conversion, held: Mapping[str, Any]) -> Assembly:
 
 
 def distribute(conversion: Conversion, assembly: Assembly) -> list[dict[str, torch.Tensor]]:
+    if conversion.quantises:
+        raise Unsupported("the reference does not quantise")
     ranks = conversion.target.holding.ranks
     return [{name: assembly.make(view) for name, view in held.items()} for held in ranks]
