@@ -115,7 +115,12 @@ def diff(
         raise InputError(
             "--mapping: takes no --as-model, --adapter, --statements, --companions or --strip-prefix"
         )
-    questions = {"--cast": cast, "--base": base, "--adapter": adapter, "--mapping": mapping}
+    questions: dict[str, object] = {
+        "--cast": cast,
+        "--base": base,
+        "--adapter": adapter,
+        "--mapping": mapping,
+    }
     questions |= {"--statements": statements, "--companions": companions, "--strip-prefix": strip_prefix}
     _check_alone(questions, "--cast", "--base")
     if engine and not (as_model or base or cast or mapping):

@@ -29,7 +29,7 @@ _PLAIN = ("float16", "bfloat16", "float32", "float64")
 
 
 def judge_quantised(case: Case, conversion: Conversion, found: Found) -> Outcome | tuple[Model, list[str]]:
-    """What is wrong with its tensors; or else the model as it has quantised it, and what could not be told."""
+    """What is wrong with its tensors, or else the model as it is quantised and what could not be told."""
     plain, held, asked = conversion.source.model, found.tensors, conversion.target
     config = found.config if isinstance(found.config, dict) else asked.model.config
     if not isinstance(method := config.get(QUANTIZATION_KEY), dict):

@@ -131,7 +131,7 @@ def _casts(sides: Sides, weights: Sequence[Weight]) -> list[str]:
 
 
 def _differ(a: Weight, b: Weight) -> bool:
-    return not np.array_equal(*(next(each.read([range(1)])) for each in (a, b)))
+    return not np.array_equal(next(a.read([range(1)])), next(b.read([range(1)])))
 
 
 def _grain(weight: Weight) -> Grain:
@@ -147,8 +147,8 @@ def _pair(a: Weight, b: Weight, sources: Sources) -> Pair:
     fine, coarse = (b, a) if is_reversed else (a, b)
     grains = [_grain(coarse), *[_grain(fine)] * bool(fine.scheme)]
     grains[0] = grains[0]._replace(slack=max(each.slack for each in grains))
-    reads = (b.read, original) if is_reversed else (original, b.read)
-    return Pair(*reads, [*bands(a, b)], a.columns, grains, replace(coarse).groups(), base, is_reversed)
+    x, y = (b.read, original) if is_reversed else (original, b.read)
+    return Pair(x, y, [*bands(a, b)], a.columns, grains, replace(coarse).groups(), base, is_reversed)
 
 
 def _entry(bound: str, weights: Sequence[Weight], verdict: Verdict | None) -> dict[str, Any]:
