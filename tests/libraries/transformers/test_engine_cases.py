@@ -9,6 +9,7 @@ from shardcheck.authoring.models.probed import measured, probed_whole
 from shardcheck.corpus.discovery import load_corpus
 from shardcheck.forms.conversion import spec_of
 from shardcheck.impls.engines.transformers import logits
+from shardcheck.impls.transformers import Save
 from shardcheck.logits import sight
 from shardcheck.logits.error import SHOWS, TOLERANCE, error
 from shardcheck.logits.probe import LOGITS, TOKEN_IDS, Probe
@@ -75,3 +76,12 @@ def test_every_seeded_bug_is_caught_most_with_the_right_cause_and_none_with_a_wr
             right += [bug.name] * bool(re.search(bug.cause, cause))
     print(f"{len(right)} of {len(BUGS)} have the right cause")
     assert len(right) >= 0.9 * len(BUGS), {bug.name for bug in BUGS} - {*right}
+
+
+def test_a_model_that_another_class_runs_is_saved_under_its_own_config():
+    assert verdict_on(Save().convert_model, logits, "exaone", reads="hf-stacked").verdict == "pass"
+
+
+@pytest.mark.parametrize("model", ["jamba", "roberta-prelayernorm", "inkling_text"])
+def test_an_awkward_architecture_has_a_case(model):
+    assert verdict_on(unchanged, logits, model).verdict == "pass"
