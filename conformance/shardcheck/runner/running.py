@@ -117,11 +117,14 @@ class Runner:
         if not self._unsupported or reply.status not in ("error", "refused") or reply.timed_out:
             return reply
         output = f"{reply.message or ''}\n{client.stderr()}"
-        # The last, since a traceback quotes the line that raises before it gives the message.
-        starts = [found.start() for found in re.finditer(self._unsupported, output, re.MULTILINE)]
-        if not starts:
-            return reply
-        return Reply("unsupported", output.split("\n")[output.count("\n", 0, starts[-1])].strip())
+        starts = (found.start() for found in re.finditer(self._unsupported, output, re.MULTILINE))
+        lines = [output.split("\n")[output.count("\n", 0, start)] for start in starts]
+        # A traceback quotes the code that raises too, indented.
+        return (
+            Reply("unsupported", min(lines, key=lambda line: line.startswith(" ")).strip())
+            if lines
+            else reply
+        )
 
 
 def _check_room(folder: Path, outcome: Outcome) -> None:
