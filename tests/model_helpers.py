@@ -1,11 +1,15 @@
 """Model cases made on the spot, and put to functions in this process."""
 
+import json
 from dataclasses import replace
+from functools import cache
+from pathlib import Path
 from types import SimpleNamespace
 
 from shardcheck.authoring.models.making import made_whole
 from shardcheck.authoring.recipes import make_cases, parse_recipe
 from shardcheck.corpus.staging import stage_in
+from shardcheck.models.catalogue import ModelSpec
 from shardcheck.runner.clients import InProcess
 from shardcheck.runner.running import Runner
 
@@ -35,3 +39,10 @@ def diff_as_model(*paths):
 def outcome_of(function, case, **declared):
     implementation = SimpleNamespace(convert_model=function, reads="*", writes="*", **declared)
     return Runner(InProcess(implementation, debug=True), {}).run(replace(case, twin=None))
+
+
+@cache
+def relatives():
+    """By model type. scripts/freeze_relatives.py writes them."""
+    rows = map(json.loads, (Path(__file__).parent / "models/relatives.jsonl").read_text().splitlines())
+    return {row[0]: ModelSpec(*row) for row in rows}

@@ -25,6 +25,8 @@ class Architecture:
     systems: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     # The table of the config that has the text model's sizes, if it is nested.
     section: str = ""
+    # The starts of the names of tensors that need no role, since systems carry them as they are.
+    carried: tuple[str, ...] = ()
     # Parts of names that transformers changes when it loads them.
     in_memory: Mapping[str, str] = field(default_factory=dict)
     # Variants that are large enough for real blocks and groups, and that only `quant` needs.

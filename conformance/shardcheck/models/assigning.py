@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from shardcheck.contract.errors import Refusal
@@ -11,6 +12,7 @@ from shardcheck.models.model import Model
 from shardcheck.models.roles import ROLES, Conventions, Layer, Roles
 from shardcheck.models.sizes import Sizes
 from shardcheck.models.tables import Group, Place, walk
+from shardcheck.tensors import views
 from shardcheck.tensors.views import View, Whole
 
 
@@ -61,10 +63,23 @@ def _attempt(model: Model, family: Architecture) -> _Attempt:
                 places.setdefault(place._replace(expert=expert), {})[role] = part
             continue
         played = places.setdefault(place, {})
-        played[row.role] = view
+        played |= _split(row.role, view, size)
         if row.is_module and (bias := left.pop(f"{name}.bias", None)):
-            played[f"{row.role}.bias"] = Whole(bias.shape, bias.dtype, f"{name}.bias")
-    return _Attempt(places, [*left])
+            parts = _split(row.role, Whole(bias.shape, bias.dtype, f"{name}.bias"), size)
+            played |= {f"{role}.bias": part for role, part in parts.items()}
+    return _Attempt(places, [name for name in left if not name.startswith(family.carried)])
+
+
+def _split(role: str, view: View, size: Sizes) -> dict[str, View]:
+    if not (parts := ROLES[role].parts):
+        return {role: view}
+    (count,) = size.shape(ROLES[role].groups)
+    groups = [views.share(view, 0, number, count) for number in range(count)]
+    spans = pairwise(accumulate((size.shape(ROLES[part].shape)[0] // count for part in parts), initial=0))
+    return {
+        part: views.concat([views.cut(group, 0, *span) for group in groups])
+        for part, span in zip(parts, spans, strict=True)
+    }
 
 
 def _roles(model: Model, family: Architecture, attempt: _Attempt) -> Roles:
@@ -84,7 +99,12 @@ def _roles(model: Model, family: Architecture, attempt: _Attempt) -> Roles:
     count = size("num_hidden_layers")
     every = [layers.get(number, Layer()) for number in range(max([count - 1, *layers]) + 1)]
     heads = size("heads"), size("kv_heads")
-    return Roles(ends, (*every[:count],), (*every[count:],), *heads, Conventions(), {})
+    carried = (
+        {name: view for name, view in model.on_disk.items() if name.startswith(family.carried)}
+        if family.carried
+        else {}
+    )
+    return Roles(ends, (*every[:count],), (*every[count:],), *heads, Conventions(), {}, size, carried)
 
 
 def _no_role(model: Model, names: list[str]) -> Refusal:

@@ -11,6 +11,7 @@ from shardcheck.contract.plugins import load_plugins
 from shardcheck.contract.text import suggestion
 from shardcheck.models.architecture import ABSENT, Architecture
 from shardcheck.models.architectures import ARCHITECTURES
+from shardcheck.models.architectures.relatives import RELATIVES
 from shardcheck.models.assigning import family_roles, own_roles
 from shardcheck.models.configs import Config
 from shardcheck.models.listing import listed
@@ -95,7 +96,7 @@ def with_roles(model: Model, conventions: Callable[[], Conventions]) -> Model:
     """They are worked out on first use. `conventions` is asked only if they come from a family's names."""
 
     def roles() -> Roles:
-        if architecture := _architecture_of(model.config):
+        if architecture := _architecture_of(model.config) or _among(RELATIVES, model.config):
             return own_roles(model, architecture)
         return replace(family_roles(model, architectures()), conventions=conventions())
 
@@ -166,11 +167,12 @@ def is_built_in(config: Config) -> bool:
 
 
 def _architecture_of(config: Config) -> Architecture | None:
-    def among(some: Iterable[Architecture]) -> Architecture | None:
-        return next((each for each in some if each.config["model_type"] == config.get("model_type")), None)
-
     # A built-in one spares the search for plug-ins.
-    return among(ARCHITECTURES) or among(architectures())
+    return _among(ARCHITECTURES, config) or _among(architectures(), config)
+
+
+def _among(some: Iterable[Architecture], config: Config) -> Architecture | None:
+    return next((each for each in some if each.config["model_type"] == config.get("model_type")), None)
 
 
 def _variants(architecture: Architecture) -> Iterator[ModelSpec]:

@@ -18,6 +18,9 @@ class Sizes:
         if full := with_frozen_defaults(config):
             # transformers builds no MTP layer by itself, so a model has those that its config states.
             self._values = flat(full) | {MTP_KEY: self._values.get(MTP_KEY)}
+        # Nemotron-H has only an item for each layer.
+        if kinds := self.get("layers_block_type") or self.get("hybrid_override_pattern"):
+            self._values.setdefault("num_hidden_layers", len(kinds))
         self._shapes: dict[str, Shape] = {}
 
     def get(self, key: str, default: Any = None) -> Any:
@@ -57,8 +60,8 @@ _IMPLIED: dict[str, Callable[[Sizes], int]] = {
     "value_size": lambda size: size("v_head_dim") if size.get("kv_lora_rank") else size("head_size"),
     "expert_width": lambda size: size("moe_intermediate_size", size.get("intermediate_size")),
     "shared_width": lambda size: (
-        size("shared_expert_intermediate_size")
-        if size.get("shared_expert_intermediate_size")
-        else size("n_shared_experts") * size("expert_width")
+        size.get("shared_expert_intermediate_size")
+        or size.get("moe_shared_expert_intermediate_size")
+        or size("n_shared_experts", size.get("num_shared_experts")) * size("expert_width")
     ),
 }

@@ -67,7 +67,7 @@ class Cast(Derived):
 
 @dataclass(frozen=True, slots=True)
 class Apply(Derived):
-    """One of `tensors.functions`, on each element. Only a mapping has these."""
+    """One of `tensors.functions`, on each element. A form has only "add", and only around a whole view."""
 
     function: str
     constant: float

@@ -73,7 +73,7 @@ class Tracer:
             case views.Pick(axis=axis, index=index):
                 kept = self._kept(view.of, axis, range(index, index + 1))
                 return [one.placed(_without(one.at, axis), _without(one.axes, axis)) for one in kept]
-            case views.Cast():
+            case views.Cast() | views.Apply():
                 return self.trace(view.of)
         return ()
 

@@ -11,9 +11,22 @@ from megatron.core import dist_checkpointing, parallel_state
 from megatron.core.activations import fast_gelu
 from megatron.core.models.common.embeddings import RotaryEmbedding
 from megatron.core.models.gpt import GPTModel
-from megatron.core.models.gpt.gpt_layer_specs import get_gpt_decoder_block_spec, get_gpt_mtp_block_spec
+from megatron.core.models.gpt import experimental_attention_variant_module_specs as variants
+from megatron.core.models.gpt.gpt_layer_specs import (
+    get_gpt_decoder_block_spec,
+    get_gpt_layer_with_transformer_engine_submodules,
+    get_gpt_mtp_block_spec,
+)
+from megatron.core.models.hybrid.hybrid_block import HybridStack, HybridStackSubmodules
+from megatron.core.models.hybrid.hybrid_model import HybridModel
+from megatron.core.ssm import mamba_mixer
+from megatron.core.ssm.gated_delta_net.common import torch_l2norm
+from megatron.core.ssm.mamba_layer import MambaLayer, MambaLayerSubmodules
+from megatron.core.tensor_parallel import RowParallelLinear
+from megatron.core.transformer import ModuleSpec, TransformerLayer, TransformerLayerSubmodules
 from megatron.core.transformer.moe import moe_utils
 from megatron.core.transformer.moe.experts import GroupedMLPSubmodules, TEGroupedMLP
+from megatron.core.transformer.utils import make_sharded_tensors_for_checkpoint
 from megatron.training.argument_utils import gpt_config_from_args
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
@@ -26,7 +39,8 @@ ON_A_CPU = {
     **dict.fromkeys(("gradient_accumulation_fusion", "masked_softmax_fusion", "bias_dropout_fusion"), False),
     **dict.fromkeys(("bias_swiglu_fusion", "bias_gelu_fusion"), False),
     **{"use_cpu_initialization": True, "no_persist_layer_norm": True},
-    "moe_token_dispatcher_type": "allgather",
+    **{"moe_token_dispatcher_type": "allgather", "use_mamba_mem_eff_path": False},
+    "gdn_kernel_backend": "torch",
 }
 
 
@@ -78,6 +92,27 @@ class Provider(layers.Provider):
         return partial(TEGroupedMLP, submodules=linears)
 
 
+class GatedNorm(torch.nn.Module):
+    """Megatron's extends one of mamba-ssm's, and saves its weight so."""
+
+    def __init__(self, width, dtype=None, **options):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.ones(width, dtype=dtype))
+
+    def sharded_state_dict(self, prefix, sharded_offsets, metadata):
+        groups = {"tp_group": self.tp_group, "dp_cp_group": metadata["dp_cp_group"]}
+        return make_sharded_tensors_for_checkpoint(
+            {"weight": self.weight}, prefix, {"weight": 0}, sharded_offsets, **groups
+        )
+
+
+def _convolved(x, weight, bias, **options):
+    wide = torch.nn.functional.conv1d(
+        x.mT, weight[:, None], bias, padding=weight.shape[1] - 1, groups=len(weight)
+    )
+    return torch.nn.functional.silu(wide[..., : x.shape[1]].mT), None
+
+
 def _here(make, *sizes, device=None, **options):
     return make(*sizes, device=None if device == "cuda" else device, **options)
 
@@ -96,6 +131,14 @@ def on_rank(settings=None, rank=0, world=1):
             patch("megatron.core.transformer.multi_latent_attention.TELinear", Duplicated),
             patch("megatron.core.transformer.multi_latent_attention.QuantizedTensor", Namespace),
             patch("torch.cuda.is_current_stream_capturing", bool),
+            # The mixers' kernels. Mamba's never run.
+            patch("megatron.core.ssm.gated_delta_net.common.HAVE_FLA", True),
+            patch("megatron.core.ssm.gated_delta_net.gdn.causal_conv1d", _convolved),
+            patch("megatron.core.ssm.gated_delta_net.gdn.l2norm", lambda x, dim, eps: torch_l2norm(x, eps)),
+            patch("megatron.core.ssm.gated_delta_net.common.l2norm", torch_l2norm),
+            patch.object(mamba_mixer, "HAVE_MAMBA_SSM", True),
+            patch.object(mamba_mixer, "ExtendedRMSNorm", GatedNorm),
+            patch.object(variants, "_get_backend_spec_provider", lambda config: Provider()),
             patch("torch.ones", partial(_here, torch.ones)),
             patch.object(moe_utils, "te_general_gemm", None, create=True),
             # Its cache is keyed by a GPU.
@@ -122,10 +165,17 @@ def config_of(args, **fields):
 
 def built(args, **fields):
     """This rank's chunks."""
+    if args.hybrid_layer_pattern:
+        return [hybrid_of(args)]
     whole, chunks = config_of(args, **fields), []
     config, te = whole.transformer, args.transformer_impl != "local"
     for stage in range(vpp) if (vpp := config.virtual_pipeline_model_parallel_size) else [None]:
-        spec = get_gpt_decoder_block_spec(config, te, config.normalization, config.qk_l2_norm, vp_stage=stage)
+        if config.experimental_attention_variant:
+            spec = variants.get_transformer_block_with_experimental_attention_variant_spec(config, stage)
+        else:
+            spec = get_gpt_decoder_block_spec(
+                config, te, config.normalization, config.qk_l2_norm, vp_stage=stage
+            )
         for layer in spec.layer_specs:
             layer.submodules.self_attention.submodules.core_attention = layers.Attention
         model = GPTModel(
@@ -143,6 +193,31 @@ def built(args, **fields):
         )
         chunks.append(model.to(args.params_dtype).eval())
     return chunks
+
+
+def hybrid_of(args):
+    """Its own stack names TransformerEngine's classes, so this one has the halves of a GPT layer."""
+    whole = config_of(args)
+    config, kinds = whole.transformer, {}
+
+    def half(layer, *names):
+        return ModuleSpec(
+            TransformerLayer, {}, TransformerLayerSubmodules(**{n: getattr(layer, n) for n in names})
+        )
+
+    for kind, experts in (("mlp_layer", None), ("moe_layer", config.num_moe_experts)):
+        layer = get_gpt_layer_with_transformer_engine_submodules(
+            experts, config.moe_grouped_gemm, config.qk_layernorm
+        )
+        kinds[kind] = half(layer, "pre_mlp_layernorm", "mlp", "mlp_bda")
+        kinds["attention_layer"] = half(layer, "self_attention", "self_attn_bda")
+    mixer = ModuleSpec(
+        mamba_mixer.MambaMixer, {}, mamba_mixer.MambaMixerSubmodules(NormAndColumn, RowParallelLinear)
+    )
+    kinds["mamba_layer"] = ModuleSpec(MambaLayer, {}, MambaLayerSubmodules(mixer=mixer))
+    spec = ModuleSpec(HybridStack, {}, HybridStackSubmodules(final_norm=Norm, **kinds))
+    sizes = whole.vocab_size, whole.seq_length
+    return HybridModel(config, spec, *sizes, args.hybrid_layer_pattern, **common_options(whole)).eval()
 
 
 def common_options(whole):

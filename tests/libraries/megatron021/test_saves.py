@@ -5,10 +5,6 @@ from argparse import Namespace
 
 import pytest
 import torch
-from megatron.core.models.gpt.gpt_layer_specs import get_gpt_decoder_block_spec
-from megatron.core.models.hybrid.hybrid_block import HybridStack, HybridStackSubmodules
-from megatron.core.models.hybrid.hybrid_model import HybridModel
-from megatron.core.transformer import ModuleSpec, TransformerLayer, TransformerLayerSubmodules
 from scripts.freeze_megatron_args import frozen
 from transformers import AutoModelForCausalLM
 
@@ -17,9 +13,7 @@ from shardcheck.systems.megatron.arguments import DEFAULTS_FILE
 from tests.helpers import cli
 from tests.libraries.megatron021.real_models import (
     TOKENS,
-    Norm,
-    common_options,
-    config_of,
+    hybrid_of,
     loaded,
     logits_of,
     on_rank,
@@ -61,8 +55,8 @@ def expected_of(folder):
         return AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")(TOKENS).logits
 
 
-def assert_same(actual, expected):
-    torch.testing.assert_close(actual[..., : expected.shape[-1]], expected, rtol=0, atol=1e-4)
+def assert_same(actual, expected, tolerance=1e-4):
+    torch.testing.assert_close(actual[..., : expected.shape[-1]], expected, rtol=0, atol=tolerance)
 
 
 def test_our_defaults_are_its_own():
@@ -93,26 +87,6 @@ def test_centred_norms_and_interleaved_rope_are_undone(name, tmp_path):
     assert done.returncode == 0, done.stderr
     assert_same(actual, expected_of(tmp_path / "out"))
     assert diff_as_model(saved, tmp_path / "out")["equal"] and not diff_as_model(saved, original)["equal"]
-
-
-def hybrid_of(args):
-    """Its own stack names TransformerEngine's classes, so this one has the halves of a GPT layer."""
-    whole = config_of(args)
-    layer = get_gpt_decoder_block_spec(whole.transformer, True, "RMSNorm").layer_specs[0].submodules
-
-    def half(*names):
-        return ModuleSpec(
-            TransformerLayer, {}, TransformerLayerSubmodules(**{n: getattr(layer, n) for n in names})
-        )
-
-    mlp = half("pre_mlp_layernorm", "mlp", "mlp_bda")
-    stack = HybridStackSubmodules(
-        final_norm=Norm, attention_layer=half("self_attention", "self_attn_bda"), mlp_layer=mlp, moe_layer=mlp
-    )
-    spec, sizes = ModuleSpec(HybridStack, {}, stack), (whole.vocab_size, whole.seq_length)
-    return HybridModel(
-        whole.transformer, spec, *sizes, args.hybrid_layer_pattern, **common_options(whole)
-    ).eval()
 
 
 @pytest.mark.parametrize(("name", "pattern"), [("llama", "*-*-"), ("qwen3-moe", "*E*E")])

@@ -88,7 +88,7 @@ def test_what_a_table_states_is_what_is_measured(name):
     ("model_type", "form", "reason"),
     [
         ("gpt2", "megatron", "no role"),
-        ("olmoe", "megatron", "q_norm.weight and .* no role"),
+        ("olmo2", "megatron", "q_norm.weight and .* no role"),
         ("cohere", "megatron", "not found to work in a way that is known"),
         ("helium", "vllm", "not described"),
     ],

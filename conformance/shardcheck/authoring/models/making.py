@@ -9,7 +9,7 @@ from shardcheck.authoring.models import adapted, omissions, optimizer
 from shardcheck.authoring.models.extras import EXTRA_VALUES
 from shardcheck.authoring.models.side_files import side_files
 from shardcheck.authoring.models.values import model_values
-from shardcheck.contract.errors import InputError, Refusal
+from shardcheck.contract.errors import InputError, Refusal, Unsupported
 from shardcheck.contract.operations import REQUEST_FILE
 from shardcheck.corpus.case import Case, format_json
 from shardcheck.fixtures.saving import Saved, fixture_of
@@ -18,6 +18,8 @@ from shardcheck.forms.conversion import Conversion, Side, by_rank, conversion_of
 from shardcheck.tensors import tensorfile
 from shardcheck.tensors.dtypes import NUMPY, Array
 from shardcheck.tensors.evaluation import Evaluator
+from shardcheck.tensors.functions import applied
+from shardcheck.tensors.views import Apply, first_name
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,10 @@ def make(
     conversion = conversion_of(request)
     source = conversion.source
     stored = model_values(source.model, seed)
+    for view in (*_shifted(source), *_shifted(conversion.target)):
+        # Only a value that survives the shift and its undoing has one right answer.
+        name = first_name(view)
+        stored[name] = applied(applied(stored[name], "add", view.constant), "add", -view.constant)
     for extra, choice in source.form.extras.items():
         stored |= EXTRA_VALUES[extra].fill(source.model, choice, stored, seed)
     if values:
@@ -55,6 +61,10 @@ def make(
     # An engine's answer is its logits.
     wanted, answer = (values, values) if values else _answer(conversion, stored, "output_dtype" in request)
     return Made(conversion, stored, wanted, _saved(source, remains, stored), remains, grade, answer)
+
+
+def _shifted(side: Side) -> list[Apply]:
+    return [view for held in side.holding.ranks for view in held.values() if isinstance(view, Apply)]
 
 
 def _answer(
@@ -94,6 +104,8 @@ def made_whole(
         optimizer.check_cast(made.conversion, output_dtype)
         request["output_dtype"] = output_dtype
         cast = conversion_of(request)
+        if _shifted(cast.target):
+            raise Unsupported("a converter may cast a norm before or after it centres it on zero")
         wanted, answer = _answer(cast, made.stored, is_cast=True)
         made = replace(made, conversion=cast, wanted=wanted, answer=answer)
     source, target = made.conversion.source, made.conversion.target

@@ -2,10 +2,12 @@
 
 import importlib
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Self
 from unittest import mock
@@ -149,6 +151,11 @@ def _config(folder: Path, tp: int, pp: int, dp: int, deals_experts: bool, load_f
 def _import_class(architecture: str) -> None:
     """vLLM would start a process to inspect a class that it has not imported."""
     listed = vllm.ModelRegistry.models[architecture]
+    if "qwen3_5" in listed.module_name and not find_spec("torchvision"):
+        # Its module has the multimodal class too, whose processor is never run.
+        for kind in ("image", "video"):
+            for model in ("qwen2_vl", "qwen3_vl"):
+                sys.modules[f"transformers.models.{model}.{kind}_processing_{model}"] = mock.MagicMock()
     found = getattr(importlib.import_module(listed.module_name), listed.class_name)
     vllm.ModelRegistry.register_model(architecture, found)
 

@@ -11,6 +11,8 @@ from shardcheck.models.architectures.qwen3_moe import EXPERTS, SOME_DENSE, dense
 from shardcheck.models.roles import Conventions
 from shardcheck.models.sizes import Sizes
 from shardcheck.models.tables import (
+    Row,
+    Table,
     module,
     tensor,
     under,
@@ -23,31 +25,37 @@ def _is_linear(size: Sizes, layer: int) -> bool:
     return (layer + 1) % size("full_attention_interval", 4) > 0
 
 
-_KEYS, _VALUES = "linear_num_key_heads*linear_key_head_dim", "linear_num_value_heads*linear_value_head_dim"
-TENSORS = decoder(
-    under(
-        "linear_attn",
-        tensor("dt_bias", shape="linear_num_value_heads"),
-        tensor("A_log", shape="linear_num_value_heads", coarse=True),
-        module("conv1d", shape=f"2*{_KEYS}+{_VALUES} 1 linear_conv_kernel_dim"),
-        module("in_proj_qkvz", shape=f"2*{_KEYS}+2*{_VALUES} hidden_size"),
-        module("in_proj_ba", shape="2*linear_num_value_heads hidden_size"),
-        module("norm", shape="linear_value_head_dim", norm=True),
-        module("out_proj", shape=f"hidden_size {_VALUES}"),
-        when=_is_linear,
-    ),
-    under(
-        "self_attn",
-        module("q_proj", "gated_q", bias="attention_bias"),
-        *(module(f"{role}_proj", role, bias="attention_bias") for role in "kvo"),
-        *QK_NORMS,
-        when=lambda size, layer: not _is_linear(size, layer),
-    ),
-    *dense_or_experts(
-        under("shared_expert", *gated_mlp("shared_")), module("shared_expert_gate", "shared_router")
-    ),
-    *NORMS,
+MLP = dense_or_experts(
+    under("shared_expert", *gated_mlp("shared_")), module("shared_expert_gate", "shared_router")
 )
+
+
+def with_projections(*inputs: Row) -> Table:
+    """All of the model but the delta net's projections of its input, which Qwen3.5 stores otherwise."""
+    return decoder(
+        under(
+            "linear_attn",
+            tensor("dt_bias", "delta_dt_bias"),
+            tensor("A_log", "delta_a_log", coarse=True),
+            module("conv1d", "delta_conv1d"),
+            *inputs,
+            module("norm", "delta_norm"),
+            module("out_proj", "delta_out"),
+            when=_is_linear,
+        ),
+        under(
+            "self_attn",
+            module("q_proj", "gated_q", bias="attention_bias"),
+            *(module(f"{role}_proj", role, bias="attention_bias") for role in "kvo"),
+            *QK_NORMS,
+            when=lambda size, layer: not _is_linear(size, layer),
+        ),
+        *MLP,
+        *NORMS,
+    )
+
+
+TENSORS = with_projections(module("in_proj_qkvz", "delta_qkvz"), module("in_proj_ba", "delta_ba"))
 
 QWEN3_NEXT = Architecture(
     "qwen3-next",
@@ -61,6 +69,15 @@ QWEN3_NEXT = Architecture(
         | {"shared_expert_intermediate_size": 24, "linear_value_head_dim": 6}
     },
     conventions=Conventions(norm_offset=1),
+    systems={
+        "vllm": {
+            "embedding_on_every_stage": True,
+            "head_on_every_stage": True,
+            "copies_shared_experts": True,
+            "experts_hold_router": True,
+            "groups_delta_heads": True,
+        }
+    },
     settings={
         "settings": {**OTHER_SETTINGS, **TIED, **SOME_DENSE, "attention_bias": True, "norm_topk_prob": False}
         | {"layer_types": ABSENT, "full_attention_interval": 2}

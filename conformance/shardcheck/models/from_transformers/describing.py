@@ -24,13 +24,15 @@ def model_of(config: Config) -> Model:
         raise Refusal(
             f"{what} is not built in, and transformers is not installed: {hint}", "invalid_document"
         )
-    from shardcheck.models.from_transformers.library import with_class
+    from shardcheck.models.from_transformers.library import in_full, with_class
     from shardcheck.models.from_transformers.observing import observed
 
     stated = meaning(config)
     if (dtype := stated.get("dtype") or stated.get("text_config.dtype") or "float32") not in FLOATS:
         raise Refusal(f"dtype: {dtype!r:.40} is not one of {', '.join(FLOATS)}", "invalid_document")
     model = observed(with_class({**config, "dtype": dtype}))
+    # A table's shapes need the sizes that the config leaves to their defaults.
+    model = replace(model, config=in_full(config))
     return replace(with_roles(model, lambda: _measured(config)), config=config)
 
 

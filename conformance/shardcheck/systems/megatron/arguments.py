@@ -8,8 +8,9 @@ from typing import Any
 from shardcheck.forms.description import Settings
 from shardcheck.models.model import Model
 from shardcheck.models.roles import Played, Roles
-from shardcheck.systems.megatron.checks import roles_of
+from shardcheck.systems.megatron.checks import is_only_hybrid, roles_of
 from shardcheck.systems.megatron.function_arguments import function_args, text_settings
+from shardcheck.systems.megatron.hybrid import pattern_of
 
 COMMON_STATE, RUN_CONFIG = "common_state/shard_0_1", "run_config.yaml"
 # scripts/freeze_megatron_args.py writes it.
@@ -28,6 +29,15 @@ IN_CONFIG = {
     "decoder_first_pipeline_num_layers": "num_layers_in_first_pipeline_stage",
     "decoder_last_pipeline_num_layers": "num_layers_in_last_pipeline_stage",
 }
+# With their keys in a config.
+MAMBA_SIZES = {
+    **{"mamba_num_heads": "mamba_num_heads", "mamba_head_dim": "mamba_head_dim"},
+    **{"mamba_num_groups": "n_groups", "mamba_state_dim": "ssm_state_size"},
+}
+DELTA_SIZES = (
+    *("linear_num_key_heads", "linear_key_head_dim", "linear_num_value_heads", "linear_value_head_dim"),
+    "linear_conv_kernel_dim",
+)
 
 
 def default_args() -> dict[str, Any]:
@@ -66,7 +76,7 @@ def parallel_args(model: Model, settings: Settings) -> dict[str, Any]:
         "padded_vocab_size": -(-vocabulary // multiple) * multiple,
         "transformer_impl": "local" if settings["spec"] == "local" else "transformer_engine",
         "moe_grouped_gemm": settings["spec"] == "te" and any(sparse),
-        "moe_layer_freq": sparse if len({*sparse}) > 1 else 1,
+        "moe_layer_freq": sparse if len({*sparse}) > 1 and not is_only_hybrid(roles) else 1,
     }
 
 
@@ -92,17 +102,19 @@ def model_args(model: Model) -> dict[str, Any]:
         **attention,
         "num_experts": roles.expert_count or None,
         **_experts(roles),
+        **_mixers(roles),
         **function_args(roles, config, attention["kv_channels"]),
     }
 
 
 def _grouped(roles: Roles, played: Played) -> dict[str, Any]:
     return {
+        "attention_output_gate": "gated_q" in played,
         "group_query_attention": True,
         "num_query_groups": roles.kv_heads,
-        "kv_channels": played["q"].shape[0] // roles.heads,
-        "add_qkv_bias": "q.bias" in played,
-        "qk_layernorm": "q_norm" in played,
+        "kv_channels": roles.size("head_size"),
+        "add_qkv_bias": "k.bias" in played,
+        "qk_layernorm": "q_norm" in played or "wide_q_norm" in played,
         "softmax_type": "learnable" if "sinks" in played else "vanilla",
     }
 
@@ -132,6 +144,18 @@ def _experts(roles: Roles) -> dict[str, Any]:
         "moe_shared_expert_intermediate_size": _rows(layer.played, "shared_up"),
         "moe_shared_expert_gate": "shared_router" in layer.played,
         "moe_router_enable_expert_bias": "score_bias" in layer.played,
+    }
+
+
+def _mixers(roles: Roles) -> dict[str, Any]:
+    if is_only_hybrid(roles):
+        sizes = {name: roles.size(key) for name, key in MAMBA_SIZES.items()}
+        return sizes | {"hybrid_layer_pattern": pattern_of(roles), "is_hybrid_model": True}
+    if not roles.has("delta_out"):
+        return {}
+    return {name: roles.size(name) for name in DELTA_SIZES} | {
+        "experimental_attention_variant": "gdn",
+        "linear_attention_freq": [int("delta_out" in layer.played) for layer in roles.layers],
     }
 
 

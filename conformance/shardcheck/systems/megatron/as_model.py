@@ -10,6 +10,7 @@ from shardcheck.checkpoints.reading import Reading, commonest_prefix, spelled
 from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
 from shardcheck.contract.errors import Refusal
 from shardcheck.models.model import Model
+from shardcheck.systems.megatron.checks import stated
 from shardcheck.systems.megatron.conventions import norm_offsets, with_rotary_order
 from shardcheck.systems.megatron.hybrid import FINAL_NORM
 from shardcheck.systems.megatron.reader import RANK_FOLDER
@@ -26,7 +27,7 @@ from shardcheck.systems.megatron.settings import checked
 from shardcheck.systems.megatron.tensors import EMBEDDING, GPT_FINAL_NORM, Tensors
 from shardcheck.tensors.boxes import Shape
 
-LAYER = re.compile(r"decoder\.layers\.(\d+\.)?self_attention\.linear_")
+LAYER = re.compile(r"decoder\.layers\.(\d+\.)?(self_attention\.linear_|mixer\.)")
 _IN_RANK = re.compile(rf"({RANK_FOLDER})/model([0-9]*)\.(.*)", re.DOTALL)
 # No key of torch_dist has these.
 _AS_IN_MEMORY = re.compile(r"\.linear_fc1\.weight(\d+|\d*_w)$|\.local_experts\.")
@@ -41,7 +42,8 @@ def is_dist(checkpoint: Checkpoint) -> bool:
 
 
 def read_dist(checkpoint: Checkpoint, model: Model) -> Reading:
-    prefix = commonest_prefix(checkpoint.tensors, {GPT_FINAL_NORM, FINAL_NORM})
+    own = stated(model.roles(), "prefix")
+    prefix = commonest_prefix(checkpoint.tensors, {own + GPT_FINAL_NORM, own + FINAL_NORM})
     shapes = {
         name.removeprefix(prefix): tensor.info.shape
         for name, tensor in checkpoint.tensors.items()
@@ -58,7 +60,7 @@ def read_dist(checkpoint: Checkpoint, model: Model) -> Reading:
     else:
         # The sizes are only for the form's name: the keys do not depend on them.
         with suppress(Refusal):
-            embedding = checkpoint.tensors.get(prefix + EMBEDDING)
+            embedding = checkpoint.tensors.get(prefix + own + EMBEDDING)
             shown = {"tensor_model_parallel_size": embedding and len(embedding.groups)}
             te = run.te and args.get("transformer_impl") != "local"
             run = replace(run_of(held, {**shown, **args}), te=te)
@@ -109,10 +111,8 @@ def _form(name: str, run: Run, has_experts: bool) -> str:
     ends = {"first_stage": lengths[0], "last_stage": lengths[-1]} if len({*lengths}) > 1 else {}
     spec = "local" if not run.te else "te-sequential" if has_experts and not run.grouped_experts else None
     # As text, since 1 is not the default of these.
-    stated = {
-        key: str(size) for key, size in (ends | ({"etp": run.etp} if run.etp != run.tp else {})).items()
-    }
-    return spelled(name, tp=run.tp, pp=run.pp, vpp=run.vpp, ep=run.ep, **stated, spec=spec)
+    given = {key: str(size) for key, size in (ends | ({"etp": run.etp} if run.etp != run.tp else {})).items()}
+    return spelled(name, tp=run.tp, pp=run.pp, vpp=run.vpp, ep=run.ep, **given, spec=spec)
 
 
 def _sizes_shown(folders: Collection[str], shapes: Mapping[str, Shape]) -> dict[str, int]:

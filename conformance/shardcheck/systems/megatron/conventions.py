@@ -12,18 +12,20 @@ from shardcheck.systems.megatron.arguments import model_args
 from shardcheck.tensors import views
 from shardcheck.tensors.views import View
 
-_TURNED = ("q", "k", "q.bias", "k.bias", "q_norm", "k_norm")
+_TURNED = ("q", "k", "q.bias", "k.bias", "q_norm", "k_norm", "wide_q_norm", "wide_k_norm")
 
 
 def norm_offsets(model: Model, records: Sequence[Mapping[str, Any]]) -> dict[str, int]:
     """What to add to each stored norm, to have the model's weight."""
     roles = model.roles()
     is_centred = _flag(records, "layernorm_zero_centered_gamma", "apply_layernorm_1p")
-    if is_centred is None or not (offset := is_centred - roles.conventions.norm_offset):
-        return {}
-    every = (roles.ends, *(layer.played for layer in (*roles.layers, *roles.mtp)))
-    norms = (view for one in every for role, view in one.items() if role in ROLES and ROLES[role].is_norm)
-    return dict.fromkeys(map(views.first_name, norms), offset)
+    ours = roles.conventions.norm_offset
+    theirs, offsets = ours if is_centred is None else int(is_centred), {}
+    for played in (roles.ends, *(layer.played for layer in (*roles.layers, *roles.mtp))):
+        for role, view in played.items():
+            if role in ROLES and ROLES[role].is_norm:
+                offsets[views.first_name(view)] = theirs - ours * (role != "delta_norm")
+    return {name: offset for name, offset in offsets.items() if offset}
 
 
 def with_rotary_order(model: Model, records: Sequence[Mapping[str, Any]]) -> Model:

@@ -16,6 +16,7 @@ from shardcheck.forms.optimizer import STEP
 from shardcheck.systems.dcp import fixture as dcp
 from shardcheck.systems.megatron import fixture_optimizer as megatron_optimizer
 from shardcheck.systems.megatron.arguments import COMMON_STATE, RUN_CONFIG
+from shardcheck.systems.megatron.checks import stated
 from shardcheck.systems.megatron.fixture_arguments import common_state, run_config
 from shardcheck.systems.megatron.hybrid import FINAL_NORM
 from shardcheck.systems.megatron.layout import TRACKER, run_for
@@ -28,8 +29,9 @@ _RANK_FILE = "model_optim_rng.pt"
 _BACKENDS = {"sharded_backend": "torch_dist", "sharded_backend_version": 1}
 _BACKENDS |= {"common_backend": "torch", "common_backend_version": 1}
 # Each linear layer has an entry for FP8's state, which is None without FP8. So has TransformerEngine's norm.
-_LINEAR = re.compile(r"(.*\.(?:linear_\w+|eh_proj))\.weight0?")
+_LINEAR = re.compile(r"(.*\.(?:linear_\w+|eh_proj|in_proj|out_proj))\.weight0?")
 _NORM = re.compile(r"(.*norm)\.weight")
+_FIRST_PART = re.compile(r"(?<=in_proj\.weight)\.z$")
 _EXTRA_STATE = "._extra_state"
 _NO_STATE = [None]
 
@@ -63,6 +65,8 @@ def _write_dist(saved: Saved) -> dict[str, bytes]:
             stacked = array.shape[: -1 if _NORM.fullmatch(key) else -2] or (1,)
             for index in product(*map(range, stacked)):
                 objects[f"{entry}/shard_{_dotted(index)}_{_dotted(stacked)}"] = _NO_STATE
+    if FINAL_NORM in whole:
+        objects[f"output_layer{_EXTRA_STATE}/shard_0_1"] = _NO_STATE
     files, layout = {"metadata.json": json.dumps(_BACKENDS).encode()}, saved.side.form.settings["layout"]
     if layout == "bridge":
         files[RUN_CONFIG] = run_config(vars(common.pop("args")))
@@ -108,12 +112,16 @@ def _state_dict(saved: Saved, rank: int, prefix: str) -> dict[str, Any]:
             if entry := _extra_state(name, saved.side):
                 state[entry] = None
     # The head is there even where it is tied, and has no weight of its own.
-    if state.keys() & {GPT_FINAL_NORM, FINAL_NORM}:
-        state[f"output_layer{_EXTRA_STATE}"] = None
+    own = stated(saved.side.model.roles(), "prefix")
+    if state.keys() & {own + GPT_FINAL_NORM, own + FINAL_NORM}:
+        state[f"{own}output_layer{_EXTRA_STATE}"] = None
     return state
 
 
 def _extra_state(weight: str, side: Side) -> str | None:
+    if "decoder." not in weight and "mtp." not in weight:
+        return None
+    weight = _FIRST_PART.sub("", weight)
     module = _LINEAR.fullmatch(weight) or (side.form.settings["spec"] != "local" and _NORM.fullmatch(weight))
     return module[1] + _EXTRA_STATE if module else None
 

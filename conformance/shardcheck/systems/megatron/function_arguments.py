@@ -77,9 +77,13 @@ def _positions(roles: Roles, config: Settings) -> dict[str, Any]:
         "rotary_interleaved": roles.conventions.rotary == "neighbours" and not is_latent,
         "rope_type": ("yarn" if kind == "yarn" else "rope") if is_latent else None,
     }
-    if not all(turns := config.get("no_rope_layers") or ()):
+    turns = config.get("no_rope_layers") or ()
+    if config.get("model_type") in ("exaone4", "exaone_moe") and config.get("sliding_window"):
+        turns = [each == "sliding_attention" for each in config["layer_types"]]
+    if not all(turns):
         found["no_rope_freq"] = [int(not each) for each in turns[: len(roles.layers)]]
-    if local := config.get("sliding_attention.rope_theta"):
+    local = config.get("sliding_attention.rope_theta")
+    if local and (local, factor) != (found["rotary_base"], 1):
         # As Megatron-Bridge's Gemma 3 has them.
         return found | {"rotary_base": (local, found["rotary_base"]), "rope_scaling_factor": factor}
     if kind == "linear":
@@ -117,7 +121,9 @@ def _routing(roles: Roles, config: Settings) -> dict[str, Any]:
     is_grouped = config.get("topk_method") != "greedy" and config.get("n_group") != config.get("topk_group")
     return {
         "moe_router_topk": config.get("num_experts_per_tok"),
-        "moe_router_topk_scaling_factor": config.get("routed_scaling_factor"),
+        "moe_router_topk_scaling_factor": config.get(
+            "routed_scaling_factor", config.get("router_scaling_factor")
+        ),
         "moe_router_score_function": "sigmoid" if has_bias else "softmax",
         "moe_router_pre_softmax": not has_bias and not config.get("norm_topk_prob", True),
         "moe_router_num_groups": config.get("n_group") if is_grouped else None,

@@ -11,7 +11,7 @@ from shardcheck.models.roles import Layer, Roles
 FINAL_NORM = "decoder.final_norm.weight"
 _OF_THE_MLP = re.compile(r"(mlp_\w+|shared_\w+|gate|up|down|router|score_bias)(\.bias)?")
 # The symbol of a layer that has this role.
-_SYMBOLS = {"o": "*", "kv_down": "+", "down": "-", "router": "E"}
+_SYMBOLS = {"o": "*", "kv_down": "+", "delta_out": "G", "mamba_out_proj": "M", "down": "-", "router": "E"}
 
 
 def halved(roles: Roles) -> Roles:
@@ -36,4 +36,7 @@ def pattern_in(args: Mapping[str, Any]) -> str:
 def _halves(layer: Layer) -> Iterator[Layer]:
     mlp = {role: view for role, view in layer.played.items() if _OF_THE_MLP.fullmatch(role)}
     mixer = {role: view for role, view in layer.played.items() if role not in mlp}
+    if [*mixer] == ["attention_norm"]:
+        # In Nemotron-H, a layer's one norm has one name, whatever follows it.
+        mlp["mlp_norm"] = mixer.pop("attention_norm")
     yield from (half for half in (Layer(mixer), Layer(mlp, layer.experts)) if half.played)

@@ -9,6 +9,7 @@ from shardcheck.contract.errors import Refusal
 from shardcheck.forms.description import FormKind, Holding, Settings
 from shardcheck.models.model import Model
 from shardcheck.systems.megatron.arguments import parallel_args
+from shardcheck.systems.megatron.checks import stated
 from shardcheck.systems.megatron.optimizer import with_optimizer
 from shardcheck.systems.megatron.run import Run
 from shardcheck.systems.megatron.saved import as_keys_show, as_ranks_show, run_of
@@ -62,7 +63,7 @@ def _holding(model: Model, run: Run, is_dist: bool) -> Holding:
 
 def _refit(model: Model, run: Run, is_dist: bool, shapes: Mapping[str, Shape]) -> Holding | None:
     """Any padded size is right, as are layers that are not stacked, and either name of MTP's layer."""
-    if is_dist and EMBEDDING in shapes:
+    if is_dist and stated(model.roles(), "prefix") + EMBEDDING in shapes:
         seen = as_keys_show(model, shapes)
         # Megatron loads a vocabulary of any size from torch_dist, whatever its ranks.
         own = replace(seen, te=run.te, stacked_layers=run.stacked_layers and seen.stacked_layers)

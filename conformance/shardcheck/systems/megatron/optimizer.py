@@ -7,13 +7,15 @@ from shardcheck.contract.errors import Refusal
 from shardcheck.forms.description import Holding
 from shardcheck.forms.optimizer import MASTER, STEP, is_trained, state_of
 from shardcheck.models.model import Model
-from shardcheck.tensors.views import View, names_in
+from shardcheck.tensors.views import Apply, View, names_in
 
 PREFIX = "optimizer.state."
 
 
 def with_optimizer(model: Model, weights: Holding) -> Holding:
     """`weights` is the holding of the model with no companions. The step has no box: it is in common.pt."""
+    if any(isinstance(view, Apply) for view in (weights.whole or {}).values()):
+        raise Refusal("the optimizer's state for a delta net's norm is not described")
     whole, boxes = dict(weights.whole or {}), dict(weights.boxes)
     for name, kind, view in _states(model, weights.whole or {}):
         key = f"{PREFIX}{'param' if kind == MASTER else kind}.{name}"

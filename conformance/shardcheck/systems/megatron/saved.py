@@ -8,8 +8,8 @@ from typing import Any
 from shardcheck.contract import limits
 from shardcheck.contract.errors import Refusal
 from shardcheck.models.model import Model
-from shardcheck.systems.megatron.checks import roles_of
-from shardcheck.systems.megatron.hybrid import FINAL_NORM, halved, pattern_in
+from shardcheck.systems.megatron.checks import is_only_hybrid, roles_of, stated
+from shardcheck.systems.megatron.hybrid import FINAL_NORM, halved, pattern_in, pattern_of
 from shardcheck.systems.megatron.run import Run
 from shardcheck.systems.megatron.stages import chunk_lengths, layout_chunks
 from shardcheck.systems.megatron.tensors import EMBEDDING, Tensors
@@ -29,7 +29,7 @@ def run_of(model: Model, args: Mapping[str, Any]) -> Run:
 
     roles = roles_of(model)
     tp, pp, ep = (size(f"{kind}_model_parallel_size") or 1 for kind in ("tensor", "pipeline", "expert"))
-    pattern = pattern_in(args)
+    pattern = pattern_in(args) or (pattern_of(roles) if is_only_hybrid(roles) else "")
     if "|" in pattern:
         chunks, mtp_chunk = tuple(map(len, pattern.split("|"))), -1
         if len(chunks) % pp:
@@ -81,7 +81,8 @@ def as_ranks_show(run: Run, shapes: Mapping[str, Shape]) -> Run:
         run,
         padded_vocab=rows(EMBEDDING) * run.tp or run.padded_vocab,
         cuts_down_projections=0 < down <= norm,
-        te=".layer_norm_weight" in names,
+        # A layer that norms only its outputs has the same names under both specs.
+        te=".layer_norm_weight" in names or (run.te and ".input_layernorm." not in names),
         grouped_experts=".local_experts." not in names,
         mtp_module="mtp_model_layer" if ".mtp_model_layer." in names else "transformer_layer",
     )
@@ -90,16 +91,18 @@ def as_ranks_show(run: Run, shapes: Mapping[str, Shape]) -> Run:
 def as_keys_show(model: Model, shapes: Mapping[str, Shape]) -> Run:
     """A run on one rank that would save torch_dist with these keys. Bare megatron-core saves no `args`."""
     roles = roles_of(model)
+    shapes = {key.removeprefix(stated(roles, "prefix")): shape for key, shape in shapes.items()}
+    is_hybrid = FINAL_NORM in shapes or is_only_hybrid(roles)
     routers = (key.removesuffix("router.weight") for key in shapes if key.endswith(".mlp.router.weight"))
     is_local = any(key.endswith(".kv_layernorm.weight") for key in shapes) or any(
         f"{mlp}linear_fc1.layer_norm_weight" in shapes for mlp in routers
     )
     return Run(
-        (len((halved(roles) if FINAL_NORM in shapes else roles).layers),),
+        (len((halved(roles) if is_hybrid else roles).layers),),
         (shapes.get(EMBEDDING) or roles.ends["embedding"].shape)[0],
         te=not is_local,
         stacked_layers=not any(re.match(r"decoder\.layers\.\d", key) for key in shapes),
-        is_hybrid=FINAL_NORM in shapes,
+        is_hybrid=is_hybrid,
     )
 
 

@@ -7,7 +7,13 @@ from typing import Any, NamedTuple, TypeAlias
 from shardcheck.contract.errors import Refusal
 from shardcheck.models.model import Model
 from shardcheck.models.settings.comparison import contradictions
-from shardcheck.systems.megatron.arguments import OLD_NAMES, default_args, model_args
+from shardcheck.systems.megatron.arguments import (
+    DELTA_SIZES,
+    MAMBA_SIZES,
+    OLD_NAMES,
+    default_args,
+    model_args,
+)
 from shardcheck.systems.megatron.function_arguments import OF_OTHER_CLASSES, text_settings, yarn_gain
 from shardcheck.systems.megatron.hybrid import pattern_in, pattern_of
 
@@ -28,6 +34,8 @@ _SIZES = {
     "moe_router_topk": "num_experts_per_tok",
     "moe_router_score_function": "scoring_func",
     "normalization": "normalization",
+    **MAMBA_SIZES,
+    **{name: name for name in DELTA_SIZES},
 }
 # Those that are off unless they are set, so that a release which lacks one most likely did without.
 _SWITCHES = (
@@ -73,6 +81,8 @@ def checked(model: Model, records: Sequence[Args], padded_vocab: int) -> Checked
     wanted = _computed(full, own, full)[0]
     wanted |= {key: config[key] for key in _FIXED if config.get(key) is not None}
     wanted["hybrid_layer_pattern"] = pattern_of(model.roles())
+    wanted["experimental_attention_variant"] = own.get("experimental_attention_variant", _OFF)
+    wanted.setdefault("rope_local_base_freq", wanted.get("rope_theta"))
     wanted["num_hidden_layers"] = len(model.roles().layers)
     wanted["experts that score a group"] = 2 if own.get("moe_router_enable_expert_bias") else 1
     if wanted["factor"] == 1 and wanted["rope_type"] in ("yarn", "linear"):
@@ -145,6 +155,8 @@ def _layers(args: Args, own: Args) -> Stated:
         yield "hybrid_layer_pattern", pattern.replace("|", "")
     else:
         yield "num_hidden_layers", args["num_layers"]
+        variant = args.get("experimental_attention_variant", own["experimental_attention_variant"])
+        yield "experimental_attention_variant", {"gated_delta_net": "gdn", None: _OFF}.get(variant, variant)
 
 
 def _heads(args: Args, own: Args) -> Stated:
@@ -224,7 +236,8 @@ def _rope_scaling(args: Args, own: Args) -> Stated:
     kind = args["rope_type"] or "yarn" if is_latent else args["position_embedding_type"]
     if kind == "yarn":
         found |= _yarn(args, "" if is_latent else "yarn_")
-    elif kind != "rope":
+    # Of text alone, multimodal RoPE is the plain one.
+    elif kind not in ("rope", "mrope"):
         found["rope_type"] = kind
     elif isinstance(args.get("rotary_base"), list | tuple):
         found |= _linear(args["rope_scaling_factor"])

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, groupby, pairwise
+from itertools import accumulate, chain, groupby, pairwise
 
 from shardcheck.models.companions import with_companions
 from shardcheck.models.model import Model
 from shardcheck.models.roles import Layer
-from shardcheck.systems.megatron.checks import check, roles_of
+from shardcheck.systems.megatron.checks import check, roles_of, stated
 from shardcheck.systems.megatron.hybrid import FINAL_NORM, halved
 from shardcheck.systems.megatron.layers import FUSED_NORMS, MTP_ROLES, ROWS, Parameter, layer_parameters
 from shardcheck.systems.megatron.run import Run
@@ -23,8 +23,8 @@ GPT_FINAL_NORM = "decoder.final_layernorm.weight"
 
 @dataclass
 class _Entry:
-    # In its chunk.
-    name: str
+    # In its chunk. None for a part of a parameter that torch_dist stores apart.
+    name: str | None
     # In torch_dist. None for a copy, which is not stored.
     key: str | None
     parameter: Parameter
@@ -36,7 +36,7 @@ class _Entry:
 
     @cached_property
     def shards(self) -> list[View]:
-        _, parts, axis, _ = self.parameter
+        parts, axis = self.parameter.parts, self.parameter.axis
         if axis is None:
             return [parts[0]] * self.count
         shares = ([views.share(part, axis, n, self.count) for part in parts] for n in range(self.count))
@@ -44,7 +44,7 @@ class _Entry:
 
     def boxes(self) -> Iterator[tuple[int, Box]]:
         """Each with the number of its shard."""
-        _, parts, axis, _ = self.parameter
+        parts, axis = self.parameter.parts, self.parameter.axis
         count, axis = (1, 0) if axis is None else (self.count, axis)
         extent = [*parts[0].shape]
         extent[axis] //= count
@@ -65,7 +65,12 @@ class Tensors:
             run.stacked_layers and len({(*sorted(one.played),) for one in self._roles.layers}) == 1
         )
         spans = pairwise(accumulate(run.chunks, initial=0))
+        self._is_stacked &= not (run.is_hybrid or self._roles.has("delta_out"))
         self._chunks = [[*self._chunk(number, range(*span))] for number, span in enumerate(spans)]
+        if prefix := stated(self._roles, "prefix"):
+            for entry in chain(*self._chunks):
+                entry.name, entry.key = (each and prefix + each for each in (entry.name, entry.key))
+        self._chunks[0] += [self._plain(name, view) for name, view in self._roles.carried.items()]
 
     def of_rank(self, rank: int) -> dict[str, View]:
         """With virtual stages, names start with "model0.", "model1." and so on."""
@@ -74,7 +79,7 @@ class Tensors:
         for number, entries in enumerate(self._chunks[place.pp :: run.pp]):
             prefix = f"model{number}." * (run.vpp > 1)
             for entry in entries:
-                if entry.ep_rank in (None, place.ep):
+                if entry.name and entry.ep_rank in (None, place.ep):
                     held[prefix + entry.name] = entry.shards[place.tp if entry.ep_rank is None else place.etp]
         return with_companions(self._model, held)
 
@@ -125,8 +130,17 @@ class Tensors:
         run = self._run
         # The local spec saves its norms under the names of TransformerEngine's dense layer, but not with MLA.
         renamed = FUSED_NORMS if not run.te and "kv_down" not in layer.played else {}
-        for parameter in layer_parameters(layer, run, self._roles.kv_heads):
+        for parameter in layer_parameters(layer, run, self._roles):
             name, expert = parameter.name, parameter.expert
+            if parameter.apart:
+                # A Mamba mixer holds its convolution's tensors itself.
+                own = name.replace("mixer.conv1d.", "mixer.conv1d_")
+                yield _Entry(f"{module}.{own}", None, parameter, run.tp)
+                for end, part in zip(parameter.apart, parameter.parts, strict=True):
+                    yield _Entry(
+                        None, f"{key}.{name}.{end}", parameter._replace(parts=(part,)), run.tp, index
+                    )
+                continue
             if expert is None:
                 yield _Entry(f"{module}.{name}", f"{key}.{renamed.get(name, name)}", parameter, run.tp, index)
                 continue

@@ -68,6 +68,10 @@ def _views(form: Form, model: Model, ranks: Mapping[str, Place]) -> dict[str, Vi
         name = stored.rpartition("/")[2]
         for alias, plain in _ALIASES.items():
             name = name.replace(alias, plain)
+        if name not in held[rank]:
+            # Qwen has one shared expert, with a gate of its own.
+            name = name.replace(".shared_experts.expert_gate.", ".shared_expert_gate.")
+            name = name.replace(".shared_experts.", ".shared_expert.")
         if model.ties and name == "lm_head.weight":
             name = "model.embed_tokens.weight"
         if name in held[rank]:

@@ -63,15 +63,20 @@ def _stems(side: Side) -> list[str]:
 
 def _keys(side: Side, rank: int) -> dict[str, str]:
     """A parameter that two modules share is stored once, under whichever name sorts first."""
-    held, aliases = side.holding.ranks[rank], {".shared_experts.": ".experts._shared_experts._layer."}
-    if traits_of(side.model).experts_hold_router:
+    held, traits, inner = side.holding.ranks[rank], traits_of(side.model), ".experts._shared_experts._layer."
+    aliases = {
+        ".shared_experts.": inner,
+        ".shared_expert.": inner,
+        ".shared_expert_gate.": f"{inner}expert_gate.",
+    }
+    if traits.experts_hold_router:
         aliases[".gate."] = ".experts.gate."
     else:
         aliases[".gate.e_score_"] = ".experts.routed_experts.e_score_"
     if _is_latent(side, rank):
         modules = ("q_a_layernorm", "q_b_proj", "q_proj", "o_proj")
         aliases |= {f".{module}.": f".mla_attn.{module}." for module in modules}
-    if side.model.ties and "model.norm.weight" in held:
+    if side.model.ties and traits.has_head and "model.norm.weight" in held:
         aliases["model.embed_tokens."] = "lm_head."
     shared = re.compile("|".join(map(re.escape, aliases)))
     return {name: shared.sub(lambda found: aliases[found[0]], name) for name in held}
@@ -79,9 +84,10 @@ def _keys(side: Side, rank: int) -> dict[str, str]:
 
 def _cache_scales(side: Side, rank: int) -> list[str]:
     inner = "mla_attn.mla_attn" if _is_latent(side, rank) else "attn"
-    module, suffix = f"{traits_of(side.model).attention}.{inner}", "post_attention_layernorm.weight"
-    layers = (name.removesuffix(suffix) for name in side.holding.ranks[rank] if name.endswith(suffix))
-    return [f"{layer}{module}.{scale}" for layer in layers for scale in _CACHE_SCALES]
+    modules = dict.fromkeys(
+        name.partition("o_proj.")[0] for name in side.holding.ranks[rank] if ".o_proj." in name
+    )
+    return [f"{module}{inner}.{scale}" for module in modules for scale in _CACHE_SCALES]
 
 
 def _is_latent(side: Side, rank: int) -> bool:

@@ -1,11 +1,11 @@
 """How vLLM fuses and cuts the modules of one layer."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 from shardcheck.contract.errors import Refusal
-from shardcheck.models.roles import Layer, Played
+from shardcheck.models.roles import Layer, Played, Roles
 from shardcheck.tensors import views
 from shardcheck.tensors.views import View
 
@@ -22,7 +22,12 @@ class Traits:
     router_dtype: str | None = None
     # Each stage has the embedding, the final norm and the head, though it may not use them.
     ends_on_every_stage: bool = False
+    # Likewise, for one of them.
+    embedding_on_every_stage: bool = False
+    head_on_every_stage: bool = False
     can_tie: bool = True
+    # Without a module for it, a tied head gives the embedding no second name.
+    has_head: bool = True
     repeats_kv_heads: bool = True
     needs_an_expert_for_each_tp_rank: bool = False
     needs_experts_on_every_stage: bool = False
@@ -33,6 +38,12 @@ class Traits:
     experts_hold_router: bool = False
     # In `w13`, gate and up rows take turns.
     interleaves_experts: bool = False
+    # A norm over all heads is cut as the heads are.
+    cuts_wide_norms: bool = False
+    # A delta net's fused projections have their rows by key head, and not by kind.
+    groups_delta_heads: bool = False
+    # Parts of names that it changes, with what to.
+    renames: Mapping[str, str] = field(default_factory=dict)
     # If set, TP deals out an expert's rows in whole blocks of so many, and pads the last rank's.
     expert_block: int | None = None
 
@@ -60,6 +71,10 @@ _ROWS, _COLUMNS = 0, 1
 # These become one module, which has the rank's rows of each in turn. Every other keeps its own name.
 _FUSED = {
     ("q", "k", "v"): "qkv_proj",
+    ("gated_q", "k", "v"): "qkv_proj",
+    ("delta_q", "delta_k", "delta_v", "delta_z"): "in_proj_qkvz",
+    ("delta_b", "delta_a"): "in_proj_ba",
+    ("delta_conv_q", "delta_conv_k", "delta_conv_v"): "conv1d",
     ("q_down", "kv_down"): "fused_qkv_a_proj",
     ("gate", "up"): "gate_up_proj",
     ("shared_gate", "shared_up"): "gate_up_proj",
@@ -71,17 +86,20 @@ _CUTS: dict[str, int | None] = {
     **dict.fromkeys(("o", "down", "shared_down"), _COLUMNS),
     **dict.fromkeys(("attention_norm", "attention_output_norm", "mlp_norm", "mlp_output_norm")),
     **dict.fromkeys(("q_norm", "k_norm", "q_down", "q_down_norm", "kv_down", "kv_down_norm")),
-    **dict.fromkeys(("router", "score_bias")),
+    **dict.fromkeys(("router", "score_bias", "shared_router", "wide_q_norm", "wide_k_norm", "delta_norm")),
+    **dict.fromkeys(("gated_q", *(f"delta_{end}" for end in (*"qkvzba", "dt_bias", "a_log"))), _ROWS),
+    **dict.fromkeys((f"delta_conv_{end}" for end in "qkv"), _ROWS),
+    "delta_out": _COLUMNS,
 }
 
 
-def layer_parameters(layer: Layer, traits: Traits, kv_heads: int, tp: Part, ep: Part) -> Parameters:
+def layer_parameters(layer: Layer, traits: Traits, model: Roles, tp: Part, ep: Part) -> Parameters:
     """Raises `Refusal` if the layer has a role that vLLM's has no place for."""
     played = layer.played
     fused = {role: roles for roles in _FUSED if played.keys() >= {*roles} for role in roles}
     # With fewer KV heads than ranks, neighbours hold the same head.
-    copies = max(1, tp.size // kv_heads)
-    parts = dict.fromkeys("kv", Part(tp.rank // copies, tp.size // copies))
+    copies = max(1, tp.size // model.kv_heads)
+    parts = dict.fromkeys(("k", "v", "wide_k_norm"), Part(tp.rank // copies, tp.size // copies))
     if traits.copies_shared_experts and ep.size > tp.size:
         # With TP, DP and EP together, each rank takes its own tokens through a whole copy.
         parts |= dict.fromkeys(("shared_gate", "shared_up", "shared_down"), Part())
@@ -90,6 +108,9 @@ def layer_parameters(layer: Layer, traits: Traits, kv_heads: int, tp: Part, ep: 
         view, axis = played[role + bias], _CUTS[role]
         if role == "router":
             return views.cast(view, traits.router_dtype or view.dtype)
+        if role.startswith("wide_") and traits.cuts_wide_norms:
+            axis = _ROWS
+        view = views.cast(view, "float32") if role in ("delta_a_log", "score_bias") else view
         return view if axis is None or (bias and axis == _COLUMNS) else parts.get(role, tp).of(view, axis)
 
     for key, view in played.items():
@@ -104,9 +125,14 @@ def layer_parameters(layer: Layer, traits: Traits, kv_heads: int, tp: Part, ep: 
             name = f"{parent}.{_FUSED[roles]}.{leaf}"
         if role == roles[0]:
             shares = [share(each, bias) for each in roles]
-            yield name.replace(".self_attn.", f".{traits.attention}."), views.concat(shares)
+            if role in ("delta_q", "delta_b") and traits.groups_delta_heads:
+                count = model.size("linear_num_key_heads") // tp.size
+                shares = [views.share(each, _ROWS, n, count) for n in range(count) for each in shares]
+            for old, new in {".self_attn.": f".{traits.attention}.", **traits.renames}.items():
+                name = name.replace(old, new)
+            yield name, views.concat(shares)
     if layer.experts:
-        parent = views.first_name(played["router"]).rsplit(".", 2)[0]
+        parent = views.first_name(layer.experts[0]["expert_down"]).partition(".experts.")[0]
         yield from _experts(f"{parent}.experts.routed_experts", layer.experts, traits, tp, ep)
 
 

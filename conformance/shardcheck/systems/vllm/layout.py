@@ -41,6 +41,8 @@ def traits_of(model: Model) -> Traits:
 def _hold(model: Model, settings: Settings) -> Holding:
     roles = model.roles()
     traits, tp, pp, ep = traits_of(model), settings["tp"], settings["pp"], settings["ep"]
+    if settings["quant"] and roles.has("delta_out"):
+        raise Refusal("how vLLM holds a quantised delta net is not described")
     if settings["quant"] == "mxfp4":
         traits = replace(traits, expert_block=32)
     _check_dense(roles, traits, tp, pp)
@@ -51,7 +53,7 @@ def _hold(model: Model, settings: Settings) -> Holding:
         held = dict(_ends(roles, traits, part, place.pp == 0, place.pp == pp - 1))
         for number in stages[place.pp]:
             experts = Part(place.dp * tp + place.tp, ep)
-            held |= layer_parameters(roles.layers[number], traits, roles.kv_heads, part, experts)
+            held |= layer_parameters(roles.layers[number], traits, roles, part, experts)
         ranks.append(held)
     return Holding([as_stored(model, held) for held in ranks], unjudged=BOOKKEEPING)
 
@@ -65,7 +67,9 @@ def _check_dense(roles: Roles, traits: Traits, tp: int, pp: int) -> None:
         raise Refusal(f"vLLM has no parameter for {views.first_name(roles.ends[min(others)])}")
     if roles.heads % tp:
         raise Refusal(f"{roles.heads} attention heads do not divide among {tp} ranks")
-    if "k" in roles.layers[0].played and roles.kv_heads % tp:
+    if roles.has("delta_out") and (heads := roles.size("linear_num_key_heads")) % tp:
+        raise Refusal(f"a delta net's {heads} key heads do not divide among {tp} ranks")
+    if roles.has("k") and roles.kv_heads % tp:
         if tp % roles.kv_heads:
             raise Refusal(f"{roles.kv_heads} KV heads neither divide among {tp} ranks nor repeat over them")
         if not traits.repeats_kv_heads:
@@ -109,11 +113,11 @@ def _padded(table: View) -> View:
 
 def _ends(roles: Roles, traits: Traits, tp: Part, first: bool, last: bool) -> Iterator[tuple[str, View]]:
     last = last or traits.ends_on_every_stage
-    if first or traits.ends_on_every_stage or (last and roles.tied):
+    if first or traits.ends_on_every_stage or traits.embedding_on_every_stage or (last and roles.tied):
         yield f"model.{traits.embedding}.weight", tp.of(_padded(roles.ends["embedding"]))
     if last:
         yield "model.norm.weight", roles.ends["norm"]
-    if last and not roles.tied:
+    if (last or traits.head_on_every_stage) and not roles.tied:
         yield "lm_head.weight", tp.of(_padded(roles.ends["head"]))
 
 
