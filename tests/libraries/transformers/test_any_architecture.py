@@ -74,8 +74,10 @@ def test_a_relative_gets_roles_from_its_names_and_is_measured(model_type, conven
         saved = torch.load(file, weights_only=False)
         saved["args"].rotary_interleaved ^= True
         torch.save(saved, file)
-    with pytest.raises(Refusal, match="rotary_interleaved"):
-        diff_as_model(ranks / "checkpoint", hf / "checkpoint")
+    # Its rows are then read in the other order.
+    assert any(
+        "q_proj" in name for name in diff_as_model(ranks / "checkpoint", hf / "checkpoint")["different"]
+    )
 
 
 @pytest.mark.parametrize("name", ["llama", "qwen3-moe", "gpt-oss", "gemma3"])
