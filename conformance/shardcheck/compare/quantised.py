@@ -96,7 +96,9 @@ def verdict_of(pair: Pair, tally: Tally) -> Verdict:
     is_dead &= tally.grain.is_compensated and is_dead.mean() < 0.02
     live = Sums(*(each[~is_dead] for each in columns))
     fault = next(_faults(pair, tally, live.total(), _is_off(columns, 9) & ~is_dead), None)
-    resolution = _least_slope(total, tally.grain) + float(total.doubt) if total.xx else 0
+    # A quantiser that has shrunk the matrix leaves more room for a scale that is too large.
+    room = max(_least_slope(total, tally.grain), _most_slope(total) / max(float(total.slope), 0.1) - 1)
+    resolution = room + float(total.doubt) if total.xx else 0
     return Verdict(
         total,
         tally.greatest,
@@ -119,7 +121,7 @@ def _faults(pair: Pair, tally: Tally, total: Sums, odd_columns: Array) -> Iterat
             "special_values", f"one side is not finite, or is huge, as at {[*tally.broken.first]}", number
         )
     is_low = 1 - slope > _least_slope(total, grain)
-    is_high = slope - 1 > 0.01 + ratio(total.noise, total.xx) / 4 + SURE * total.doubt
+    is_high = slope > _most_slope(total)
     is_tame = ~_is_wild(tally)
     is_large = rows.ee[is_tame].sum() > (grain.slack * (1 + SURE / math.sqrt(2 * size))) ** 2 * total.noise
     odd_rows = _is_off(rows, 4, may_clip=25) | (_is_noisy(rows, grain) & is_tame)
@@ -134,7 +136,9 @@ def _faults(pair: Pair, tally: Tally, total: Sums, odd_columns: Array) -> Iterat
     yield from _shifted(tally.steps.sum(1, keepdims=True), total, 0.3, size, "", mine, other)
     uneven = tally.uneven.sum(1, keepdims=True) if grain.is_searched or tally.height < 32 else tally.uneven
     is_local = 0 < tally.stray.number <= 2 or any(0 < odd.mean() < 0.1 for odd in (odd_rows, odd_columns))
-    if (uneven[0] > uneven[1]).any() and not (0 < tally.stray.number <= 2 or 0 < odd_columns.sum() <= 2):
+    # One or two groups or columns that are far off make no pattern.
+    is_few = 0 < tally.stray.number <= 2 or 0 < odd_columns.sum() <= 2
+    if (uneven[0] > uneven[1]).any() and (not is_few or (tally.uneven[0] > tally.uneven[1]).sum() > 2):
         yield misplaced
     # Inputs that are in the wrong groups are each off by a share of themselves, beyond any one factor.
     is_patterned = total.rest > 2 * total.along and total.rest > PLAIN**2 * total.noise
@@ -167,6 +171,10 @@ def _is_wild(tally: Tally) -> Array:
     rows = tally.rows
     is_wild = _is_noisy(rows, tally.grain) & (rows.ee < 20**2 * rows.xx) & ~_is_off(rows, 4)
     return np.asarray(is_wild & (tally.grain.is_compensated and is_wild.mean() <= 0.01))
+
+
+def _most_slope(total: Sums) -> float:
+    return float(1.01 + ratio(total.noise, total.xx) / 4 + SURE * total.doubt)
 
 
 def _least_slope(total: Sums, grain: Grain) -> float:
