@@ -65,5 +65,7 @@ def _usual_values(key: str, value: Any, settings: Settings) -> list[Any]:
 
 
 def _distinct(others: list[Any], value: Any) -> list[Any]:
-    fitting = (o for o in others if o != value and not (isinstance(o, list) and len(o) != len(value)))
+    # A list of another length is of another depth, or of a setting that only has a like name.
+    length = len(value) if isinstance(value, list) else None
+    fitting = (o for o in others if o != value and not (isinstance(o, list) and len(o) != length))
     return [*{json.dumps(other): other for other in fitting if other is not None}.values()]
