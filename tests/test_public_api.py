@@ -45,9 +45,9 @@ COMMANDS = """
     verify
 """
 OPTIONS = """
-    cases drops engine exact-codes fuzz grade keep known-failures mapping max-ranks min-pass model
-    no-preload output-dtype plugin profile reads report save seed select startup-timeout timeout unsupported
-    write-known-failures write-mapping writes
+    cases drops engine exact-codes fuzz grade head-multiple keep known-failures mapping max-ranks min-pass
+    model no-preload output-dtype plugin profile reads report save seed select startup-timeout timeout
+    unsupported write-known-failures write-mapping writes
 """
 
 

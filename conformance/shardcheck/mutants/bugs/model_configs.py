@@ -81,10 +81,8 @@ class EndsOnTheFirstToken(ConfigRewriter):
 
 
 @bug("model-names", "dropped")
-class DropsMtpInSilence:
+class DropsMtpInSilence(ConfigRewriter):
     """Leaves out the MTP layer, which the config still announces."""
-
-    reads, writes = "hf", "hf"
 
     def convert_model(self, request: ModelRequest) -> Any:
         mtp = f"model.layers.{request.config.get('num_hidden_layers')}."
