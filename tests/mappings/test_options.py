@@ -12,7 +12,7 @@ import pytest
 from shardcheck.runner.clients import InProcess
 from shardcheck.runner.engines import EngineRunner, with_engine
 from shardcheck.runner.mappings import lessons
-from tests.engine_helpers import cases_of, verdict_on
+from tests.engine_helpers import cases_of
 from tests.helpers import CHECKOUT, run_suite
 
 SCRIPT = """
@@ -91,12 +91,21 @@ def test_with_an_engine_only_what_gives_right_logits_is_written(tmp_path):
     def logits(checkpoint, token_ids):
         return example["Model"](checkpoint).forward(token_ids)
 
-    def learn(function):
-        done = verdict_on(function, logits, "llama")
+    def runner_of(function):
         client = InProcess(SimpleNamespace(convert_model=function, logits=logits, reads="hf"))
-        client.greeting, case = with_engine(client.greeting, None), cases_of("llama")[None]
-        return next(lessons(EngineRunner(client, client, {}), [case], {case.id: done.verdict}))
+        client.greeting = with_engine(client.greeting, None)
+        return EngineRunner(client, client, {})
 
-    assert learn(partial(convert, swaps=True)).reason.endswith("is wrong")
+    def learn(runner):
+        return next(lessons(runner, [case], {case.id: runner.run(case).verdict}))
+
+    case, runner = cases_of("llama")[None], runner_of(convert)
+    assert learn(runner_of(partial(convert, swaps=True))).reason.endswith("is wrong")
     # The converter keeps biases, and the engine would not add them.
-    assert "require not attention_bias\n" in learn(convert).text
+    assert "require not attention_bias\n" in (text := learn(runner).text)
+
+    # Right logits do not excuse an answer that is not what is pinned.
+    runner.mapping = tmp_path / "llama.mapping"
+    for lines, verdict in ((text, "pass"), (text + "model.norm.weight -> norm", "wrong")):
+        runner.mapping.write_text(lines)
+        assert runner.run(case).verdict == verdict
