@@ -6,12 +6,13 @@ is learnt from the same converter without the bug.
 
 import tempfile
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from itertools import islice
 from pathlib import Path
 
-from shardcheck.contract.errors import Refusal, Unsupported
+from shardcheck.contract.errors import InputError, Refusal, Unsupported
 from shardcheck.corpus.discovery import Corpus, load_corpus
 from shardcheck.forms.conversion import OPERATION, conversion_of, forms_of, misfit, spec_of
 from shardcheck.forms.form import Form
@@ -76,7 +77,8 @@ def verdicts(bug, cases, root):
     reads, writes = map(declared_forms, (bug.implementation.reads, bug.implementation.writes))
     fitting = (case for case in cases if not misfit(case.request, reads, writes))
     for case in islice((each for each in fitting if is_wrong(bug, each)), CASES_TRIED):
-        model, (source, target) = spec_of(case.request).name, map(str, forms_of(case.request))
+        model, (source, target) = spec_of(case.request).name, forms_of(case.request)
+        source, target = str(source), str(plainest(bug, model, source, target))
         case = case_of(model, source)
         unpinned = runner_of(bug.implementation, source, target).run(case).verdict
         folder, reason = learnt(model, source, target, root)
@@ -84,6 +86,16 @@ def verdicts(bug, cases, root):
             return unpinned, runner_of(bug.implementation, source, target, folder).run(case).verdict
         found = unpinned, f"no mapping for {model} to {target}: {reason:.200}"
     return found
+
+
+def plainest(bug, model, source, target):
+    """The target without the kinds of parallelism that the bug does not need."""
+    for keys in (("pp", "vpp"), ("ep", "etp"), ("tp",)):
+        plainer = Form(target.name, {key: value for key, value in target.given.items() if key not in keys})
+        with suppress(InputError):
+            if plainer != target and is_wrong(bug, model_case(model, str(source), str(plainer))):
+                target = plainer
+    return target
 
 
 def is_wrong(bug, case):

@@ -102,7 +102,8 @@ def test_with_an_engine_only_what_gives_right_logits_is_written(tmp_path):
     case, runner = cases_of("llama")[None], runner_of(convert)
     assert learn(runner_of(partial(convert, swaps=True))).reason.endswith("is wrong")
     # The converter keeps biases, and the engine would not add them.
-    assert "require not attention_bias\n" in (text := learn(runner).text)
+    text = learn(runner).text
+    assert "require not attention_bias\n" in text
 
     # Right logits do not excuse an answer that is not what is pinned.
     runner.mapping = tmp_path / "llama.mapping"

@@ -91,6 +91,8 @@ class Explainer:
     def requirements(self) -> Iterator[str]:
         """What held in every probe, and might have let one formula pass for another."""
         words = {word for text in self._used for word in re.findall(r"[\w.]+", text)}
+        # Only these could follow the part of a head that RoPE turns.
+        cuts_heads = any(step.op in ("reorder", "part", "slice") for step in self._steps.seen)
         explained = set[str]()
         for key in (key for key in self._keys[0] if key in words and key not in self._fixed):
             explained.add(key)
@@ -100,7 +102,7 @@ class Explainer:
             yield from (f"{key} == {same}" for same in formulas.relations(others))
         for key, value in self._fixed.items():
             spellings = {f"{value:g}", f"{1 / value:g}"} - {"1"} if value else set()
-            is_doubtful = key == "partial_rotary_factor" and value != 1 and words - {*PLACEHOLDERS}
+            is_doubtful = key == "partial_rotary_factor" and value != 1 and cuts_heads
             if is_doubtful or (_SHAPES_TENSORS.search(key) and spellings & words):
                 yield f"{key} == {value}"
 

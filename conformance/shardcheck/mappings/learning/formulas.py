@@ -47,7 +47,7 @@ def number_formula(samples: Sequence[Sample], counters: Sequence[str]) -> str | 
     own = [term for term in terms if term[0] in counters]
     keys = [term for term in terms if term[0] not in counters]
     counts = [*keys, *((f"({key} // {n})", size // n) for (key, size), n in product(keys, (2, 4, 8)))]
-    dealt = (
+    dealt = [
         term
         for (name, number), (text, count) in product(own, counts)
         if count.all()
@@ -57,8 +57,10 @@ def number_formula(samples: Sequence[Sample], counters: Sequence[str]) -> str | 
             (f"{name} - {text}", number - count),
             (f"{name} + {text}", number + count),
         )
-    )
-    return _first(wanted, _numeral(wanted), own, _lines([*own, *keys], wanted), dealt)
+    ]
+    # With several ranks in each stage, a stage's number is a multiple.
+    stages = _lines([(f"({text})", values) for text, values in dealt], wanted)
+    return _first(wanted, _numeral(wanted), own, _lines([*own, *keys], wanted), dealt, stages)
 
 
 def constant_formula(samples: Sequence[Sample]) -> str | None:
