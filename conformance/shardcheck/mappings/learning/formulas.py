@@ -125,6 +125,10 @@ def _compounds(keys: Sequence[_Term], wanted: Array) -> Iterator[_Term]:
         yield from ((f"{text} // {n}", values / n) for (text, values), n in product(terms, (*_SMALL, 16)))
     yield from ((f"{a} * {b}", x * y) for (a, x), (b, y) in product((*products, *sums), keys))
     yield from ((f"3 * {text} // 4", 0.75 * values) for text, values in (*keys, *products))
+    # A rank's share of a padded vocabulary, and what is left for the last rank.
+    for (key, size), step, ranks in product(keys, _ROUNDED_TO, (2, 4, 8)):
+        text, share = f"round_up({key}, {step}) // {ranks}", -(-size // step) * step / ranks
+        yield from ((text, share), (f"{key} - {text}", size - share))
     if wanted.size > 2:
         yield from _lines([*keys, *products], wanted)
         scaled = [*keys, *products, *((f"2 * {text}", 2 * values) for text, values in (*keys, *products))]
