@@ -171,6 +171,10 @@ class _Study:
             for key, value in self.probes.switches.items()
             if key not in self.turned
         ]
+        # With fewer KV heads than ranks, a converter would copy them, which no probe has shown.
+        heads = [answer.model.config.get("num_key_value_heads") for answer, _ in self.seen]
+        if (ranks := steps.observations[0].ranks) > 1 and all(each and not each % ranks for each in heads):
+            required.append(f"num_key_value_heads % {ranks} == 0")
         if depends_on_dtype or not narrow:
             required.append("dtype in ['float32', 'bfloat16']" if narrow else "dtype == 'float32'")
         yield from (f"require {condition}" for condition in dict.fromkeys(required))
