@@ -238,7 +238,12 @@ OTHER_BUGS = [
     Bug("no-attention-cap", "gemma2", sets(attn_logit_softcapping=None), "ignores `attn_logit_softcapping`$"),
     Bug("no-final-cap", "gemma2", sets(final_logit_softcapping=None), "ignores `final_logit_softcapping`$"),
     Bug("query-scalar", "gemma2", sets(query_pre_attn_scalar=256), "ignores `query_pre_attn_scalar`"),
-    Bug("all-layers-slide", "gemma2", sets(layer_types=["sliding_attention"] * 4), "`layer_types`"),
+    Bug(
+        "all-layers-slide",
+        "gemma2",
+        lambda _, config: config.update(layer_types=["sliding_attention"] * config["num_hidden_layers"]),
+        "`layer_types`",
+    ),
     Bug("mamba-epsilon", "mamba", sets(layer_norm_epsilon=1e-6), "ignores `layer_norm_epsilon`"),
     Bug(
         "weight-and-setting",

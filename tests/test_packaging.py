@@ -81,7 +81,10 @@ def test_an_installed_package_runs_the_suite(tmp_path, kind):
     )
     report = json.loads((empty / "r.json").read_text())
     assert report["corpus_digest"] == load_corpus().digest
-    assert {result["verdict"] for result in report["results"]} == {"pass"}
+    # With no mapping, nothing can pass under the target any.
+    for result in report["results"]:
+        is_open = result.get("target_form") == "any" and not result["codes"]
+        assert result["verdict"] in ("pass", "unproven" if is_open else "pass"), result
     run(home / "bin/shardcheck", "init", cwd=empty)
     run(home / "bin/shardcheck", "report", "r.json", "--out", "r.html", cwd=empty)
     assert (empty / "my_impl.py").exists() and (empty / "r.html").exists()

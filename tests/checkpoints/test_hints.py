@@ -235,6 +235,11 @@ def test_a_renamed_layer_of_experts_takes_a_few_lines(run, tmp_path):
         f"missing    layers.3.{rest}, 384 tensors  (only in A)",
         f"extra      layers.4.{rest}, 384 tensors  (only in B)",
         f"hint       B's layers.4.{rest} is A's layers.3.{rest}, renamed",
+        "# These statements make B's tensors from A's. Save them in a file for --statements.",
+        *(
+            f"layers.3.experts.$LAYER_ID.{role}.weight -> layers.4.experts.$LAYER_ID.{role}.weight"
+            for role in ("down", "gate", "up")
+        ),
         "not equal: 0 tensors identical, 384 missing, 384 extra",
     ]
     assert {len(run("diff", *paths, "--json").json[key]) for key in ("missing", "extra", "hints")} == {384}

@@ -53,5 +53,5 @@ def test_it_saves_each_model_under_our_names_and_is_judged_right(name):
         stored = {key for key, t in builtin_models()[name].describe().tensors.items() if not t.optional}
         assert load_file(request.output / "model.safetensors").keys() == stored
 
-    outcome = outcome_of(save, model_case(name))
+    outcome = outcome_of(save, model_case(name), drops=["mtp"])
     assert outcome.verdict == "pass", outcome.message

@@ -172,7 +172,7 @@ class _Walk:
         """`vacant` has the components that the folder's own weights still lack."""
         files, stem = [prefix + name for name in paths], loose_weights.stem_of(series)
         if all(map(hub_folders.is_index, paths)):
-            self.parts.unread += [f"{file}, an index of files that are not there" for file in files]
+            self.parts.unread += [f"{file}, an index with no files of its own" for file in files]
             return
         try:
             saves = loose_weights.read_save(series, paths)
