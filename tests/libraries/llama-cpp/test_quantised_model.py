@@ -33,10 +33,13 @@ def original():
 @pytest.fixture(scope="module")
 def converted(original, tmp_path_factory):
     def add_tokenizer(writer):
-        numbers = json.loads((original / "tokenizer.json").read_text())["model"]["vocab"]
+        tokenizer = json.loads((original / "tokenizer.json").read_text())
+        numbers, added = tokenizer["model"]["vocab"], {token["id"] for token in tokenizer["added_tokens"]}
         writer.add_tokenizer_model("gpt2")
         writer.add_tokenizer_pre("smollm")
         writer.add_token_list(sorted(numbers, key=numbers.get))
+        kinds = gguf.TokenType
+        writer.add_token_types([kinds.CONTROL if n in added else kinds.NORMAL for n in range(len(numbers))])
         gguf.SpecialVocab(original, load_merges=True).add_to_gguf(writer)
 
     folder = tmp_path_factory.mktemp("gguf")
