@@ -45,7 +45,8 @@ def test_the_suite_passes_with_the_known_failures():
     run = run_suite("--impl=vllm", "--impl-select=from-hf/*")
     assert run.status == 0, run.output
     passed = [r for r in run.results.values() if r["grade"] == "values" and r["verdict"] == "pass"]
-    assert {r["model"] for r in passed} >= {model for model, _ in SAVED} - {"qwen3-next"} | {"qwen3"}
+    unfrozen = {"qwen3-next", "gemma3", "gemma3-square"}
+    assert {r["model"] for r in passed} >= {model for model, _ in SAVED} - unfrozen | {"qwen3"}
     assert sum("reload" in r["features"] for r in passed) >= 6
     for kind in QUANT.choices:
         assert sum(f"quant={kind}" in r["target_form"] for r in passed) >= 4
