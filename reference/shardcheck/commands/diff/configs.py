@@ -4,7 +4,7 @@ import json
 import sys
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
 from shardcheck.checkpoints.tensors.selection import Selection
@@ -13,7 +13,10 @@ from shardcheck.models.configs import CONFIG_FILE
 from shardcheck.models.quantisation import QUANTIZATION_KEY
 from shardcheck.models.settings.comparison import Comparison, Saved, compare
 from shardcheck.opening.models.configs import ConfigFile, is_for_transformers
-from shardcheck.opening.models.stored import StoredModel
+
+if TYPE_CHECKING:
+    # It brings in every architecture and form, which a plain diff does without.
+    from shardcheck.opening.models.stored import StoredModel
 from shardcheck.opening.parts.settings import Settings, settings_of, shortened
 from shardcheck.systems.gguf import settings as gguf
 
@@ -43,7 +46,7 @@ def settle_configs(a: dict[str, Any], b: dict[str, Any], selection: Selection, m
 
 def model_settings(
     mains: Sequence[Checkpoint],
-    models: Sequence[StoredModel] | None,
+    models: Sequence["StoredModel"] | None,
     own: Sequence[ConfigFile | None],
     given: ConfigFile | None,
 ) -> list[Settings | None]:
@@ -65,7 +68,7 @@ def model_settings(
     return [Settings(each.values, more | each.remarks) for each, more in zip(pair, remarks, strict=True)]
 
 
-def unchecked_settings(sides: Sequence[StoredModel], own: Sequence[ConfigFile | None]) -> list[str]:
+def unchecked_settings(sides: Sequence["StoredModel"], own: Sequence[ConfigFile | None]) -> list[str]:
     """Phrases for the verdict's line."""
     phrases = []
     for letter, side, other, file in zip("AB", sides, sides[::-1], own, strict=True):
@@ -84,7 +87,7 @@ def unchecked_settings(sides: Sequence[StoredModel], own: Sequence[ConfigFile | 
     return phrases
 
 
-def _cast_dtypes(main: Checkpoint, stored: StoredModel | None) -> list[str]:
+def _cast_dtypes(main: Checkpoint, stored: "StoredModel | None") -> list[str]:
     if stored is None:
         return [main.tensors[name].info.dtype for name in sorted(main.tensors)]
     return stored.cast_dtypes()
