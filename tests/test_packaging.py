@@ -83,8 +83,7 @@ def test_an_installed_package_runs_the_suite(tmp_path, kind):
     assert report["corpus_digest"] == load_corpus().digest
     # With no mapping, nothing can pass under the target any.
     for result in report["results"]:
-        is_open = result.get("target_form") == "any" and not result["codes"]
-        assert result["verdict"] in ("pass", "unproven" if is_open else "pass"), result
+        assert result["verdict"] == ("unproven" if result.get("target_form") == "any" else "pass"), result
     run(home / "bin/shardcheck", "init", cwd=empty)
     run(home / "bin/shardcheck", "report", "r.json", "--out", "r.html", cwd=empty)
     assert (empty / "my_impl.py").exists() and (empty / "r.html").exists()

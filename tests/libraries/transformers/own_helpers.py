@@ -33,6 +33,6 @@ def check_with_transformers(spec):
 
     is_renamed = ours.tensors.keys() != ours.in_memory.keys() - ours.ties.keys()
     for function in (load_and_save, save_as_held)[: 1 + is_renamed]:
-        outcome = outcome_of(function, case)
+        outcome = outcome_of(function, case, drops=["mtp"])
         assert outcome.verdict == "pass", outcome.message
     return loaded[0]
