@@ -213,6 +213,13 @@ def test_a_late_library_is_not_imported_for_each_case(folder, start, monkeypatch
     assert (imported.count("torch"), imported.count("own")) == (3, 7)
 
 
+def test_only_a_pass_that_rests_on_an_early_import_says_so(folder, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(folder))
+    write(folder, tool=COPY + "import torch", torch=NOTE)
+    outcomes, _ = run(f"{PYTHON} tool.py {{input}} {{output}}", *[VALID] * 3)
+    assert ["--impl-no-preload" in " ".join(each.not_judged) for each in outcomes] == [False, False, True]
+
+
 @pytest.mark.parametrize(
     "words",
     [

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 
 _SERVER = str(Path(__file__).with_name("forkserver.py"))
 
+# No check sees a command that assigns to a library's attribute for some models, and then imports more of it.
+_IMPORTED_AHEAD = "patches that precede a late import of torch or transformers (see --impl-no-preload)"
+
 
 class Command:
     """Any exit but 0 is a refusal here. The runner knows whether the case allows one."""
@@ -78,6 +81,8 @@ class Command:
                 self._python = python
             else:
                 self._stop_forking(f"a case was {forked.verdict} with them and {outcome.verdict} without")
+        if self._last is self._forks and self._route and outcome.verdict == "pass":
+            return replace(outcome, not_judged=[*outcome.not_judged, _IMPORTED_AHEAD])
         if outcome.verdict in ("crash", "timeout") and outcome.stderr:
             message = f"{outcome.message}\nthe end of its output:\n{outcome.stderr}"
             return replace(outcome, message=message, stderr="")
