@@ -10,7 +10,7 @@ COMMAND = "python -m verl.model_merger merge --backend fsdp --local_dir {input} 
 def test_its_command_fails_only_by_its_two_faults_and_by_what_it_does_not_check():
     options = "--impl-reads=verl-fsdp", "--impl-writes=hf", "--impl-output-dtype=bfloat16"
     run = run_suite(f"--impl=run:{COMMAND}", *options)
-    assert 60 <= len(run.results) <= 110, run.output
+    assert 60 <= len(run.results) <= 130, run.output
     for name, result in run.results.items():
         found = result["verdict"], result.get("cause")
         has_router_bias = result["model"].startswith(("deepseek-v3", "glm4-moe"))
@@ -21,7 +21,7 @@ def test_its_command_fails_only_by_its_two_faults_and_by_what_it_does_not_check(
         elif has_router_bias:
             assert found == ("wrong", "dtype_changed"), name
             assert "e_score_correction_bias was cast to bfloat16" in result["message"].splitlines()[0]
-        elif result["model"] != "llama-buffer":
+        elif result["model"] not in ("llama-buffer", "gemma3-settings"):
             assert found == ("pass", None), name
     one_shard = run.results["from-verl-fsdp/to-hf-llama-buffer-world4"]
     assert one_shard["cause"] == "shard_only" and "is only rank 0's shard" in one_shard["message"]

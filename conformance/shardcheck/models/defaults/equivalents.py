@@ -52,7 +52,13 @@ def plainest(full: Table) -> Table:
     if isinstance(ends := config.get("eos_token_id"), list) and len(ends) == 1:
         config["eos_token_id"] = ends[0]
     if isinstance(rope := config.get("rope_parameters"), dict):
-        for table in [each for each in rope.values() if isinstance(each, dict)] or [rope]:
+        per_layer_type = [each for each in rope.values() if isinstance(each, dict)]
+        if per_layer_type:
+            # transformers 5.10 can write these beside the tables, where no layer reads them.
+            for key, idle in (("rope_theta", None), ("rope_type", "default")):
+                if key in rope and rope[key] == idle:
+                    del rope[key]
+        for table in per_layer_type or [rope]:
             _rope(table, config)
     if isinstance(method := config.get(QUANTIZATION_KEY), dict):
         config[QUANTIZATION_KEY] = _quantisation(method)
