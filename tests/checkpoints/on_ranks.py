@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import sys
+import weakref
 from pathlib import Path
 
 import torch.distributed as dist
@@ -14,6 +15,8 @@ from shardcheck.cli import main
 folder, commands = Path(sys.argv[1]), json.loads(sys.argv[2])
 take, made, results = streaming._take, [], []
 streaming._take = lambda *arguments: made.append(count := take(*arguments)) or count
+new_group, groups = dist.new_group, weakref.WeakSet()
+dist.new_group = lambda **options: groups.add(group := new_group(**options)) or group
 dist.init_process_group("gloo")
 for command in commands:
     sys.argv[1:], out, err = command, io.StringIO(), io.StringIO()
@@ -22,6 +25,7 @@ for command in commands:
         with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
             main()
     except SystemExit as exit:
-        results.append({"status": exit.code, "out": out.getvalue(), "err": err.getvalue(), "made": sum(made)})
+        printed = {"out": out.getvalue(), "err": err.getvalue()}
+        results.append({"status": exit.code, **printed, "made": sum(made), "groups": len(groups)})
 (folder / f"rank{dist.get_rank()}.json").write_text(json.dumps(results))
 dist.destroy_process_group()

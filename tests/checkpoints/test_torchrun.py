@@ -48,6 +48,8 @@ def test_ranks_share_the_work_and_give_what_one_process_gives(run, tmp_path, sou
     assert samples.names(tmp_path / "ranks") == ["dcp", "hf", "shardcheck", "tied"]
     for name in samples.names(tmp_path / "ranks"):
         assert samples.snapshot(tmp_path / "ranks" / name) == samples.snapshot(tmp_path / "alone" / name)
+    # A group keeps its threads while it lives, and one at work when Python exits aborts the process.
+    assert [each["groups"] for each in first + second] == [0] * 18
     assert first[0]["made"] and second[0]["made"]
     assert first[0]["made"] + second[0]["made"] == sum(tensor.nbytes for tensor in model().values())
     assert first[2]["made"] and second[2]["made"]

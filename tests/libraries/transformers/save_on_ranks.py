@@ -1,5 +1,6 @@
 """Stock DCP saves a safetensors file as DTensors. Usage: torchrun ... save_on_ranks.py FILE FOLDER"""
 
+import os
 import sys
 
 import torch.distributed as dist
@@ -16,4 +17,6 @@ state = {
     for name, tensor in load_file(sys.argv[1]).items()
 }
 dcp.save(state, storage_writer=dcp.FileSystemWriter(sys.argv[2], sync_files=False))
-dist.destroy_process_group()
+dist.barrier()
+# gloo's threads live as long as the mesh, and one at work when Python exits aborts the process.
+os._exit(0)

@@ -16,7 +16,7 @@ _PATIENCE = timedelta(days=2)
 _JOINING_PATIENCE = timedelta(minutes=10)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class RankGroup:
     rank: int = 0
     size: int = 1
@@ -79,13 +79,17 @@ def joined_ranks(alone: bool = False) -> Iterator[RankGroup]:
     try:
         if started_here:
             dist.init_process_group("gloo", timeout=_JOINING_PATIENCE)
-        group = dist.new_group(backend="gloo", timeout=_PATIENCE)
+        ranks = RankGroup(
+            dist.get_rank(), dist.get_world_size(), dist.new_group(backend="gloo", timeout=_PATIENCE)
+        )
     except (RuntimeError, ValueError) as error:
         hint = "to work without them, pass --one-process"
         raise InputError(
             f"cannot join the ranks that RANK and WORLD_SIZE describe ({error}); {hint}"
         ) from error
     try:
-        yield RankGroup(dist.get_rank(), dist.get_world_size(), group)
+        yield ranks
     finally:
-        dist.destroy_process_group(None if started_here else group)
+        dist.destroy_process_group(None if started_here else ranks.group)
+        # gloo's threads end only with the last reference, and one that outlives Python aborts the process.
+        ranks.group = None
