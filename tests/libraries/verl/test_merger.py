@@ -21,7 +21,9 @@ def test_its_command_fails_only_by_its_two_faults_and_by_what_it_does_not_check(
         elif has_router_bias:
             assert found == ("wrong", "dtype_changed"), name
             assert "e_score_correction_bias was cast to bfloat16" in result["message"].splitlines()[0]
-        elif result["model"] not in ("llama-buffer", "gemma3-settings"):
+        elif result["model"] == "gemma3-settings":
+            assert result["verdict"] == "wrong" and "sliding_window" in result["message"], name
+        elif result["model"] != "llama-buffer":
             assert found == ("pass", None), name
     one_shard = run.results["from-verl-fsdp/to-hf-llama-buffer-world4"]
     assert one_shard["cause"] == "shard_only" and "is only rank 0's shard" in one_shard["message"]
