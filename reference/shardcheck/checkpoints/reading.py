@@ -37,8 +37,6 @@ class Reading:
     clashes: Mapping[str, str] = field(default_factory=dict)
     # Phrases for what of it was held against nothing. Each follows "A's".
     unchecked: Sequence[str] = ()
-    # What to add to some of the model's tensors, as they are stored.
-    offsets: Mapping[str, int] = field(default_factory=dict)
     # The model's tensors that are stored only as a function of their values, with its constant.
     functions: Mapping[str, tuple[str, float]] = field(default_factory=dict)
     # The model's tensors that its format keeps in another way, or not at all.

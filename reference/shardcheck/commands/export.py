@@ -82,7 +82,7 @@ def _check_whole(stored: StoredModel, selection: Selection) -> None:
         stored.clashes.pop(QUANTIZATION_KEY, None)
     for clash in stored.chosen_clashes(selection):
         raise Refusal(f"{origin}: {clash}", "invalid_document")
-    stored.check_plain()
+    stored.undo_functions()
     if stored.checkpoint.format == "gguf" and stored.model.schemes:
         name, scheme = next(iter(stored.model.schemes.items()))
         raise InputError(f"{origin}: {name} is {scheme.kind}, which a folder of safetensors cannot hold")

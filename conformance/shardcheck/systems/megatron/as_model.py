@@ -11,7 +11,7 @@ from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
 from shardcheck.contract.errors import Refusal
 from shardcheck.models.model import Model
 from shardcheck.systems.megatron.checks import stated
-from shardcheck.systems.megatron.conventions import norm_offsets, with_rotary_order
+from shardcheck.systems.megatron.conventions import norm_functions, with_rotary_order
 from shardcheck.systems.megatron.hybrid import FINAL_NORM
 from shardcheck.systems.megatron.reader import RANK_FOLDER
 from shardcheck.systems.megatron.records import GLU_INTERLEAVING, records_of
@@ -103,7 +103,7 @@ def _with_arguments(reading: Reading, records: Sequence[Mapping[str, Any]], padd
         if any(args.get(name) for args in records):
             raise Refusal(f"{name} is set, so blocks of gate and up rows take turns, which cannot be undone")
     clashes, unchecked = checked(model, records, padded_vocab)
-    return replace(reading, clashes=clashes, unchecked=unchecked, offsets=norm_offsets(model, records))
+    return replace(reading, clashes=clashes, unchecked=unchecked, functions=norm_functions(model, records))
 
 
 def _form(name: str, run: Run, has_experts: bool) -> str:

@@ -15,8 +15,8 @@ from shardcheck.tensors.views import View
 _TURNED = ("q", "k", "q.bias", "k.bias", "q_norm", "k_norm", "wide_q_norm", "wide_k_norm")
 
 
-def norm_offsets(model: Model, records: Sequence[Mapping[str, Any]]) -> dict[str, int]:
-    """What to add to each stored norm, to have the model's weight."""
+def norm_functions(model: Model, records: Sequence[Mapping[str, Any]]) -> dict[str, tuple[str, float]]:
+    """What makes each stored norm of the model's weight, where they differ."""
     roles = model.roles()
     is_centred = _flag(records, "layernorm_zero_centered_gamma", "apply_layernorm_1p")
     ours = roles.conventions.norm_offset
@@ -25,7 +25,7 @@ def norm_offsets(model: Model, records: Sequence[Mapping[str, Any]]) -> dict[str
         for role, view in played.items():
             if role in ROLES and ROLES[role].is_norm:
                 offsets[views.first_name(view)] = theirs - ours * (role != "delta_norm")
-    return {name: offset for name, offset in offsets.items() if offset}
+    return {name: ("add", -offset) for name, offset in offsets.items() if offset}
 
 
 def with_rotary_order(model: Model, records: Sequence[Mapping[str, Any]]) -> Model:

@@ -129,7 +129,7 @@ def cast(whole: Output, dtype: str) -> Output:
     return Output(target, [move._replace(casts=(*move.casts, dtype)) for move in whole.moves])
 
 
-def shifted(whole: Output, amount: int) -> Output:
+def shifted(whole: Output, amount: float) -> Output:
     """In float32, as kernels add to a norm's weight. A narrower sum would make unequal weights equal."""
     wide = cast(whole, "float64" if whole.info.dtype == "float64" else "float32")
     step = functions.spelled("add", amount)

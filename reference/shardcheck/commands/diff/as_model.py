@@ -59,6 +59,8 @@ def diff_models(
     # A quantised side's stored tensors say nothing until they are read as a model.
     as_model |= bool(adapters) and any(map(_is_quantised, mains, own))
     sides = _open_models(mains, own, given) if as_model else None
+    if sides and cast:
+        sides[0].undo_functions()
     unchecked = align_adapters(sides, parts) if sides else []
     if sides:
         tensors = [_comparable(*sides), _comparable(*sides[::-1])]

@@ -86,7 +86,7 @@ def _model(
     if not chosen or not (source.format not in ("hf", "torch") or _can_describe(chosen.values)):
         return chosen and chosen.values, {name: source.whole(name) for name in source.tensors}, []
     stored = open_by(source, chosen, own)
-    stored.check_plain()
+    stored.undo_functions()
     if stored.model.schemes or stored.adapter:
         raise InputError(
             f"{source.source.path}: is quantised or has an adapter; a mapping is of plain weights"

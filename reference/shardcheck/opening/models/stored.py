@@ -65,14 +65,25 @@ class StoredModel:
     left_aside: list[str]
     unchecked: Sequence[str] = ()
     # As in `Reading`. `tensors` has the function's results.
-    functions: Mapping[str, tuple[str, float]] = field(default_factory=dict)
+    functions: dict[str, tuple[str, float]] = field(default_factory=dict)
     unstored: Collection[str] = ()
 
-    def check_plain(self) -> None:
+    def __post_init__(self) -> None:
+        # A kernel adds 1 to a centred norm. That rounds, so it is done to whichever side lacks it.
+        self._undo([name for name, (kind, by) in self.functions.items() if kind == "add" and by < 0])
+
+    def undo_functions(self) -> None:
         """For whatever needs the model's own values."""
-        for name, (function, _) in self.functions.items():
-            cause = f"holds {name} only after llama.cpp's {function}, which rounds and cannot be undone"
-            raise InputError(f"{self.checkpoint.source.path}: {cause}")
+        self._undo([*self.functions])
+
+    def _undo(self, names: Sequence[str]) -> None:
+        for name in names:
+            function, constant = self.functions.pop(name)
+            if function != "add":
+                cause = f"holds {name} only after {function}, which rounds and cannot be undone"
+                raise InputError(f"{self.checkpoint.source.path}: {cause}")
+            if name in self.tensors:
+                self.tensors[name] = shifted(self.tensors[name], -constant)
 
     def chosen_copies(self, selection: Selection) -> list[Copies]:
         return [
@@ -212,8 +223,6 @@ def _account(
     checkpoint: Checkpoint, described: Model, reading: Reading, views: Mapping[str, View]
 ) -> StoredModel:
     model, assembled = reading.model, assemble(checkpoint, views)
-    for name in reading.offsets.keys() & assembled.tensors.keys():
-        assembled.tensors[name] = shifted(assembled.tensors[name], reading.offsets[name])
     wanted: dict[str, str | None] = {}
     spare: set[str] = set()
     for weight, tensor in model.tensors.items():
@@ -264,6 +273,6 @@ def _account(
         reading.wrapped,
         [f"{what} ({count})" for what, count in counts.items() if count],
         reading.unchecked,
-        reading.functions,
+        dict(reading.functions),
         reading.unstored,
     )
