@@ -57,8 +57,12 @@ def _by_architecture(cases: Iterable[Case]) -> list[list[Case]]:
 
 
 def lessons(runner: Runner, cases: Sequence[Case], verdicts: Mapping[str, str]) -> Iterator[Lesson]:
-    """One for each architecture that the converter takes. It is learnt only if no valid case of it failed."""
-    for alike in _by_architecture(c for c in cases if verdicts.get(c.id, "unsupported") != "unsupported"):
+    """One for each architecture that the converter takes. It is learnt only if no valid case of it failed.
+
+    Those with the fewest tensors come first, as they are the quickest to learn and to read.
+    """
+    taken = _by_architecture(c for c in cases if verdicts.get(c.id, "unsupported") != "unsupported")
+    for alike in sorted(taken, key=lambda some: len(spec_of(some[0].request).describe().tensors)):
         specs = [*{case.request["model_name"]: spec_of(case.request) for case in alike}.values()]
         model_type, has_engine = specs[0].config["model_type"], alike[0].needs_engine
         bad = (*FAILURES, "unproven") if has_engine else FAILURES

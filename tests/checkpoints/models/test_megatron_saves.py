@@ -103,12 +103,14 @@ def test_centred_norms_are_one_more_and_are_not_rounded(name, saved):
     assert NORM in diff_as_model(source, raised(torch.bfloat16))["different"]
 
 
-def test_norms_that_are_stored_with_their_1_are_compared_and_exported(saved, tmp_path):
+def test_norms_that_are_stored_with_their_1_are_compared_and_exported(saved, run, tmp_path):
     def lowered(held):
         held |= {name: each.float() - 1 for name, each in held.items() if "norm" in name}
 
-    source = edit_args(saved("gemma3", "megatron:tp=2"), layernorm_zero_centered_gamma=False)
-    assert NORM in diff_as_model(source, hf := saved("gemma3"))["different"]
+    uncentred = {"apply_layernorm_1p": False, "layernorm_zero_centered_gamma": False}
+    source = edit_args(saved("gemma3", "megatron:tp=2"), **uncentred)
+    hf = saved("gemma3")
+    assert NORM in diff_as_model(source, hf)["different"]
     assert diff_as_model(source, edit_weights(hf, lowered))["equal"]
     run("reshard", source, tmp_path / "out", "--as-model", "--config", hf / "config.json")
     assert diff_as_model(tmp_path / "out", hf)["equal"]

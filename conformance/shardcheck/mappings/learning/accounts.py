@@ -74,7 +74,7 @@ class Accounts:
             n: int((np.isnan(a) if n in self.added else ~np.isfinite(a)).sum()) for n, a in floats.items()
         }
         foreign = {n: int((a == UNKNOWN).sum()) for n, a in origins.numbers.items() if n not in self.added}
-        lost = {name: count for name, count in self._lost.items() if name not in {*self.left_out}}
+        lost = {name: self._lost[name] for name in self._lost if name not in self.left_out}
         whole = {name: count for name, count in lost.items() if count == origins.sources[name].size}
         for counts, cause, what in (
             (wild, None, "of the answer are not finite"),
@@ -111,12 +111,9 @@ class Accounts:
     def _enter(self, name: str, numbers: Array, uses: dict[str, list[_Use]]) -> Fault | None:
         """Adds this tensor's uses of the model's. Within it, layers and experts must come in order."""
         origins = self._origins
-        flat = numbers.ravel()
-        owners = origins.owners(flat)
-        order = np.argsort(owners, kind="stable")
-        firsts = {}
-        for places in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1):
-            if (owner := int(owners[places[0]])) >= 0:
+        flat, firsts = numbers.ravel(), {}
+        for owner, places in origins.by_owner(flat):
+            if owner >= 0:
                 source, offsets = origins.names[owner], flat[places] - origins.starts[owner]
                 firsts[source] = places[0]
                 # A stack puts each part elsewhere, so only the distances within a part count.

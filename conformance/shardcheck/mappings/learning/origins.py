@@ -7,6 +7,7 @@ first, and single elements only among what is left.
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from itertools import product
 from typing import Any
 
@@ -24,6 +25,7 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 _STEPS_IN_A_VECTOR = (1, 2)
 
 
+@lru_cache(maxsize=4096)
 def without_numbers(name: str) -> str:
     return re.sub("[0-9]+", "#", name)
 
@@ -41,15 +43,28 @@ class Origins:
         # Those with elements that other elements are equal to, so that a number may be another's.
         self.unsure: set[str] = set()
         self._found = np.zeros(self.starts[-1], bool)
+        # The tensors of the answer that have elements still to be found.
+        self._pending = {name for name, array in answer.items() if array.any()}
         self._find()
 
     def owners(self, numbers: Array) -> Array:
         """Indexes into `names`, and -1 for what is from none."""
         return np.searchsorted(self.starts, numbers, "right") - 1
 
+    def by_owner(self, flat: Array) -> list[tuple[int, Array]]:
+        """Each source that these numbers are of, with their places among them."""
+        first, last = self.owners(np.array([flat.min(), flat.max()])).tolist()
+        if first == last:
+            return [(first, np.arange(flat.size))]
+        owners = self.owners(flat)
+        order = np.argsort(owners, kind="stable")
+        parts = np.split(order, np.flatnonzero(np.diff(owners[order])) + 1)
+        return [(int(owners[places[0]]), places) for places in parts]
+
     def lost(self, index: int) -> int:
         """How many elements of this source are nowhere in the answer."""
-        return int((~self._found[self.starts[index] : self.starts[index + 1]]).sum())
+        found = self._found[self.starts[index] : self.starts[index + 1]]
+        return found.size - int(np.count_nonzero(found))
 
     def _find(self) -> None:
         self._match_wholes()
@@ -61,14 +76,15 @@ class Origins:
             self._match_runs(function, _SHORT)
             self._match_singles(function)
         for name, numbers in self.numbers.items():
-            numbers[(numbers == UNKNOWN) & (self.answer[name] == 0)] = PADDING
+            if (unknown := numbers == UNKNOWN).any():
+                numbers[unknown & (self.answer[name] == 0)] = PADDING
 
     def _open(self, name: str) -> Array:
         """Which of its elements are still to be found."""
         return np.asarray((self.numbers[name] == UNKNOWN) & (self.answer[name] != 0))
 
     def _open_by_dtype(self) -> list[list[str]]:
-        names = (name for name in self.answer if self._open(name).any())
+        names = (name for name in self.answer if name in self._pending)
         return grouped(names, lambda name: self.answer[name].dtype)
 
     def _candidates(
@@ -83,20 +99,21 @@ class Origins:
 
     def _settle(self, name: str, numbers: Array, function: Function | None) -> None:
         new = (numbers >= 0) & (self.numbers[name] == UNKNOWN)
-        self.numbers[name][new] = numbers[new]
-        self._found[numbers[new]] = True
+        self.numbers[name][new] = taken = numbers[new]
+        self._found[taken] = True
+        if taken.size == new.size or (taken.size and not self._open(name).any()):
+            self._pending.discard(name)
         if function and function != UNCHANGED:
-            self.functions[name] |= dict.fromkeys(np.unique(self.owners(numbers[new])).tolist(), function)
+            self.functions[name] |= dict.fromkeys(np.unique(self.owners(taken)).tolist(), function)
 
     def _match_wholes(self) -> None:
         """Most tensors only change their names."""
         for names in self._open_by_dtype():
             candidates = self._candidates(None, self.answer[names[0]].dtype, everywhere=True)
-            by_bytes = {
-                some[0][1].tobytes(): some[0][0]
-                for some in grouped(candidates, lambda each: each[1].tobytes())
-                if len(some) == 1
-            }
+            by_bytes: dict[bytes, Array | None] = {}
+            for own, values in candidates:
+                key = values.tobytes()
+                by_bytes[key] = None if key in by_bytes else own
             for name in names:
                 if (numbers := by_bytes.get(self.answer[name].tobytes())) is not None:
                     self._settle(name, numbers.reshape(self.answer[name].shape), None)
@@ -113,7 +130,7 @@ class Origins:
         found, hopeless = list[Function](), set[str]()
         floats = [name for name, array in self.answer.items() if array.dtype.name in FLOATS]
         for name in floats:
-            if without_numbers(name) in hopeless or not self._open(name).any():
+            if without_numbers(name) in hopeless or name not in self._pending:
                 continue
             alike = [other for other in floats if without_numbers(other) == without_numbers(name)]
             if not (function := self._pair(name) or self._pair_many(alike)):
@@ -121,7 +138,7 @@ class Origins:
             elif function not in found:
                 found.append(function)
                 # Where libraries round differently, each tensor is better paired by itself.
-                if not function.slack(self.answer[name].dtype) or self._open(name).any():
+                if not function.slack(self.answer[name].dtype) or name in self._pending:
                     self._match_runs(function, _LONG, everywhere=True)
         return found
 

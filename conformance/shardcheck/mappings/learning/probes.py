@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from itertools import combinations
 from typing import Any
 
@@ -203,6 +204,7 @@ def _of_language_model(config: Config) -> dict[Key, Any]:
     return first | {key: value for part in parts for key, value in part.items() if len(key) > 1}
 
 
+@cache
 def _role(key: Key) -> str:
     """Of a size that probes vary."""
     if _KERNEL.search(key[-1]):
