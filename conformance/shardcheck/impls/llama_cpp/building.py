@@ -73,7 +73,7 @@ def _install(package: str, say: Callable[[str], None]) -> None:
     if installer is None:
         raise InputError(
             f"{package} was not found, and there is no micromamba, mamba or conda to install it with; "
-            f"install one of them, or {package} itself (see docs/guides/llama-cpp.md)"
+            f"install one of them, or {package} itself (see docs/reference/llama-cpp.md)"
         )
     prefix, spec = finding.own_prefix(package), SPECS.get(package, package)
     say(f"Installing {spec} from conda-forge into {prefix}")
