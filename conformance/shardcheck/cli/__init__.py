@@ -1,5 +1,7 @@
 """The command line."""
 
+import atexit
+import gc
 import io
 import sys
 import warnings
@@ -53,6 +55,9 @@ def build_app() -> typer.Typer:
 
 
 def main() -> None:
+    # Imports make many objects and no garbage. Walking them, then and at exit, would be a fifth of a start.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     warnings.showwarning = _show_warning
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

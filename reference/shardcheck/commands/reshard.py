@@ -19,7 +19,13 @@ from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
 from shardcheck.checkpoints.tensors.selection import Selection
 from shardcheck.layouts.companion_rules import CompanionRule
 from shardcheck.layouts.layout import Layout
-from shardcheck.opening.formats import WRITERS, collector_paused
+from shardcheck.opening.formats import collector_paused
+from shardcheck.systems.dcp import writer as dcp
+from shardcheck.systems.hf import writer as hf
+from shardcheck.systems.native import writer as native
+
+# Each says where every byte of its format is to lie. The engine fills the files.
+WRITERS = {"shardcheck": native.lay_out, "dcp": dcp.lay_out, "hf": hf.lay_out}
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from shardcheck.checkpoints.engine.arrangement import Arrangement
-from shardcheck.checkpoints.engine.folder_plan import FolderPlan
 from shardcheck.checkpoints.storage.folders import SourceFolder, locate
 from shardcheck.checkpoints.storage.staging import STAGING_NAME
 from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
-from shardcheck.checkpoints.tensors.inventory import Extras, Inventory
+from shardcheck.checkpoints.tensors.inventory import Inventory
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.files import naming
 from shardcheck.models.configs import CONFIG_FILE
@@ -19,17 +17,14 @@ from shardcheck.opening import pretrained, verl_folders
 from shardcheck.opening.side_files import SECOND_MODEL, collect_side_files
 from shardcheck.reference.validation import check_fragments
 from shardcheck.systems.dcp import reader as dcp
-from shardcheck.systems.dcp import writer as dcp_writer
 from shardcheck.systems.fsdp import reader as fsdp
 from shardcheck.systems.gguf import reader as gguf
 from shardcheck.systems.hf import hub_names
 from shardcheck.systems.hf import reader as hf
 from shardcheck.systems.hf import torch_reader as torch_save
-from shardcheck.systems.hf import writer as hf_writer
 from shardcheck.systems.hf.folders import series_of
 from shardcheck.systems.megatron import reader as megatron
 from shardcheck.systems.native import reader as native
-from shardcheck.systems.native import writer as native_writer
 from shardcheck.systems.numpy import reader as numpy
 from shardcheck.systems.vllm import reader as vllm
 from shardcheck.systems.zero import reader as zero
@@ -44,8 +39,6 @@ class Format(NamedTuple):
     detect: Callable[[SourceFolder], bool]
     # Reads metadata only, and opens files only through its argument. Raises `Refusal`.
     read: Callable[[SourceFolder], Inventory]
-    # Says where every byte is to lie. The engine fills the files.
-    lay_out: Callable[[Arrangement, Extras], FolderPlan] | None = None
     # Called after `read`, for an optimizer's state that lies in the same files as the weights.
     read_state: Callable[[SourceFolder], Inventory] | None = None
 
@@ -67,8 +60,8 @@ def _read_added(source: SourceFolder) -> Inventory:
 
 # Asked in this order: formats with a telling file come before those that take any weights.
 FORMATS = (
-    Format("shardcheck", "a folder with manifest.json", native.detect, native.read, native_writer.lay_out),
-    Format("dcp", "a DCP folder with .metadata", dcp.detect, dcp.read, dcp_writer.lay_out),
+    Format("shardcheck", "a folder with manifest.json", native.detect, native.read),
+    Format("dcp", "a DCP folder with .metadata", dcp.detect, dcp.read),
     Format(
         "deepspeed-universal",
         "a DeepSpeed universal folder (latest_universal, or zero/)",
@@ -87,7 +80,7 @@ FORMATS = (
     Format("fsdp", "FSDP rank files (*rank_0.pt, ...)", fsdp.detect, fsdp.read),
     Format("vllm", "vLLM's model-rank-*.safetensors", vllm.detect, vllm.read),
     Format("numpy", "an .npy or .npz file", numpy.detect, numpy.read),
-    Format("hf", "a safetensors file, or a folder of them", hf.detect, hf.read, hf_writer.lay_out),
+    Format("hf", "a safetensors file, or a folder of them", hf.detect, hf.read),
     Format(
         "torch",
         "a torch.save file, or a folder with pytorch_model.bin or adapter_model.bin",
@@ -98,7 +91,6 @@ FORMATS = (
     Format("gguf", "a GGUF file", gguf.detect, gguf.read),
 )
 BY_NAME = {each.name: each for each in FORMATS}
-WRITERS = {each.name: each.lay_out for each in FORMATS if each.lay_out}
 
 
 def open_checkpoint(

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import torch
 
+from shardcheck.reference.copies import Copy, TargetPlan, whole_copies
 from shardcheck.reference.geometry import Window
-from shardcheck.reference.planning import Copy, TargetPlan, whole_copies
 from shardcheck.reference.validation import StoredTensor
 from shardcheck.tensors.boxes import Shape
 from shardcheck.tensors.dtypes import BITS

@@ -2,37 +2,19 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from operator import add, sub
-from typing import NamedTuple
 
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.text import suggestion
 from shardcheck.layouts.companion_rules import CompanionRule
-from shardcheck.layouts.fragments import Fragment, Target
-from shardcheck.reference.geometry import Block, Window, blocks_of, strides_of
+from shardcheck.layouts.fragments import Target
+from shardcheck.reference.copies import Copy, TargetPlan
+from shardcheck.reference.geometry import blocks_of
 from shardcheck.reference.transforms import Planner
 from shardcheck.reference.transforms.pieces import source_of
 from shardcheck.reference.validation import StoredTensor, check_target, check_unique
 from shardcheck.statements import Sharded
 from shardcheck.tensors.boxes import Box, TensorInfo
 from shardcheck.tensors.dtypes import NUMPY
-
-
-class Copy(NamedTuple):
-    """Read a window of a fragment's payload, cast it to each dtype in turn, write a window of the target."""
-
-    fragment: Fragment
-    source: Window
-    target: Window
-    # If the two windows differ in their axes: the source's that runs along each of the target's.
-    axes: tuple[int | None, ...] | None = None
-    casts: tuple[str, ...] = ()
-
-
-class TargetPlan(NamedTuple):
-    """The copies write no element twice. What they leave unwritten is zero."""
-
-    target: Target
-    copies: list[Copy]
 
 
 def plan_targets(
@@ -61,13 +43,6 @@ def plan_with(
 ) -> list[TargetPlan]:
     """For targets that are known to agree with the planner's."""
     return [TargetPlan(target, list(_transformed_copies(target, planner, tensors))) for target in targets]
-
-
-def whole_copies(tensor: StoredTensor) -> list[Copy]:
-    whole = Block(Box.whole(tensor.info.shape), 0, strides_of(tensor.info.shape))
-    return [
-        Copy(fragment, block.window(block.box), whole.window(block.box)) for fragment, block in tensor.blocks
-    ]
 
 
 def _copies(target: Target, tensor: StoredTensor) -> Iterator[Copy]:

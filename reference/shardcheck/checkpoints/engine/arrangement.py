@@ -18,7 +18,8 @@ from shardcheck.layouts.fragments import Fragment
 from shardcheck.layouts.layout import Layout
 from shardcheck.layouts.placement import Piece
 from shardcheck.layouts.records import fragments_of, targets_of
-from shardcheck.reference.planning import TargetPlan, plan_targets, plan_with
+from shardcheck.reference.copies import TargetPlan
+from shardcheck.reference.planning import plan_targets, plan_with
 from shardcheck.reference.validation import check_fragments
 from shardcheck.tensors.boxes import TensorInfo
 from shardcheck.tensors.dtypes import itemsize

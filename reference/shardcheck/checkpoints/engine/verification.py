@@ -14,7 +14,7 @@ from shardcheck.checkpoints.tensors.outputs import Output, box_target, move_of
 from shardcheck.checkpoints.tensors.windows import box_window, content_window, is_run
 from shardcheck.contract.errors import Refusal
 from shardcheck.layouts.fragments import Fragment
-from shardcheck.reference.planning import Copy
+from shardcheck.reference.copies import Copy
 from shardcheck.reference.validation import tie_groups
 from shardcheck.tensors.boxes import Box, TensorInfo
 

@@ -12,8 +12,6 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-import psutil
-
 from shardcheck.checkpoints.storage.local import refuse_url
 from shardcheck.checkpoints.storage.locations import Location
 from shardcheck.contract.errors import InputError
@@ -129,4 +127,6 @@ def _key(destination: Path) -> str:
 
 
 def _is_another_run(process: int) -> bool:
+    import psutil
+
     return process != os.getpid() and psutil.pid_exists(process)

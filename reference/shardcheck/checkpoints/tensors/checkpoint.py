@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from shardcheck.checkpoints.storage.folders import SourceFolder
 from shardcheck.checkpoints.tensors.inventory import Extras, Payload
 from shardcheck.checkpoints.tensors.outputs import Output, box_target, output_of
-from shardcheck.reference.planning import TargetPlan, whole_copies
+from shardcheck.reference.copies import TargetPlan, whole_copies
 from shardcheck.reference.validation import StoredTensor
 from shardcheck.tensors.boxes import TensorInfo
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from shardcheck.checkpoints.tensors.inventory import Payload
 from shardcheck.checkpoints.tensors.windows import box_window, narrow, span, unravel
 from shardcheck.layouts.fragments import Padding, Target
+from shardcheck.reference.copies import Copy, TargetPlan
 from shardcheck.reference.geometry import Window, blocks_of, strides_of
-from shardcheck.reference.planning import Copy, TargetPlan
 from shardcheck.tensors import functions
 from shardcheck.tensors.boxes import Box, Shape, TensorInfo
 

@@ -13,7 +13,7 @@ from shardcheck.commands.diff.as_loaded import Findings, as_loaded
 from shardcheck.commands.diff.configs import settle_configs
 from shardcheck.commands.diff.distances import Tally, Tolerance, measure
 from shardcheck.commands.diff.hints import explain_differences
-from shardcheck.commands.diff.operands import Operand, convert, open_operands
+from shardcheck.commands.diff.operands import Operand, open_operands
 from shardcheck.commands.diff.part_findings import (
     Values,
     describe_parts,
@@ -22,7 +22,6 @@ from shardcheck.commands.diff.part_findings import (
     unchecked,
     without,
 )
-from shardcheck.commands.diff.proposing import proposed
 from shardcheck.commands.survey import TENSOR_TABLES, check_chosen
 from shardcheck.layouts.companion_rules import CompanionRule
 from shardcheck.tensors.dtypes import FLOATS, itemsize
@@ -42,9 +41,16 @@ def diff(
     """What schemas/diff.schema.json describes. The statements lead from the first to the second."""
     workers, selection = workers or Workers(), selection or Selection()
     (a, b), only_main = open_operands([first, second], selection)
-    degrees = convert(a, statements, reverse, b, companions, selection) if statements or companions else []
+    degrees = []
+    # Both imports bring the statement language, which takes longer than most diffs of small files.
+    if statements or companions:
+        from shardcheck.commands.diff.through_statements import convert
+
+        degrees = convert(a, statements, reverse, b, companions, selection)
     result = compare(a, b, tolerance, workers, selection, only_main, hashes)
-    if not (statements or companions or tolerance):
+    if result["missing"] and result["extra"] and not (statements or companions or tolerance):
+        from shardcheck.commands.diff.proposing import proposed
+
         result |= proposed(a, b, result)
     return result | ({"degrees": degrees} if degrees else {})
 

@@ -6,19 +6,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from shardcheck.checkpoints.engine.conversion import converted, degrees_used
-from shardcheck.checkpoints.engine.degrees import stored_degrees
 from shardcheck.checkpoints.engine.workers import Workers
 from shardcheck.checkpoints.storage.folders import locate
 from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
-from shardcheck.checkpoints.tensors.outputs import Output, box_target, output_of
+from shardcheck.checkpoints.tensors.outputs import Output
 from shardcheck.checkpoints.tensors.selection import Selection
 from shardcheck.commands.digest import is_digest_file, load_digest, stored_at
 from shardcheck.commands.survey import TENSOR_TABLES, selected, survey
-from shardcheck.contract.errors import InputError
-from shardcheck.layouts.companion_rules import CompanionRule
 from shardcheck.opening.parts.discovery import Parts, main_part, open_parts
-from shardcheck.reference.planning import plan_with
 
 
 @dataclass
@@ -81,32 +76,3 @@ def _main_tensors(document: Mapping[str, Any]) -> dict[str, Any]:
     others = {name for part in document.get("parts", {}).values() for name in part["names"]}
     tensors = {name: tensor for name, tensor in document["tensors"].items() if name not in others}
     return {"tensors": tensors, "not_tensors": document.get("not_tensors", [])}
-
-
-def convert(
-    operand: Operand,
-    statements: Sequence[str],
-    reverse: bool,
-    like: Operand,
-    companions: Sequence[CompanionRule],
-    selection: Selection,
-) -> list[dict[str, Any]]:
-    """Take the statements' outputs in place of its main tensors, and return the TP degrees that they used.
-
-    Unless a fused macro says otherwise, its result is packed as the other side's tensor is.
-    """
-    if operand.parts is None:
-        hint = "put the checkpoint first, with --reverse if need be"
-        raise InputError(f"{operand.path}: statements cannot be applied to a digest; {hint}")
-    if (main := operand.parts.main) is None:
-        raise InputError(f"{operand.path}: has no main weights to apply statements to; give one of its parts")
-    checkpoint, other = selection.view(main), like.parts and like.parts.main
-    degrees = stored_degrees(selection.view(other).tensors if other else {})
-    conversion = converted(checkpoint, statements, reverse, companions, degrees)
-    targets = [box_target(name, info) for name, info in conversion.outputs.items()]
-    plans = plan_with(conversion, checkpoint.tensors, targets)
-    former = selection.former_names(main.tensors)
-    operand.converted = {
-        former(plan.target.logical_tensor_id): output_of(plan, checkpoint.payloads) for plan in plans
-    }
-    return degrees_used(conversion)

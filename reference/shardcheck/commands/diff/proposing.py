@@ -29,7 +29,7 @@ class _Statement(NamedTuple):
 
 def proposed(a: Operand, b: Operand, result: Mapping[str, Any]) -> dict[str, Any]:
     """The `statements` of schemas/diff.schema.json, if the tensors of one side are in the other."""
-    if not (result["missing"] and result["extra"] and a.parts and b.parts and a.parts.main and b.parts.main):
+    if not (a.parts and b.parts and a.parts.main and b.parts.main):
         return {}
     ours, theirs = (
         {name: each for name, each in side.wholes.items() if name in main.tensors and _NAME.fullmatch(name)}

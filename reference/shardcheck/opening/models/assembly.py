@@ -11,8 +11,8 @@ from typing import NamedTuple, TypeAlias
 from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
 from shardcheck.checkpoints.tensors.outputs import Move, Output, box_target, move_of
 from shardcheck.contract.errors import Refusal
+from shardcheck.reference.copies import Copy
 from shardcheck.reference.geometry import Window, strides_of
-from shardcheck.reference.planning import Copy
 from shardcheck.reference.tracing import Trace, trace
 from shardcheck.tensors.boxes import Box, Shape, TensorInfo
 from shardcheck.tensors.views import Reshape, View, Whole
