@@ -33,7 +33,6 @@ from shardcheck.opening.models.copies import disagreements
 from shardcheck.opening.models.recognition import PLAIN_DTYPES
 from shardcheck.opening.models.stored import StoredModel, open_by, open_model
 from shardcheck.opening.parts.discovery import Parts, open_parts
-from shardcheck.systems.gguf import settings as gguf
 
 
 def diff_models(
@@ -171,6 +170,8 @@ def _open_models(
         a = open_by(mains[0], given or own[0] or shared, own[0])
         b = open_by(mains[1], given or own[1] or shared, own[1], a.described)
     elif file := next((main for main in mains if main.format == "gguf"), None):
+        from shardcheck.systems.gguf import settings as gguf
+
         with naming(file.source.path):
             values = gguf.config_of(file)
         a, b = (open_model(main, values, f"the metadata of {file.source.path}") for main in mains)

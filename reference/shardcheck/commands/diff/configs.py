@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     # It brings in every architecture and form, which a plain diff does without.
     from shardcheck.opening.models.stored import StoredModel
 from shardcheck.opening.parts.settings import Settings, settings_of, shortened
-from shardcheck.systems.gguf import settings as gguf
 
 
 def settle_configs(a: dict[str, Any], b: dict[str, Any], selection: Selection, may_cast: bool) -> None:
@@ -77,6 +76,8 @@ def unchecked_settings(sides: Sequence["StoredModel"], own: Sequence[ConfigFile 
         phrases += [f"{letter}'s {phrase}" for phrase in side.unchecked]
         main = side.checkpoint
         if main.format == "gguf":
+            from shardcheck.systems.gguf import settings as gguf
+
             phrases += (
                 [f"{letter}'s {', '.join(keys)}"]
                 if (keys := gguf.unknown_keys(main, side.model.config))

@@ -4,10 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from shardcheck.checkpoints.tensors.outputs import Output
-from shardcheck.checkpoints.tensors.viewing import viewed
 from shardcheck.commands.diff.distances import Tolerance, measure
 from shardcheck.commands.diff.operands import Operand
-from shardcheck.mappings.checking import slack_of
 from shardcheck.opening.models.stored import StoredModel
 from shardcheck.tensors import views
 from shardcheck.tensors.views import View
@@ -18,6 +16,8 @@ def apply_functions(sides: Sequence[StoredModel], tensors: Sequence[dict[str, Ou
     applied: dict[str, View] = {}
     for mine, other, own in zip(sides, sides[::-1], tensors, strict=True):
         for name in (other.functions.keys() - mine.functions.keys()) & own.keys():
+            from shardcheck.checkpoints.tensors.viewing import viewed
+
             wide = views.cast(views.Whole(*own[name].info, name), "float32")
             applied[name] = views.Apply(wide.shape, wide.dtype, wide, *other.functions[name])
             own[name] = viewed(name, applied[name], own)
@@ -26,6 +26,10 @@ def apply_functions(sides: Sequence[StoredModel], tensors: Sequence[dict[str, Ou
 
 def tolerate_rounding(result: dict[str, Any], wanted: Mapping[str, View], a: Operand, b: Operand) -> None:
     """Libraries round functions such as exp differently."""
+    if not wanted:
+        return
+    from shardcheck.mappings.checking import slack_of
+
     for name in [name for name in result["different"] if name in wanted and slack_of(wanted[name])]:
         pair = a.wholes[name], b.wholes[name]
         if pair[0].info == pair[1].info:

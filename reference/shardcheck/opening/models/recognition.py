@@ -11,7 +11,6 @@ from shardcheck.models.model import Model
 from shardcheck.models.quantisation import QUANTIZATION_KEY
 from shardcheck.models.schemes import Target, scheme_of
 from shardcheck.systems.added import as_model as added
-from shardcheck.systems.gguf import as_model as gguf
 from shardcheck.systems.hf import as_model as transformers
 from shardcheck.systems.megatron import as_model as megatron
 from shardcheck.systems.vllm import as_model as vllm
@@ -24,6 +23,9 @@ PLAIN_DTYPES = ("float16", "bfloat16", "float32", "float64")
 def recognise(checkpoint: Checkpoint, model: Model, quantisation: object) -> Reading:
     """`quantisation` is the `quantization_config` that applies to it, if any. Raises `Refusal`."""
     if checkpoint.format == "gguf":
+        # Its layout is a mapping, and their language is slow to import.
+        from shardcheck.systems.gguf import as_model as gguf
+
         return gguf.read(checkpoint, model)
     read = _reader(checkpoint)
     reading = read(checkpoint, model)
