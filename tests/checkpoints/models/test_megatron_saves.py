@@ -112,8 +112,9 @@ def test_norms_that_are_stored_with_their_1_are_compared_and_exported(saved, run
     hf = saved("gemma3")
     assert NORM in diff_as_model(source, hf)["different"]
     assert diff_as_model(source, edit_weights(hf, lowered))["equal"]
-    run("reshard", source, tmp_path / "out", "--as-model", "--config", hf / "config.json")
-    assert diff_as_model(tmp_path / "out", hf)["equal"]
+    export = run("reshard", source, tmp_path / "out", "--to=hf", "--as-model", "--config", hf / "config.json")
+    assert export.status == 0, export
+    assert diff_as_model(tmp_path / "out", hf)["identical"] == 80
 
 
 def test_interleaved_rope_is_undone_across_ranks(saved):
