@@ -5,7 +5,6 @@ import inspect
 import re
 
 import pytest
-import typer.main
 
 import shardcheck
 from shardcheck.cli import build_app
@@ -74,7 +73,7 @@ def test_arguments_keep_their_names():
 
 
 def test_commands():
-    assert sorted(typer.main.get_command(build_app()).commands) == COMMANDS.split()
+    assert sorted(build_app().commands) == COMMANDS.split()
 
 
 def test_pytest_options_are_all_documented(tmp_path):

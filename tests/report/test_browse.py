@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from shardcheck.authoring.models import making
 from shardcheck.cli import build_app

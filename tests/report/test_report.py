@@ -3,8 +3,8 @@ import json
 from html.parser import HTMLParser
 
 import pytest
+from click.testing import CliRunner
 from markdown_it import MarkdownIt
-from typer.testing import CliRunner
 
 from shardcheck.cli import build_app
 from shardcheck.contract.errors import InputError

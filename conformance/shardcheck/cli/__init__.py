@@ -5,10 +5,10 @@ import gc
 import io
 import sys
 import warnings
-from typing import Annotated, Any
+from collections.abc import Sequence
+from typing import Any
 
-import typer
-from typer.core import TyperGroup
+import click
 
 from shardcheck.cli.commands import (
     author,
@@ -28,29 +28,37 @@ from shardcheck.contract.plugins import add_plugins
 from shardcheck.contract.text import inert
 
 
-class _Commands(TyperGroup):
-    def invoke(self, ctx: Any) -> Any:
-        """A usage error quotes its arguments, which may be names of files that a glob gave."""
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except Exception as error:
-            # Its class is click's in some versions of typer, and private in others.
-            if hasattr(error, "format_message") and hasattr(error, "message"):
-                error.message = inert(error.message, keep="\n")
-            raise
+        except click.UsageError as error:
+            # It quotes its arguments, which may be names of files that a glob gave.
+            raise click.UsageError(inert(error.format_message(), keep="\n"), error.ctx) from error
+        except KeyboardInterrupt:
+            # click would exit with 1, by which `diff` says "not equal".
+            ctx.exit(130)
 
 
-def build_app() -> typer.Typer:
-    app = typer.Typer(
-        cls=_Commands,
-        no_args_is_help=True,
-        add_completion=False,
-        pretty_exceptions_enable=False,
-        rich_markup_mode=None,
+def build_app() -> click.Group:
+    modules = author, browse, capture, checkpoints, init, llama_cpp, mutants, recipe, report, serve
+
+    @click.group(
+        cls=_Commands, commands=[each for module in modules for each in module.app.commands.values()]
     )
-    app.callback(help="Check code that resolves, reshards and converts model checkpoints.")(_top_level)
-    for commands in (author, browse, capture, checkpoints, init, llama_cpp, mutants, recipe, report, serve):
-        app.add_typer(commands.app)
+    @click.version_option(
+        package_name="shardcheck", message="shardcheck %(version)s", help="Show the version."
+    )
+    @click.option(
+        "--plugin",
+        metavar="FILE.py",
+        multiple=True,
+        help="A file or module that adds forms or architectures.",
+    )
+    def app(plugin: Sequence[str]) -> None:
+        """Check code that resolves, reshards and converts model checkpoints."""
+        add_plugins(plugin)
+
     return app
 
 
@@ -69,26 +77,6 @@ def main() -> None:
     except OSError as error:
         complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
         sys.exit(2)
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
-
-        print(f"shardcheck {version('shardcheck')}")
-        raise typer.Exit
-
-
-def _top_level(
-    _: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
-    ] = False,
-    plugin: Annotated[
-        list[str] | None,
-        typer.Option(metavar="FILE.py", help="A file or module that adds forms or architectures."),
-    ] = None,
-) -> None:
-    add_plugins(plugin or ())
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

@@ -1,23 +1,22 @@
 """The commands that make and check a corpus: `new`, `verify` and `index`."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
+from click.exceptions import Exit
 
 from shardcheck.cli.terminal import complain, say
 from shardcheck.contract.data import CASES
 
-app = typer.Typer()
-Folder = Annotated[Path | None, typer.Argument(metavar="[DIR]", help="The built-in corpus if left out.")]
+app = click.Group()
 
 
 @app.command()
-def new(
-    recipes: Annotated[list[Path], typer.Argument(metavar="RECIPE...")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The corpus to add the cases to.")],
-    force: Annotated[bool, typer.Option("--force", help="Replace cases that exist.")] = False,
-) -> None:
+@click.argument("recipes", metavar="RECIPE...", type=Path, nargs=-1, required=True)
+@click.option("--out", metavar="DIR", type=Path, required=True, help="The corpus to add the cases to.")
+@click.option("--force", is_flag=True, help="Replace cases that exist.")
+def new(recipes: Sequence[Path], out: Path, force: bool) -> None:
     """Make golden cases from recipes."""
     from shardcheck.authoring.freezing import freeze
     from shardcheck.authoring.recipes import load_recipe
@@ -26,8 +25,9 @@ def new(
         say(f"{out / case.id}  {' or '.join(case.codes) or 'valid'}")
 
 
-@app.command()
-def verify(folder: Folder = None) -> None:
+@app.command(epilog="DIR is the built-in corpus if left out.")
+@click.argument("folder", metavar="[DIR]", type=Path, required=False)
+def verify(folder: Path | None) -> None:
     """Check schemas and hashes, and that each recipe regenerates its cases byte for byte."""
     from shardcheck.authoring import verifying
     from shardcheck.corpus.index import corpus_digest
@@ -36,7 +36,7 @@ def verify(folder: Folder = None) -> None:
     for problem in problems:
         complain(problem)
     if problems:
-        raise typer.Exit(2)
+        raise Exit(2)
     regenerated = sum(case.recipe is not None for case in cases)
     measured = sum(case.needs_engine for case in cases)
     aside = f", but for the logits that {measured} keep" * bool(measured)
@@ -46,8 +46,9 @@ def verify(folder: Folder = None) -> None:
     )
 
 
-@app.command()
-def index(folder: Folder = None) -> None:
+@app.command(epilog="DIR is the built-in corpus if left out.")
+@click.argument("folder", metavar="[DIR]", type=Path, required=False)
+def index(folder: Path | None) -> None:
     """Write a corpus's index anew, after removing a case or editing a recipe's comments."""
     from shardcheck.authoring.freezing import reindex
     from shardcheck.corpus.discovery import find_cases

@@ -1,32 +1,29 @@
 """The commands that show the corpus: `list`, `show` and `features`."""
 
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from shardcheck.cli.terminal import say
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.text import inert_json
 
-app = typer.Typer()
-Sources = Annotated[
-    list[str] | None, typer.Option("--cases", metavar="DIR", help="As for pytest's --impl-cases.")
-]
+app = click.Group()
+CASES = click.option("--cases", "sources", metavar="DIR", multiple=True, help="As for pytest's --impl-cases.")
 
 
-@app.command("list")
-def list_cases(
-    pattern: Annotated[str, typer.Argument(metavar="[GLOB]", help="Only ids that match.")] = "*",
-    sources: Sources = None,
-    as_json: Annotated[bool, typer.Option("--json", help="With features and codes, for programs.")] = False,
-) -> None:
+@app.command("list", epilog="GLOB takes only the ids that match.")
+@click.argument("pattern", metavar="[GLOB]", default="*")
+@CASES
+@click.option("--json", "as_json", is_flag=True, help="With features and codes, for programs.")
+def list_cases(pattern: str, sources: Sequence[str], as_json: bool) -> None:
     """List cases: id, operation, grade and purpose, and for a model case its model and forms."""
     from shardcheck.cli.drawing import model_facts
     from shardcheck.corpus.discovery import load_corpus
 
-    cases = [case for case in load_corpus(sources or ()).cases.values() if fnmatchcase(case.id, pattern)]
+    cases = [case for case in load_corpus(sources).cases.values() if fnmatchcase(case.id, pattern)]
     if not cases:
         raise InputError(
             f"no case matches {pattern!r}" + "; give a folder as --cases" * Path(pattern).is_dir()
@@ -45,16 +42,16 @@ def list_cases(
         say(f"{case.id:{width}}  {case.operation:15}  {case.grade:9}  {about}{case.purpose}")
 
 
-@app.command()
-def show(
-    case: Annotated[str, typer.Argument(help="A case's id or folder.")], sources: Sources = None
-) -> None:
+@app.command(epilog="CASE is a case's id or folder.")
+@click.argument("case")
+@CASES
+def show(case: str, sources: Sequence[str]) -> None:
     """Describe a case, and draw its source and target layouts."""
     from shardcheck.cli.drawing import draw_case
     from shardcheck.corpus.discovery import load_corpus, load_folder
 
     is_folder = Path(case, "case.json").is_file()
-    for found in load_folder(Path(case)) if is_folder else [load_corpus(sources or ()).get(case)]:
+    for found in load_folder(Path(case)) if is_folder else [load_corpus(sources).get(case)]:
         for line in draw_case(found):
             say(line)
 

@@ -3,11 +3,11 @@
 import re
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
-from shardcheck.cli.commands.checkpoints import AsModel, Config, check_as_model
+from shardcheck.cli.commands.checkpoints import AS_JSON, AS_MODEL, CONFIG, check_as_model
 from shardcheck.cli.terminal import say
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.text import inert_json
@@ -15,23 +15,29 @@ from shardcheck.contract.text import inert_json
 if TYPE_CHECKING:
     from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
 
-app = typer.Typer()
+app = click.Group()
 
 
 @app.command()
+@click.argument("path")
+@click.option("--out", metavar="DIR", type=Path, required=True, help="The corpus to add the case to.")
+@click.option("--name", help="The case is captured/NAME; from PATH if left out.")
+@click.option(
+    "--layout", metavar="FILE", type=Path, help="What the case asks for; whole tensors if left out."
+)
+@AS_MODEL
+@CONFIG
+@click.option("--force", is_flag=True, help="Replace the case if it exists.")
+@AS_JSON
 def capture(
-    path: Annotated[str, typer.Argument(metavar="PATH")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The corpus to add the case to.")],
-    name: Annotated[
-        str | None, typer.Option(help="The case is captured/NAME; from PATH if left out.")
-    ] = None,
-    layout: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="What the case asks for; whole tensors if left out.")
-    ] = None,
-    as_model: AsModel = False,
-    config: Config = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace the case if it exists.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    path: str,
+    out: Path,
+    name: str | None,
+    layout: Path | None,
+    as_model: bool,
+    config: str | None,
+    force: bool,
+    as_json: bool,
 ) -> None:
     """Make a small golden case with the layout of a real checkpoint, and none of its weights."""
     from shardcheck.authoring.freezing import freeze

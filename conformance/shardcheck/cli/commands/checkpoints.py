@@ -5,14 +5,14 @@ import os
 import signal
 import sys
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
+from click.exceptions import Exit
 
 from shardcheck.cli.terminal import say
 from shardcheck.contract.errors import InputError
@@ -23,37 +23,37 @@ if TYPE_CHECKING:
     from shardcheck.checkpoints.tensors.selection import Selection
     from shardcheck.layouts.companion_rules import CompanionRule
 
-app = typer.Typer()
-
-
-class Format(StrEnum):
-    shardcheck = "shardcheck"
-    hf = "hf"
-    dcp = "dcp"
-
-
-AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-Statements = Annotated[Path | None, typer.Option(metavar="FILE", help="Transform statements, one a line.")]
-Reverse = Annotated[bool, typer.Option("--reverse", help="Run the statements backwards.")]
-Companions = Annotated[Path | None, typer.Option(metavar="FILE", help="Which tensors follow which weights.")]
-Only = Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Take only these tensors and parts.")]
-Ignore = Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Leave out these tensors and parts.")]
-Prefixes = Annotated[list[str] | None, typer.Option(metavar="TEXT", help="Take this off the start of names.")]
-AsModel = Annotated[
-    bool, typer.Option("--as-model", help="Work on the model, whatever form it is stored in.")
-]
-Config = Annotated[str | None, typer.Option(metavar="PATH", help="The model's config.json, for --as-model.")]
-OneProcess = Annotated[bool, typer.Option("--one-process", help="Work alone, even under torchrun.")]
+app = click.Group()
+AS_JSON = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+STATEMENTS = click.option("--statements", metavar="FILE", type=Path, help="Transform statements, one a line.")
+REVERSE = click.option("--reverse", is_flag=True, help="Run the statements backwards.")
+COMPANIONS = click.option(
+    "--companions", metavar="FILE", type=Path, help="Which tensors follow which weights."
+)
+ONLY = click.option("--only", metavar="GLOB", multiple=True, help="Take only these tensors and parts.")
+IGNORE = click.option("--ignore", metavar="GLOB", multiple=True, help="Leave out these tensors and parts.")
+PREFIXES = click.option(
+    "--strip-prefix", metavar="TEXT", multiple=True, help="Take this off the start of names."
+)
+AS_MODEL = click.option("--as-model", is_flag=True, help="Work on the model, whatever form it is stored in.")
+CONFIG = click.option("--config", metavar="PATH", help="The model's config.json, for --as-model.")
+ONE_PROCESS = click.option("--one-process", is_flag=True, help="Work alone, even under torchrun.")
 
 
 @app.command()
+@click.argument("path")
+@ONLY
+@IGNORE
+@PREFIXES
+@AS_JSON
+@ONE_PROCESS
 def digest(
-    path: Annotated[str, typer.Argument(metavar="PATH")],
-    only: Only = None,
-    ignore: Ignore = None,
-    strip_prefix: Prefixes = None,
-    as_json: AsJson = False,
-    one_process: OneProcess = False,
+    path: str,
+    only: Sequence[str],
+    ignore: Sequence[str],
+    strip_prefix: Sequence[str],
+    as_json: bool,
+    one_process: bool,
 ) -> None:
     """Hash each tensor of a checkpoint. The result does not depend on its format or layout."""
     from shardcheck.cli.checkpoint_text import digest_lines
@@ -65,45 +65,64 @@ def digest(
         _report(document, digest_lines(document), as_json)
 
 
-@app.command()
+@app.command(epilog="A and B are each a checkpoint, or the saved output of digest --json.")
+@click.argument("a")
+@click.argument("b")
+@STATEMENTS
+@REVERSE
+@COMPANIONS
+@AS_MODEL
+@CONFIG
+@click.option(
+    "--adapter",
+    metavar="DIR",
+    type=Path,
+    multiple=True,
+    help="Is B the base A with this PEFT adapter merged?",
+)
+@click.option(
+    "--adapter-weight",
+    metavar="NUMBER",
+    type=float,
+    multiple=True,
+    help="For a mix: one for each --adapter, in order.",
+)
+@click.option("--cast", metavar="DTYPE", help="Is B exactly A, rounded to this dtype?")
+@click.option("--base", metavar="PATH", help="Was B quantised from A, and not from this base of A?")
+@click.option("--engine", metavar="NAME", help="Does B, in this engine, compute what A does?")
+@click.option(
+    "--mapping", metavar="DIR", type=Path, help="Is B what the mapping in DIR makes of the model A?"
+)
+@click.option(
+    "--drops", metavar="mtp", multiple=True, help="With --as-model, a side may lack its MTP layers."
+)
+@click.option("--atol", type=float, help="Tolerate |a - b| up to atol + rtol * |b|.")
+@click.option("--rtol", type=float, help="See --atol.")
+@ONLY
+@IGNORE
+@PREFIXES
+@AS_JSON
 def diff(
-    a: Annotated[
-        str, typer.Argument(metavar="A", help="A checkpoint, or the saved output of digest --json.")
-    ],
-    b: Annotated[str, typer.Argument(metavar="B", help="Likewise.")],
-    statements: Statements = None,
-    reverse: Reverse = False,
-    companions: Companions = None,
-    as_model: AsModel = False,
-    config: Config = None,
-    adapter: Annotated[
-        list[Path] | None, typer.Option(metavar="DIR", help="Is B the base A with this PEFT adapter merged?")
-    ] = None,
-    adapter_weight: Annotated[
-        list[float] | None,
-        typer.Option(metavar="NUMBER", help="For a mix: one for each --adapter, in order."),
-    ] = None,
-    cast: Annotated[
-        str | None, typer.Option(metavar="DTYPE", help="Is B exactly A, rounded to this dtype?")
-    ] = None,
-    base: Annotated[
-        str | None, typer.Option(metavar="PATH", help="Was B quantised from A, and not from this base of A?")
-    ] = None,
-    engine: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Does B, in this engine, compute what A does?")
-    ] = None,
-    mapping: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Is B what the mapping in DIR makes of the model A?")
-    ] = None,
-    drops: Annotated[
-        list[str] | None, typer.Option(metavar="mtp", help="With --as-model, a side may lack its MTP layers.")
-    ] = None,
-    atol: Annotated[float | None, typer.Option(help="Tolerate |a - b| up to atol + rtol * |b|.")] = None,
-    rtol: Annotated[float | None, typer.Option(help="See --atol.")] = None,
-    only: Only = None,
-    ignore: Ignore = None,
-    strip_prefix: Prefixes = None,
-    as_json: AsJson = False,
+    a: str,
+    b: str,
+    statements: Path | None,
+    reverse: bool,
+    companions: Path | None,
+    as_model: bool,
+    config: str | None,
+    adapter: Sequence[Path],
+    adapter_weight: Sequence[float],
+    cast: str | None,
+    base: str | None,
+    engine: str | None,
+    mapping: Path | None,
+    drops: Sequence[str],
+    atol: float | None,
+    rtol: float | None,
+    only: Sequence[str],
+    ignore: Sequence[str],
+    strip_prefix: Sequence[str],
+    as_json: bool,
 ) -> None:
     """Compare A, after any statements, with B. Exit 0 if they are equal, and 1 if not."""
     from shardcheck.cli.model_text import model_diff_lines
@@ -131,7 +150,7 @@ def diff(
         )
     if engine and adapter:
         raise InputError("--engine: takes no --adapter, since A runs without it")
-    adapters, as_model = _mix(adapter or [], adapter_weight), as_model or bool(base)
+    adapters, as_model = _mix(adapter, adapter_weight), as_model or bool(base)
     check_as_model(as_model or bool(mapping), config, statements=statements, companions=companions)
     if drops and (not as_model or {*drops} != {"mtp"}):
         raise InputError("--drops: takes only mtp, and needs --as-model")
@@ -151,7 +170,7 @@ def diff(
         elif as_model or adapter or cast:
             from shardcheck.commands.diff.as_model import diff_models
 
-            asked = tolerance, as_model, config, adapters, as_json, drops or (), base, cast
+            asked = tolerance, as_model, config, adapters, as_json, drops, base, cast
             result = diff_models([a, b], workers, selection, *asked)
         elif not engine:
             rules = _companions(companions)
@@ -175,31 +194,49 @@ def diff(
 
         result |= {"cast": dtype} if (dtype := only_a_cast(result)) else {}
     _report(result, model_diff_lines(result), as_json)
-    raise typer.Exit(0 if result["equal"] else 1)
+    raise Exit(0 if result["equal"] else 1)
 
 
-@app.command()
+@app.command(epilog="DST is a folder that does not exist yet.")
+@click.argument("source", metavar="SRC")
+@click.argument("destination", metavar="DST", type=Path)
+@click.option("--layout", metavar="FILE", type=Path, help="The new layout; whole tensors if left out.")
+@STATEMENTS
+@REVERSE
+@COMPANIONS
+@click.option(
+    "--to",
+    type=click.Choice(["shardcheck", "hf", "dcp"]),
+    default="shardcheck",
+    show_default=True,
+    help="The format to write.",
+)
+@AS_MODEL
+@CONFIG
+@click.option("--no-sync", is_flag=True, help="Skip fsync.")
+@click.option("--dry-run", is_flag=True, help="Only plan: read no weights, write nothing.")
+@ONLY
+@IGNORE
+@PREFIXES
+@AS_JSON
+@ONE_PROCESS
 def reshard(
-    source: Annotated[str, typer.Argument(metavar="SRC")],
-    destination: Annotated[Path, typer.Argument(metavar="DST", help="A folder that does not exist yet.")],
-    layout: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The new layout; whole tensors if left out.")
-    ] = None,
-    statements: Statements = None,
-    reverse: Reverse = False,
-    companions: Companions = None,
-    to: Annotated[Format, typer.Option(help="The format to write.")] = Format.shardcheck,
-    as_model: AsModel = False,
-    config: Config = None,
-    no_sync: Annotated[bool, typer.Option("--no-sync", help="Skip fsync.")] = False,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Only plan: read no weights, write nothing.")
-    ] = False,
-    only: Only = None,
-    ignore: Ignore = None,
-    strip_prefix: Prefixes = None,
-    as_json: AsJson = False,
-    one_process: OneProcess = False,
+    source: str,
+    destination: Path,
+    layout: Path | None,
+    statements: Path | None,
+    reverse: bool,
+    companions: Path | None,
+    to: str,
+    as_model: bool,
+    config: str | None,
+    no_sync: bool,
+    dry_run: bool,
+    only: Sequence[str],
+    ignore: Sequence[str],
+    strip_prefix: Sequence[str],
+    as_json: bool,
+    one_process: bool,
 ) -> None:
     """Rewrite a checkpoint in another layout or format."""
     from shardcheck.checkpoints.storage.folders import locate
@@ -210,7 +247,7 @@ def reshard(
     from shardcheck.opening.formats import open_checkpoint
 
     check_as_model(as_model, config, statements=statements, companions=companions, layout=layout)
-    if as_model and (to != Format.hf or strip_prefix):
+    if as_model and (to != "hf" or strip_prefix):
         raise InputError(
             "--as-model: writes a folder for transformers, so give --to hf, and no --strip-prefix"
         )
@@ -225,7 +262,7 @@ def reshard(
 
             return plan_export(checkpoint, config, selection)
         return resharding.plan_reshard(
-            checkpoint, rules, to.value, program, reverse, _companions(companions), selection
+            checkpoint, rules, to, program, reverse, _companions(companions), selection
         )
 
     with _working(one_process) as workers:
@@ -275,21 +312,21 @@ def check_as_model(as_model: bool, config: str | None, **others: Path | None) ->
 
 
 def _check_alone(given: Mapping[str, object], *options: str) -> None:
-    named = [option for option, value in given.items() if value is not None and value != []]
+    named = [option for option, value in given.items() if value not in (None, ())]
     for option in (option for option in options if option in named and named[1:]):
         raise InputError(f"{option}: takes no {next(other for other in named if other != option)}")
 
 
-def _mix(adapters: list[Path], weights: list[float] | None) -> list[tuple[Path, float]]:
+def _mix(adapters: Sequence[Path], weights: Sequence[float]) -> list[tuple[Path, float]]:
     if weights and (len(weights) != len(adapters) or not all(map(math.isfinite, weights))):
         raise InputError("--adapter-weight: give one finite number for each --adapter")
     return [*zip(adapters, weights or [1.0] * len(adapters), strict=True)]
 
 
-def _selection(*options: list[str] | None) -> "Selection":
+def _selection(*options: Sequence[str]) -> "Selection":
     from shardcheck.checkpoints.tensors.selection import Selection
 
-    return Selection(*(option or () for option in options))
+    return Selection(*options)
 
 
 def _statements(path: Path | None, reverse: bool) -> tuple[str, ...]:

@@ -3,18 +3,18 @@
 import shlex
 from importlib import resources
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from shardcheck.cli.terminal import say
 from shardcheck.contract.errors import InputError
 
-app = typer.Typer()
+app = click.Group()
 
 
 @app.command()
-def init(file: Annotated[Path, typer.Argument(metavar="[FILE]")] = Path("my_impl.py")) -> None:
+@click.argument("file", metavar="[FILE]", type=Path, default="my_impl.py")
+def init(file: Path) -> None:
     """Write a working starter implementation to edit."""
     if file.suffix != ".py":
         raise InputError(f"{file}: the name must end in .py")

@@ -1,10 +1,10 @@
 """The command that builds the program around llama.cpp's loader."""
 
-import typer
+import click
 
 from shardcheck.cli.terminal import say
 
-app = typer.Typer()
+app = click.Group()
 
 
 @app.command()

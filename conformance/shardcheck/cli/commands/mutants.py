@@ -1,30 +1,26 @@
 """The command `mutants`, which runs the corpus against the seeded bugs."""
 
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from itertools import islice
-from typing import Annotated
 
-import typer
+import click
+from click.exceptions import Exit
 
-from shardcheck.cli.commands.browse import Sources
+from shardcheck.cli.commands.browse import CASES
 from shardcheck.cli.terminal import say
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.text import inert_json
 
-app = typer.Typer()
+app = click.Group()
 
 
-@app.command()
-def mutants(
-    pattern: Annotated[
-        str, typer.Argument(metavar="[GLOB]", help="Only bugs whose name or kind matches.")
-    ] = "*",
-    every: Annotated[
-        bool, typer.Option("--all", help="List every case that catches a bug, not the first.")
-    ] = False,
-    sources: Sources = None,
-    as_json: Annotated[bool, typer.Option("--json", help="For programs.")] = False,
-) -> None:
+@app.command(epilog="GLOB takes only the bugs whose name or kind matches.")
+@click.argument("pattern", metavar="[GLOB]", default="*")
+@click.option("--all", "every", is_flag=True, help="List every case that catches a bug, not the first.")
+@CASES
+@click.option("--json", "as_json", is_flag=True, help="For programs.")
+def mutants(pattern: str, every: bool, sources: Sequence[str], as_json: bool) -> None:
     """Run the catalogue of seeded bugs, and exit 1 if one survives."""
     from shardcheck.corpus.discovery import load_corpus
     from shardcheck.mutants.catalogue import catalogue
@@ -33,7 +29,7 @@ def mutants(
     bugs = [bug for bug in catalogue() if fnmatchcase(bug.name, pattern) or fnmatchcase(bug.kind, pattern)]
     if not bugs:
         raise InputError(f"no seeded bug matches {pattern!r}")
-    corpus, rows = load_corpus(sources or ()), []
+    corpus, rows = load_corpus(sources), []
     for bug in bugs:
         caught = {
             case.id: outcome.verdict for case, outcome in islice(catches(bug, corpus), None if every else 1)
@@ -55,4 +51,4 @@ def mutants(
         print(inert_json(rows, indent=1))
     else:
         say(f"{len(bugs) - survivors} of {len(bugs)} seeded bugs caught")
-    raise typer.Exit(1 if survivors else 0)
+    raise Exit(1 if survivors else 0)

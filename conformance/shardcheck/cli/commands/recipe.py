@@ -1,20 +1,19 @@
 """The command `recipe`, which prints a recipe for a model made tiny."""
 
-from typing import Annotated
-
-import typer
+import click
 
 from shardcheck.cli.terminal import say
 
-app = typer.Typer()
+app = click.Group()
 
 
-@app.command()
-def recipe(
-    model: Annotated[str, typer.Argument(help="A folder, a config.json, a hub id or a built-in variant.")],
-    source: Annotated[str, typer.Option(metavar="FORM", help="The form that the case gives.")] = "hf",
-    target: Annotated[str, typer.Option(metavar="FORM", help="The form that it asks for.")] = "hf",
-) -> None:
+@app.command(epilog="MODEL is a folder, a config.json, a hub id or a built-in variant.")
+@click.argument("model")
+@click.option(
+    "--source", metavar="FORM", default="hf", show_default=True, help="The form that the case gives."
+)
+@click.option("--target", metavar="FORM", default="hf", show_default=True, help="The form that it asks for.")
+def recipe(model: str, source: str, target: str) -> None:
     """Print a recipe for a case of this model, made tiny. `shardcheck new` freezes it."""
     import tomli_w
 

@@ -1,34 +1,31 @@
 """The command `report`, which makes a scoreboard of saved runs."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
-from shardcheck.cli.commands.browse import Sources
+from shardcheck.cli.commands.browse import CASES
 from shardcheck.cli.terminal import complain
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.text import inert
 
-app = typer.Typer()
+app = click.Group()
 
 
-@app.command()
-def report(
-    reports: Annotated[
-        list[Path], typer.Argument(metavar="REPORT.json...", help="Files written by --impl-report.")
-    ],
-    out: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="FILE", help="FILE.html for a page, or FILE.md for Markdown. Default: print Markdown."
-        ),
-    ] = None,
-    changes: Annotated[
-        bool, typer.Option("--changes", help="List what changed from the first of two reports to the second.")
-    ] = False,
-    sources: Sources = None,
-) -> None:
+@app.command(epilog="Each REPORT.json is a file written by --impl-report.")
+@click.argument("reports", metavar="REPORT.json...", type=Path, nargs=-1, required=True)
+@click.option(
+    "--out",
+    metavar="FILE",
+    type=Path,
+    help="FILE.html for a page, or FILE.md for Markdown. Default: print Markdown.",
+)
+@click.option(
+    "--changes", is_flag=True, help="List what changed from the first of two reports to the second."
+)
+@CASES
+def report(reports: Sequence[Path], out: Path | None, changes: bool, sources: Sequence[str]) -> None:
     """Show implementations side by side."""
     from shardcheck.corpus.discovery import load_corpus
     from shardcheck.report import markdown, page
@@ -42,7 +39,7 @@ def report(
     if out is None or out.suffix.lower() in (".md", ".markdown"):
         text = markdown.render(runs, changes)
     elif out.suffix.lower() in (".html", ".htm"):
-        text = page.render(runs, load_corpus(sources or ()), changes)
+        text = page.render(runs, load_corpus(sources), changes)
     else:
         raise InputError(f"{out}: --out must end in .html for a page, or in .md for Markdown")
     if out is None:

@@ -1,14 +1,13 @@
 """The command `serve`, which puts an implementation behind the protocol."""
 
-from typing import Annotated
+import click
 
-import typer
-
-app = typer.Typer()
+app = click.Group()
 
 
-@app.command()
-def serve(impl: Annotated[str, typer.Argument(help="As for pytest's --impl.")]) -> None:
+@app.command(epilog="IMPL is as for pytest's --impl.")
+@click.argument("impl")
+def serve(impl: str) -> None:
     """Speak the protocol on stdin and stdout for a Python implementation."""
     from shardcheck.runner import serving
 
