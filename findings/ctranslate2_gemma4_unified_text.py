@@ -2,7 +2,7 @@
 
 `Gemma4Loader.get_model_class` gives `Gemma4ForCausalLM` for it, which needs keys that its config lacks.
 
-Seen in 4.9.5. Exits 1 while the fault is there.
+Seen in ctranslate2 4.9.5. Exits 1 while the fault is there.
 """
 
 import sys

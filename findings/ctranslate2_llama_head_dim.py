@@ -3,7 +3,7 @@
 `LlamaLoader` does not pass it on, as `MistralLoader` does, so a head is taken to be the hidden size over
 the count of heads.
 
-Seen in 4.9.5. Exits 1 while the fault is there.
+Seen in ctranslate2 4.9.5. Exits 1 while the fault is there.
 """
 
 import sys

@@ -1,6 +1,6 @@
 """CTranslate2's `forward_batch` raises for a Mistral input that is longer than `sliding_window`.
 
-Seen in 4.9.5. Exits 1 while the fault is there.
+Seen in ctranslate2 4.9.5. Exits 1 while the fault is there.
 """
 
 import sys

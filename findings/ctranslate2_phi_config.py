@@ -2,7 +2,7 @@
 
 Its loader for `PhiConfig` reads `n_layer` and the other names of Phi's early remote code.
 
-Seen in 4.9.5. Exits 1 while the fault is there.
+Seen in ctranslate2 4.9.5. Exits 1 while the fault is there.
 """
 
 import sys

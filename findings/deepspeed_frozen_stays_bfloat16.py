@@ -6,7 +6,7 @@ they were saved. Their values are right. The zero_to_fp32.py command casts after
 On a CPU, an engine first compiles its shared-memory collectives, and no setting turns that off. So the script
 replaces `build_shm_op`, and gloo is used.
 
-Seen in 0.20.3, under stages 2 and 3. Exits 1 while the fault is there.
+Seen in deepspeed 0.20.3, under stages 2 and 3. Exits 1 while the fault is there.
 """
 
 import os

@@ -8,7 +8,7 @@ A run whose frozen weights come from the checkpoint alone resumes with random on
 On a CPU, an engine first compiles its shared-memory collectives, and no setting turns that off. So the script
 replaces `build_shm_op`, and gloo is used.
 
-Seen in 0.20.3, under stages 2 and 3. Exits 1 while the fault is there.
+Seen in deepspeed 0.20.3, under stages 2 and 3. Exits 1 while the fault is there.
 """
 
 import os

@@ -6,7 +6,7 @@ two groups, norms and biases begin to decay once a run is resumed. Stage 2 resto
 On a CPU, an engine first compiles its shared-memory collectives, and no setting turns that off. So the script
 replaces `build_shm_op`, and gloo is used.
 
-Seen in 0.20.3. Exits 1 while the fault is there.
+Seen in deepspeed 0.20.3. Exits 1 while the fault is there.
 """
 
 import os

@@ -6,7 +6,7 @@ its address, and so have any two empty parameters. The later one comes back as a
 On a CPU, an engine first compiles its shared-memory collectives, and no setting turns that off. So the script
 replaces `build_shm_op`, and gloo is used.
 
-Seen in 0.20.3. Stage 3 is not affected. Exits 1 while the fault is there.
+Seen in deepspeed 0.20.3. Stage 3 is not affected. Exits 1 while the fault is there.
 """
 
 import os

@@ -3,7 +3,7 @@
 Falcon's head is tied, so `save_pretrained` leaves it out. `copy_weights_falcon` does not then take the
 embedding, as `copy_weights_hf_llama` does.
 
-Seen in 0.5.13. Exits 1 while the fault is there.
+Seen in litgpt 0.5.13. Exits 1 while the fault is there.
 """
 
 import sys

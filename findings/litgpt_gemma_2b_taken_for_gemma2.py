@@ -3,7 +3,7 @@
 `convert_hf_checkpoint` asks whether the name starts with `gemma-2`. The MLP's norm is then saved as
 `post_attention_norm`, and the result does not load.
 
-Seen in 0.5.13. Exits 1 while the fault is there.
+Seen in litgpt 0.5.13. Exits 1 while the fault is there.
 """
 
 import sys

@@ -3,7 +3,7 @@
 A [2, 2] tensor is stored as elements 0:1 and 1:4, as a sharded optimizer stores it. The second range is
 widened to its bounding box, with zeros for the first, which is left out of that step; the zeros then win.
 
-Seen in Paddle 3.3.1. Exits 1 while the fault is there.
+Seen in paddlepaddle 3.3.1. Exits 1 while the fault is there.
 """
 
 import os

@@ -2,7 +2,7 @@
 
 It cuts q into q0, q1 and so on, and an unrelated q0 is then loaded with the first head of q.
 
-Seen in Paddle 3.3.1. Exits 1 while the fault is there.
+Seen in paddlepaddle 3.3.1. Exits 1 while the fault is there.
 """
 
 import sys

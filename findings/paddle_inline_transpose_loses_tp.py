@@ -3,7 +3,7 @@
 load_state_dict mixes gate and up, and only logs "No shard information found".
 The same transpose in a statement of its own loads rightly.
 
-Seen in Paddle 3.3.1. Exits 1 while the fault is there.
+Seen in paddlepaddle 3.3.1. Exits 1 while the fault is there.
 """
 
 import os

@@ -4,7 +4,7 @@ For optimizer state, find_shard_sources sets `src_var.dtype = target.dtype`, and
 too. Keys are planned in sorted order, so after x.moment1_0 the source of y is taken for float32: "Direct
 assignment of Tensors with different types is prohibited".
 
-Seen in Paddle 3.3.1. Exits 1 while the fault is there.
+Seen in paddlepaddle 3.3.1. Exits 1 while the fault is there.
 """
 
 import sys

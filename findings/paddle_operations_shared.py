@@ -2,7 +2,7 @@
 
 The lists of operations are keyed by source box, so here x is transposed as well.
 
-Seen in Paddle 3.3.1. Exits 1 while the fault is there.
+Seen in paddlepaddle 3.3.1. Exits 1 while the fault is there.
 """
 
 import sys

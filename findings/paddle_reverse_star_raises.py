@@ -3,7 +3,7 @@
 "e.*.w -> all" should cut `all` into e.0.w and e.1.w again. star_macro looks for the names on the left in the
 checkpoint whichever way the statements run, but in reverse they are in the state dict.
 
-Seen in Paddle 3.3.1. Exits 1 while the fault is there.
+Seen in paddlepaddle 3.3.1. Exits 1 while the fault is there.
 """
 
 import sys

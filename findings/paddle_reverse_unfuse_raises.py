@@ -3,7 +3,7 @@
 The statement should fuse gate and up again. In reverse, fused_ffn_macro asks for the number of shards of
 `dst_ffn_weight_name`, which is None when there are two outputs. Its guard against None tests the other name.
 
-Seen in Paddle 3.3.1. Exits 1 while the fault is there.
+Seen in paddlepaddle 3.3.1. Exits 1 while the fault is there.
 """
 
 import sys

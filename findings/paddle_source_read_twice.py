@@ -2,7 +2,7 @@
 
 Tied embeddings are loaded this way. Reads are keyed by source and offset, so the second replaces the first.
 
-Seen in Paddle 3.3.1. Exits 1 while the fault is there.
+Seen in paddlepaddle 3.3.1. Exits 1 while the fault is there.
 """
 
 import sys

@@ -4,7 +4,8 @@
 `np.array([world_size])`, whose length, 1, is then taken for the number of shards. The command exits 0. With
 replicas, the same guess ends in `assert len(placements) == 1`. Looking for the first DTensor would fix both.
 
-Seen in 0.9.1, with a Llama that has a buffer named `ema_decay`, on 2 ranks. Exits 1 while the fault is there.
+Seen in verl 0.9.1, with a Llama that has a buffer named `ema_decay`, on 2 ranks. Exits 1 while the fault is
+there.
 """
 
 import os

@@ -7,7 +7,7 @@ To see it: `python -m verl.model_merger merge --backend megatron` on a Mixtral c
 run on a CPU, since it needs NCCL and TransformerEngine. So this replaces its GPU calls, and gives it a model
 that has only two experts' weights, under TransformerEngine's names. The save, load and merge are real.
 
-Seen in 0.9.1, with transformers 5.10.4 and megatron-core 0.16.1. Exits 1 while the fault is there.
+Seen in verl 0.9.1, with transformers 5.10.4 and megatron-core 0.16.1. Exits 1 while the fault is there.
 """
 
 import os

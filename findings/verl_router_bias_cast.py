@@ -4,7 +4,7 @@
 float32 (`_keep_in_fp32_modules_strict`), as the published model does, since small differences between large
 values choose the experts. Here four different biases all become 5, so the merged model routes differently.
 
-Seen in 0.9.1. Exits 1 while the fault is there.
+Seen in verl 0.9.1. Exits 1 while the fault is there.
 """
 
 import runpy

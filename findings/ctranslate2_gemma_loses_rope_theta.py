@@ -1,0 +1,43 @@
+"""CTranslate2 gives Gemma and Gemma 2 a RoPE base of 10,000, whatever the config says.
+
+Their loaders read `config.rope_theta` with that default, and transformers 5 moves the key into
+`rope_parameters` as it loads. The loaders of Llama and Mistral look there too.
+
+Seen in ctranslate2 4.9.5, with transformers 5.27.1. Exits 1 while the fault is there, and 2 if it cannot
+tell.
+"""
+
+import sys
+import tempfile
+
+import ctranslate2
+import numpy as np
+import torch
+import transformers
+from ctranslate2.converters import TransformersConverter
+from tokenizers import Tokenizer, models
+
+SIZES = dict(vocab_size=64, hidden_size=64, intermediate_size=64, num_hidden_layers=2, num_attention_heads=2)
+SIZES |= dict(num_key_value_heads=2, pad_token_id=0, bos_token_id=1, eos_token_id=2, initializer_range=0.2)
+IDS = [*range(3, 64)]
+
+
+def difference(config):
+    """The greatest between the two libraries' logits."""
+    torch.manual_seed(0)
+    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
+    expected = model(torch.tensor([IDS])).logits[0].detach().numpy()
+    with tempfile.TemporaryDirectory() as folder:
+        model.save_pretrained(folder)
+        words = Tokenizer(models.WordLevel({f"t{n}": n for n in range(64)}, "t0"))
+        special = {"unk_token": "t0", "bos_token": "t1", "eos_token": "t2"}
+        transformers.PreTrainedTokenizerFast(tokenizer_object=words, **special).save_pretrained(folder)
+        converted = TransformersConverter(folder).convert(f"{folder}/converted")
+        return abs(np.array(ctranslate2.Generator(converted).forward_batch([IDS]))[0] - expected).max()
+
+
+control = difference(transformers.GemmaConfig(**SIZES, head_dim=32, rope_theta=1e4))
+faulty = difference(transformers.GemmaConfig(**SIZES, head_dim=32, rope_theta=1e6))
+print(f"a base of 10,000: expected a difference under 0.01, actual {control:.1g}")
+print(f"a base of 1,000,000: expected a difference under 0.01, actual {faulty:.1g}")
+sys.exit(2 if control > 0.01 else int(faulty > 0.01))
