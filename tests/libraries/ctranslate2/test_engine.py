@@ -1,27 +1,12 @@
 """The engine ctranslate2, with its library's own converter."""
 
-import pytest
-
-from tests.helpers import CHECKOUT, python, run_suite
-
-SAMPLE = [
-    "gpt2",
-    "gemma2",
-    "mistral",
-    "llama-tied",
-]
+from tests.libraries.engines import assert_sample_fails_only_as_is_known, assert_shows_its_fault, findings_of
 
 
 def test_a_sample_of_models_fails_only_as_is_known():
-    models = [f"--impl-model={name}" for name in SAMPLE]
-    run = run_suite("--impl=ctranslate2", *models, "--impl-min-pass=2", "--impl-timeout=120")
-    assert run.status == 0, run.output
-    assert any("known_failure" in result for result in run.results.values())
+    assert_sample_fails_only_as_is_known("ctranslate2", "gpt2", "gemma2", "mistral", "llama-tied")
 
 
-@pytest.mark.parametrize(
-    "script", sorted((CHECKOUT / "findings").glob("ctranslate2_*.py")), ids=lambda p: p.stem
-)
+@findings_of("ctranslate2")
 def test_a_finding_still_shows_its_fault(script):
-    done = python(script)
-    assert (done.returncode, "actual:" in done.stdout) == (1, True), done.stderr
+    assert_shows_its_fault(script)

@@ -1,26 +1,12 @@
 """The engine onnxruntime, with its library's own converter."""
 
-import pytest
-
-from tests.helpers import CHECKOUT, python, run_suite
-
-SAMPLE = [
-    "llama",
-    "gemma2",
-    "olmo",
-]
+from tests.libraries.engines import assert_sample_fails_only_as_is_known, assert_shows_its_fault, findings_of
 
 
 def test_a_sample_of_models_fails_only_as_is_known():
-    models = [f"--impl-model={name}" for name in SAMPLE]
-    run = run_suite("--impl=onnxruntime-genai", *models, "--impl-min-pass=2", "--impl-timeout=120")
-    assert run.status == 0, run.output
-    assert any("known_failure" in result for result in run.results.values())
+    assert_sample_fails_only_as_is_known("onnxruntime-genai", "llama", "gemma2", "olmo")
 
 
-@pytest.mark.parametrize(
-    "script", sorted((CHECKOUT / "findings").glob("onnxruntime_*.py")), ids=lambda p: p.stem
-)
+@findings_of("onnxruntime")
 def test_a_finding_still_shows_its_fault(script):
-    done = python(script)
-    assert (done.returncode, "actual:" in done.stdout) == (1, True), done.stderr
+    assert_shows_its_fault(script)
