@@ -15,7 +15,7 @@ from shardcheck.judge.outcome import FAILURES
 from shardcheck.report.changes import KINDS, changes
 from shardcheck.report.page_data import STANDINGS, PageData
 from shardcheck.report.runs import MEANINGS, Run, corpus_warning, grades_of
-from shardcheck.report.scores import conversions
+from shardcheck.report.scores import columns, conversions
 
 # They become one script, in this order.
 _SCRIPTS = ("data.js", "address.js", "filters.js", "tables.js", "pictures.js", "detail.js", "page.js")
@@ -48,7 +48,7 @@ def render(runs: Sequence[Run], corpus: Corpus, show_changes: bool = False) -> s
         kinds=KINDS,
         conversions=rows,
         spoiling=[run for run in runs if any(row.run is run and row.has_wrong for row in rows)],
-        architectures=sorted({name for row in rows for name in row.by_architecture}),
+        architectures=columns(rows),
         grades=grades_of(runs),
         standings=STANDINGS,
         failures=FAILURES,

@@ -1,9 +1,9 @@
 """Converters against models and forms."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 from shardcheck.compare.causes import CAUSES
 from shardcheck.forms.catalogue import EXTRAS
@@ -12,6 +12,7 @@ from shardcheck.models.catalogue import architectures, models_named
 from shardcheck.report.runs import Result, Run, Tally
 
 _FEW_MODELS = 3
+_MOST_COLUMNS = 12
 _REFERENCE = "reference"
 
 
@@ -27,11 +28,25 @@ class Conversions:
     source: str
     target: str
     results: Sequence[Result]
+    # The cases with a changed setting that it got wrong.
+    settings: Sequence[Result] = ()
 
-    @property
+    @cached_property
+    def ignored(self) -> Counter[str]:
+        """How many of those each architecture has."""
+        return Counter(architecture_of(result.model) for result in self.settings)
+
+    @cached_property
     def by_architecture(self) -> dict[str, Tally]:
         groups = grouped(self.results, lambda result: architecture_of(result.model))
         return {architecture_of(group[0].model): _tally(group) for group in groups}
+
+    def others(self, columns: Collection[str]) -> dict[str, Tally]:
+        """The architectures that it took and that have no column, with failures first."""
+        scores = self.by_architecture
+        names = [name for name in scores if name not in columns and scores[name].taken]
+        names.sort(key=lambda n: (not scores[n]["wrong"], not scores[n].failed, not self.ignored[n], n))
+        return {name: scores[name] for name in names}
 
     @property
     def has_wrong(self) -> bool:
@@ -63,7 +78,7 @@ class Conversions:
 def conversions(runs: Iterable[Run]) -> list[Conversions]:
     """Those with wrong answers come first, and then those with other failures."""
     rows = [
-        Conversions(run, *forms_of(group[0]), group)
+        Conversions(run, *forms_of(group[0]), group, _wrong_settings(run, forms_of(group[0])))
         for run in runs
         for group in grouped((r for r in run.results.values() if r.model and r.grade == "values"), forms_of)
         if any(result.verdict != "unsupported" for result in group)
@@ -74,12 +89,25 @@ def conversions(runs: Iterable[Run]) -> list[Conversions]:
     return sorted(rows, key=lambda row: (not row.has_wrong, not _tally(row.results).failed))
 
 
+def _wrong_settings(run: Run, forms: tuple[str, str]) -> list[Result]:
+    wrong = (r for r in run.results.values() if r.grade == "settings" and r.verdict == "wrong")
+    return [result for result in wrong if forms_of(result) == forms]
+
+
+def columns(rows: Iterable[Conversions]) -> list[str]:
+    """Every architecture if they are few, and otherwise those that are built in."""
+    names = {name for row in rows for name in row.by_architecture}
+    return sorted(names if len(names) <= _MOST_COLUMNS else names & {each.name for each in architectures()})
+
+
 @cache
 def architecture_of(model: str) -> str:
-    """A model that is not built in stands for itself."""
-    return next(
-        (a.name for a in architectures() if any(s.name == model for s in models_named(a.name))), model
-    )
+    """A model stands for itself, unless it is built in or is named for the type of one that is."""
+    for each in architectures():
+        is_its_type = model.removeprefix("own-") == each.config["model_type"]
+        if is_its_type or any(spec.name == model for spec in models_named(each.name)):
+            return each.name
+    return model
 
 
 def filters_of(model: str) -> tuple[str, str]:

@@ -128,10 +128,16 @@ def test_a_pictures_first_mark_starts_in_view(show):
     expect(page.locator(".model table .marked").first).to_be_in_viewport()
 
 
-def test_with_every_architecture_the_table_scrolls_and_keeps_its_names(show):
-    models = [f"model-{n:03}" for n in range(180)]
-    page = show(*(converter(f"port-{n}", "wrong", models=models) for n in range(20)), **screen(1280))
-    assert page.evaluate("document.documentElement.scrollWidth") == 1280
-    page.locator(".scroll").first.evaluate("box => { box.scrollIntoView(); box.scrollTo(1e6, 1e6) }")
-    expect(page.locator("#converters thead th").last).to_be_in_viewport()
-    expect(page.locator("#converters tbody th").last).to_be_in_viewport()
+@pytest.mark.parametrize("width", [1280, 390])
+def test_architectures_that_are_not_built_in_get_no_column_and_failures_stay_in_view(show, width):
+    report = converter("port", "pass", models=[*MODELS, *(f"model-{n:03}" for n in range(180))])
+    report["results"][-1]["verdict"] = "wrong"
+    changed = {"case": "swept/changed", "grade": "settings", "verdict": "wrong"}
+    report["results"].append(report["results"][0] | changed)
+    page = show(report, **screen(width))
+    assert page.locator(".scroll").first.evaluate("box => box.scrollWidth - box.clientWidth") == 0
+    expect(page.locator(".other:visible")).to_have_text(["model-179 wrong"])
+    page.get_by_text("179 more right").click()
+    expect(page.locator(".other:visible")).to_have_count(180)
+    page.get_by_text("≈1 settings").click()
+    expect(page.locator(".case")).to_have_text(["swept/changed"])
