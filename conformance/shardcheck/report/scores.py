@@ -41,12 +41,11 @@ class Conversions:
         groups = grouped(self.results, lambda result: architecture_of(result.model))
         return {architecture_of(group[0].model): _tally(group) for group in groups}
 
-    def others(self, columns: Collection[str]) -> dict[str, Tally]:
-        """The architectures that it took and that have no column, with failures first."""
-        scores = self.by_architecture
-        names = [name for name in scores if name not in columns and scores[name].taken]
-        names.sort(key=lambda n: (not scores[n]["wrong"], not scores[n].failed, not self.ignored[n], n))
-        return {name: scores[name] for name in names}
+    def others(self, columns: Collection[str], failed: bool) -> list[str]:
+        """Of the architectures that it took and that have no column, those that failed, or the rest."""
+        scores = {name: s for name, s in self.by_architecture.items() if s.taken and name not in columns}
+        names = (name for name, score in scores.items() if bool(score.failed) == failed)
+        return sorted(names, key=lambda name: (not scores[name]["wrong"], not self.ignored[name], name))
 
     @property
     def has_wrong(self) -> bool:
