@@ -6,9 +6,17 @@ from pathlib import Path
 
 from shardcheck.models.architectures.relatives import RELATIVES
 from shardcheck.models.catalogue import ModelSpec
-from shardcheck.models.from_transformers import specs_for
+from shardcheck.models.from_transformers import own_model, specs_for
 
 FILE = Path(__file__).parents[1] / "tests/models/relatives.jsonl"
+# By its model type alone, each of these is only its language model.
+CLASSES = {"qwen3_5": "Qwen3_5ForConditionalGeneration", "qwen3_5_moe": "Qwen3_5MoeForConditionalGeneration"}
+
+
+def tiny(kind: str) -> ModelSpec:
+    if kind in CLASSES:
+        return own_model({"model_type": kind, "architectures": [CLASSES[kind]]}, kind, kind)
+    return specs_for([kind], ["megatron"])[0]
 
 
 def write(specs: Iterable[ModelSpec]) -> None:
@@ -17,4 +25,4 @@ def write(specs: Iterable[ModelSpec]) -> None:
 
 
 if __name__ == "__main__":
-    write(specs_for([each.name for each in RELATIVES], ["megatron"]))
+    write(map(tiny, (each.name for each in RELATIVES)))

@@ -45,7 +45,8 @@ COMMANDS = """
 """
 OPTIONS = """
     cases drops engine exact-codes fuzz grade head-multiple keep known-failures mapping max-ranks min-pass
-    model no-preload output-dtype plugin profile reads report save seed select startup-timeout timeout
+    model no-preload output-dtype plugin profile reads refuses-interrupted
+    report save seed select startup-timeout timeout
     unsupported write-known-failures write-mapping writes
 """
 

@@ -35,6 +35,7 @@ _OPTIONS: list[tuple[str, dict[str, Any], str]] = [
     ("write-mapping", {"metavar": "DIR"}, "Learn what the converter does, and write it to DIR"),
     ("output-dtype", {"metavar": "DTYPE"}, "It casts parameters to this dtype"),
     ("drops", {"action": "append", "choices": ["mtp"]}, "It leaves out MTP layers on purpose"),
+    ("refuses-interrupted", {"action": "store_true"}, "It refuses a save that lacks its last file or marker"),
     (
         "plugin",
         {"action": "append", "metavar": "FILE.py"},

@@ -76,7 +76,7 @@ def test_a_rank_writes_a_folder_if_it_is_first_of_its_copies_on_either_mesh():
         ("mixtral", "ep=4", "6 experts do not divide among 4 ranks"),
         ("mixtral", "etp=3", "20 along axis 0 does not divide among 3"),
         ("gpt-oss", "tp=2", "need etp=1"),
-        ("qwen3-vl", "tp=1", r"model.visual.\S+ and \d+ more have no role"),
+        ("qwen3-vl", "tp=1", "no class of Megatron's for qwen3_vl"),
         ("llama-buffer", "tp=1", "ema_decay has no role"),
     ],
 )

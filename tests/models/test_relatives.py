@@ -43,7 +43,8 @@ def test_a_tower_lies_whole_on_the_first_stage_beside_the_language_model():
     ("kind", "form", "reason"),
     [
         ("glm4", "megatron", "no class of Megatron's"),
-        ("nemotron_h", "vllm", "not described"),
+        ("youtu", "vllm", "not described"),
+        ("nemotron_h", "vllm:tp=4", "2 groups do not divide"),
         ("qwen3-next", "megatron:spec=local", "only TransformerEngine"),
         ("qwen3-next", "megatron:tp=4", "linear_num_key_heads"),
     ],
@@ -51,3 +52,16 @@ def test_a_tower_lies_whole_on_the_first_stage_beside_the_language_model():
 def test_what_cannot_be_held_is_refused(kind, form, reason):
     with pytest.raises(Refusal, match=reason):
         Form.parse(form).hold((relatives().get(kind) or builtin_model(kind)).describe())
+
+
+@pytest.mark.parametrize(("source", "target"), [("hf", "vllm:tp=2"), ("vllm:tp=2", "hf")])
+@pytest.mark.parametrize(("error", "verdict"), [(2**-23, "pass"), (1e-5, "wrong")])
+def test_a_mixers_decay_may_differ_only_as_exp_rounds(source, target, error, verdict):
+    def convert(request):
+        return [
+            {name: value + error * name.endswith((".A", ".A_log")) for name, value in held.items()}
+            for held in convert_model(request)
+        ]
+
+    case = model_case(source=source, target=target, **relatives()["nemotron_h"].recipe_keys())
+    assert outcome_of(convert, case).verdict == verdict

@@ -67,6 +67,7 @@ CAUSES = {
     "zero_points": "zero points are off, most often by the one that GPTQ takes from them",
     "beyond_rounding": "quantised values are further from the original than rounding or calibration explains",
     "stale": "the second load did not replace the first",
+    "lost_in_sleep": "what no checkpoint holds was not restored when the engine woke",
     "source_changed": "the export works in place on the model's own tensors",
     "config_changed": "the config was rewritten or rebuilt wrongly",
 }

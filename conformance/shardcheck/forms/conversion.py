@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,7 +12,8 @@ from shardcheck.forms.description import Holding
 from shardcheck.forms.form import Form
 from shardcheck.models.catalogue import SPEC_KEYS, ModelSpec, builtin_model
 from shardcheck.models.model import Model
-from shardcheck.tensors.views import View, names_in
+from shardcheck.tensors.functions import INEXACT
+from shardcheck.tensors.views import Apply, View, first_name, names_in
 
 T = TypeVar("T")
 
@@ -34,6 +35,11 @@ class Side:
     model: Model
     holding: Holding
 
+    @property
+    def applied(self) -> list[Apply]:
+        """What its ranks hold only as a function of the model's values."""
+        return [view for held in self.holding.ranks for view in held.values() if isinstance(view, Apply)]
+
 
 @dataclass(frozen=True)
 class Conversion:
@@ -44,6 +50,12 @@ class Conversion:
     def quantises(self) -> bool:
         """It then has no one right answer, and the target's choice of modules is only an example."""
         return bool(self.target.model.schemes and not self.source.model.schemes)
+
+    @cached_property
+    def rounded(self) -> set[str]:
+        """The model's tensors that pass through a function which libraries round differently."""
+        applied = (*self.source.applied, *self.target.applied)
+        return {first_name(view) for view in applied if view.function in INEXACT}
 
 
 def conversion_of(request: Mapping[str, Any]) -> Conversion:
@@ -112,7 +124,10 @@ def _conversion(text: str) -> Conversion:
         asked = _side(target, wanted.without(lacking))
     if stored.model.schemes and asked.model.schemes and (lost := _records_in(asked) - _records_in(stored)):
         raise Refusal(f"{target} holds {min(lost)}, and {source} does not")
-    return Conversion(stored, asked)
+    conversion = Conversion(stored, asked)
+    if target.name == "any" and not request.get("logits") and conversion.rounded:
+        raise Refusal(f"{source} rounds {min(conversion.rounded)}, so that no mapping could be exact")
+    return conversion
 
 
 def _side(form: Form, model: Model) -> Side:

@@ -36,6 +36,11 @@ class ModelRequest(Request):
         return self.root / conversion.PREVIOUS_FOLDER if self.document.get("reload") else None
 
     @property
+    def sleeps(self) -> bool:
+        """Whether the engine is to sleep and wake between `previous` and `checkpoint`."""
+        return bool(self.document.get("sleep"))
+
+    @property
     def model(self) -> Path:
         """A folder with only the config and the tokenizer."""
         return self.root / conversion.MODEL_FOLDER
@@ -62,6 +67,8 @@ class ModelRequest(Request):
         """One source rank's tensors under its own names, to leave unchanged. `chunk` is a virtual stage."""
         if rank in self.document["missing_ranks"]:
             raise Unsupported("the source lacks a rank, which only its files can show")
+        if self.document.get("unfinished"):
+            raise Unsupported("the save was interrupted, which only its files can show")
         ranks, chunks = self.document["source_ranks"], self.source_form.settings.get("vpp", 1)
         if rank not in range(ranks) or chunk not in range(chunks):
             raise IndexError(f"state_dict({rank}, {chunk}): the source has {ranks} ranks of {chunks} chunks")

@@ -31,7 +31,8 @@ def own_roles(model: Model, architecture: Architecture) -> Roles:
 def family_roles(model: Model, families: Iterable[Architecture]) -> Roles:
     """Names give roles only, so its conventions are yet to be set. Raises `Refusal`."""
     attempts = []
-    for family in families:
+    # What a system does with a tower is stated for one architecture, and no names show it.
+    for family in (each for each in families if not each.carried):
         # Its config may lack the keys that a family's shapes need.
         with suppress(Refusal):
             attempts.append((_attempt(model, family), family))

@@ -13,7 +13,7 @@ from shardcheck.contract.operations import LOGITS_OPERATION, SETTINGS
 from shardcheck.contract.protocol import Greeting
 from shardcheck.corpus.case import Case
 from shardcheck.corpus.discovery import Corpus
-from shardcheck.corpus.features.opt_in import OPT_IN, undeclared
+from shardcheck.corpus.features.opt_in import OPT_IN, STANDARD, undeclared
 from shardcheck.forms.catalogue import form_names
 from shardcheck.forms.conversion import OPERATION, forms_of, spec_of
 from shardcheck.forms.form import Form
@@ -38,6 +38,8 @@ def declared(client: Client, options: Options) -> Greeting:
         "drops": options.drops,
     }
     given: dict[str, Any] = {key: tuple(value) for key, value in lists.items() if value}
+    if options.refuses_interrupted:
+        given["features"] = (*(client.greeting.features or [STANDARD]), "interrupted")
     greeting = replace(
         client.greeting, **given, output_dtype=options.output_dtype or client.greeting.output_dtype
     )

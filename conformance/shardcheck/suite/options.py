@@ -44,6 +44,7 @@ class Options:
     output_dtype: str | None
     drops: list[str] | None
     plugin: list[str] | None
+    refuses_interrupted: bool
     no_preload: bool
     engine: str | None
     head_multiple: int | None
@@ -66,6 +67,7 @@ class Options:
             words += [f"--impl-{name}={value}" for value in getattr(self, name) or ()]
         for name in ("engine", "head_multiple", "unsupported", "mapping", "output_dtype"):
             words += [f"--impl-{name.replace('_', '-')}={getattr(self, name)}"] * bool(getattr(self, name))
+        words += ["--impl-refuses-interrupted"] * self.refuses_interrupted
         words += ["--impl-no-preload"] * self.no_preload
         words += ["--impl-exact-codes"] * self.exact_codes
         words += [f"--impl-timeout={self.timeout:g}"] * (self.timeout != Limits.timeout)

@@ -67,7 +67,7 @@ class Cast(Derived):
 
 @dataclass(frozen=True, slots=True)
 class Apply(Derived):
-    """One of `tensors.functions`, on each element. A form has only "add", and only around a whole view."""
+    """One of `tensors.functions`, on each element. A form has "add" or "-exp", around a whole view."""
 
     function: str
     constant: float

@@ -14,6 +14,7 @@ from shardcheck.contract.errors import Refusal
 from shardcheck.contract.files import naming
 from shardcheck.models.configs import CONFIG_FILE
 from shardcheck.opening import pretrained, verl_folders
+from shardcheck.opening.markers import check_finished
 from shardcheck.opening.side_files import SECOND_MODEL, collect_side_files
 from shardcheck.reference.validation import check_fragments
 from shardcheck.systems.dcp import reader as dcp
@@ -141,7 +142,10 @@ def read_checkpoint(source: SourceFolder, found: Format) -> Checkpoint:
         inventory = found.read(source)
         with naming(source.path):
             tensors = check_fragments(inventory.fragments)
-    return Checkpoint(source, found.name, tensors, inventory.payloads, inventory.extras)
+    check_finished(
+        checkpoint := Checkpoint(source, found.name, tensors, inventory.payloads, inventory.extras)
+    )
+    return checkpoint
 
 
 def checkpoints_below(source: SourceFolder) -> list[str]:

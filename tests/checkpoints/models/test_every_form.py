@@ -15,6 +15,7 @@ from tests.model_helpers import diff_as_model
 KINDS = {name: form_kind(name) for name in form_names() if name != "any"}
 # No sweep has these.
 FURTHER = {"megatron": [{"tp": 2, "vocab_multiple": 32}], "megatron-dist": [{"tp": 2, "vocab_multiple": 32}]}
+FURTHER["vllm"] = [{"tp": 2, "pad_experts": 16}]
 # The first model that can have a form is taken, and these have experts.
 PREFERRED = ["qwen3-moe", "mixtral-four-layers"]
 

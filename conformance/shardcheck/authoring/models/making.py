@@ -19,7 +19,7 @@ from shardcheck.tensors import tensorfile
 from shardcheck.tensors.dtypes import NUMPY, Array
 from shardcheck.tensors.evaluation import Evaluator
 from shardcheck.tensors.functions import applied
-from shardcheck.tensors.views import Apply, first_name
+from shardcheck.tensors.views import first_name
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,9 @@ def make(
     conversion = conversion_of(request)
     source = conversion.source
     stored = model_values(source.model, seed)
-    for view in (*_shifted(source), *_shifted(conversion.target)):
+    for view in (
+        each for side in (source, conversion.target) for each in side.applied if each.function == "add"
+    ):
         # Only a value that survives the shift and its undoing has one right answer.
         name = first_name(view)
         stored[name] = applied(applied(stored[name], "add", view.constant), "add", -view.constant)
@@ -61,10 +63,6 @@ def make(
     # An engine's answer is its logits.
     wanted, answer = (values, values) if values else _answer(conversion, stored, "output_dtype" in request)
     return Made(conversion, stored, wanted, _saved(source, remains, stored), remains, grade, answer)
-
-
-def _shifted(side: Side) -> list[Apply]:
-    return [view for held in side.holding.ranks for view in held.values() if isinstance(view, Apply)]
 
 
 def _answer(
@@ -104,8 +102,10 @@ def made_whole(
         optimizer.check_cast(made.conversion, output_dtype)
         request["output_dtype"] = output_dtype
         cast = conversion_of(request)
-        if _shifted(cast.target):
-            raise Unsupported("a converter may cast a norm before or after it centres it on zero")
+        if changed := cast.target.applied:
+            raise Unsupported(
+                f"a converter may cast {first_name(changed[0])} before or after it changes its values"
+            )
         wanted, answer = _answer(cast, made.stored, is_cast=True)
         made = replace(made, conversion=cast, wanted=wanted, answer=answer)
     source, target = made.conversion.source, made.conversion.target
@@ -118,7 +118,10 @@ def made_whole(
         "target_ranks": len(target.holding.ranks),
     }
     write = fixture_of(source).write
-    folders = {names.CHECKPOINT_FOLDER: write(made.source), names.MODEL_FOLDER: made.source.side_files}
+    folders = {
+        names.CHECKPOINT_FOLDER: made.remains.written(write(made.source)),
+        names.MODEL_FOLDER: made.source.side_files,
+    }
     earlier = make(request, seed=1) if request.get("reload") else None
     if earlier:
         folders[names.PREVIOUS_FOLDER] = write(earlier.source)
@@ -128,6 +131,7 @@ def made_whole(
     inputs = {f"{folder}/{name}": data for folder, files in folders.items() for name, data in files.items()}
     inputs |= {tracker: str(names.ITERATION).encode()} if tracker else {}
     inputs[names.RANKS_FILE] = tensorfile.encode(by_rank(kept))
+    request |= {"unfinished": True} if made.remains.last_file else {}
     inputs[REQUEST_FILE] = format_json(request | {"missing_ranks": sorted(made.source.lost_ranks)})
     origins = {
         "stored": made.stored,

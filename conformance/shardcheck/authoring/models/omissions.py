@@ -26,7 +26,20 @@ class Remains:
     lost_ranks: frozenset[int] = frozenset()
     # The ranks whose optimizer state is from an earlier step.
     stale_ranks: frozenset[int] = frozenset()
+    # A glob of the file at which the save stopped, and whether half of that was written.
+    last_file: str | None = None
+    is_begun: bool = False
     codes: set[str] = field(default_factory=set)
+
+    def written(self, files: Mapping[str, bytes]) -> Mapping[str, bytes]:
+        """Those of the source's files that the save got to."""
+        if self.last_file is None:
+            return files
+        if (last := max((name for name in files if fnmatchcase(name, self.last_file)), default=None)) is None:
+            raise InputError(f"defect unfinished_file: the source has no file {self.last_file!r}")
+        if self.is_begun:
+            return {**files, last: files[last][: len(files[last]) // 2]}
+        return {name: data for name, data in files.items() if name != last}
 
 
 @defect("structure")
@@ -72,6 +85,13 @@ def missing_ranks(remains: Remains, ranks: list[int]) -> None:
 
 
 @defect("integrity")
+def unfinished_file(remains: Remains, match: str, begun: bool = False) -> None:
+    """Leaves out the last file whose path matches, or its second half if it was begun."""
+    remains.last_file, remains.is_begun = match, begun
+    remains.codes = {"missing_file", "corrupt_file"}
+
+
+@defect("integrity")
 def stale_ranks(remains: Remains, ranks: list[int]) -> None:
     """Gives these ranks the moments and the step of an earlier save."""
     holding = remains.holding
@@ -84,6 +104,8 @@ def stale_ranks(remains: Remains, ranks: list[int]) -> None:
 
 def is_needed(remains: Remains, conversion: Conversion, arrays: Mapping[str, Array]) -> bool:
     """Whether no rank is left with some element that the answer cannot do without."""
+    if remains.last_file:
+        return True
     if remains.stale_ranks:
         return "optimizer" in conversion.target.form.extras
     numbers, starts = numbered(arrays)

@@ -8,6 +8,7 @@ from shardcheck.authoring.models import omissions
 from shardcheck.authoring.models.making import make
 from shardcheck.contract.errors import InputError, Refusal
 from shardcheck.contract.text import parse_json
+from shardcheck.corpus.features.convert_model import SWITCHES
 from shardcheck.forms.conversion import OPERATION, conversion_of, spec_of
 from shardcheck.forms.form import Form
 from shardcheck.models.catalogue import SPEC_KEYS
@@ -45,7 +46,7 @@ def request_of(body: Mapping[str, Any]) -> dict[str, Any]:
     if "config" in body:
         config = _config(body["config"])
         request["base_config"] = {"dtype": config.get("torch_dtype") or "float32", **config}
-    request |= {key: body[key] for key in (*SPEC_KEYS, "reload", "logits") if body.get(key)}
+    request |= {key: body[key] for key in (*SPEC_KEYS, *SWITCHES) if body.get(key)}
     if body.get("logits"):
         spec = spec_of(request)
         request["base_config"] = {**spec.config, "dtype": "float32", "torch_dtype": "float32"}

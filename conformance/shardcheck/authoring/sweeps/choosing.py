@@ -15,6 +15,10 @@ from shardcheck.models.catalogue import ModelSpec, builtin_models
 
 # With the invalid cases, that makes about 100.
 _VALID_CASES = 80
+# Few converters get the cases with these features, so they take the place of no other.
+_BESIDES = frozenset({"sleep", "interrupted"})
+# A loader that names no models was written for language models.
+_IN_VLLM_ONLY_BY_NAME = "qwen3-vl"
 
 
 def model_cases(
@@ -27,6 +31,7 @@ def model_cases(
     wanted = {spec.name: spec for spec in specs}
     fitting = (c for c in frozen if c.operation == OPERATION and not misfit(c.request, [reads], [writes]))
     chosen = [case for case in fitting if not case.needs_engine and (not specs or _is_of(case, wanted))]
+    chosen = [case for case in chosen if _BESIDES.isdisjoint(case.features)]
     covered = {case.request["model_name"] for case in chosen}
     rest = [spec for spec in specs or builtin_models().values() if spec.name not in covered]
     of_settings = settings_sweep(rest, reads, writes)
@@ -37,7 +42,10 @@ def model_cases(
     if writes.name == "any":
         rest = [*map(_in_float32, rest)]
     room = _VALID_CASES - sum(not case.codes for case in chosen)
-    entries, misfits = sweep(rest, reads, writes, each=max(1, room // max(1, len(rest))))
+    each = max(1, room // max(1, len(rest)))
+    if not specs and "vllm" in (reads.name, writes.name):
+        rest = [spec for spec in rest if not spec.name.startswith(_IN_VLLM_ONLY_BY_NAME)]
+    entries, misfits = sweep(rest, reads, writes, each)
     own = [
         name for name in misfits if builtin_models().get(name) != wanted.get(name, builtin_models().get(name))
     ]

@@ -10,6 +10,8 @@ STANDARD = "standard"
 
 VOCABULARY = {
     "reload": "An older checkpoint is loaded into the same engine first",
+    "sleep": "Between its two loads the engine sleeps, which frees its memory, and wakes",
+    "interrupted": "The source may be a save whose last file or marker was never written",
     "logits": "An engine runs the answer, and its logits are judged",
     "stack": "A statement stacks tensors along a new axis",
     "unstack": "A statement makes a tensor of each index of an axis",

@@ -27,11 +27,17 @@ import vllm
 from vllm import config as configs
 from vllm.distributed import parallel_state
 from vllm.model_executor import model_loader
+from vllm.model_executor.layers.fused_moe import config as moe_config
 from vllm.model_executor.layers.fused_moe.oracle.fp8 import Fp8MoeBackend
 from vllm.model_executor.layers.fused_moe.oracle.int_wna16 import WNA16MoEBackend
 from vllm.model_executor.layers.fused_moe.oracle.mxfp4 import Mxfp4MoeBackend
-from vllm.model_executor.layers.fused_moe.oracle.unquantized import UnquantizedMoeBackend
+from vllm.model_executor.layers.fused_moe.oracle.unquantized import (
+    UnquantizedMoeBackend,
+    _zero_intermediate_padding,
+)
 from vllm.model_executor.models import utils as model_utils
+from vllm.platforms import current_platform
+from vllm.utils.math_utils import round_up
 from vllm.utils.torch_utils import set_default_torch_dtype
 
 VERSION: str = vllm.__version__
@@ -42,6 +48,18 @@ class _NoKernel:
         pass
 
 
+class _AnyKernel:
+    def is_xpu(self) -> bool:
+        return True
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(current_platform, name)
+
+
+_KERNEL_SIZES = (
+    "vllm.model_executor.layers.fused_moe.unquantized_fused_moe_method"
+    ".unquantized_round_up_hidden_size_and_intermediate_size"
+)
 _COMPRESSED = "quantization.compressed_tensors"
 _KERNELS = {
     "fused_moe.unquantized_fused_moe_method.select_unquantized_moe_backend": (
@@ -100,6 +118,12 @@ class Rank:
         loader = model_loader.get_model_loader(self.config.load_config)
         loader.load_weights(self.model, self.config.model_config)
 
+    def zero_padding(self) -> None:
+        """vLLM does this to experts before it repacks them for a kernel that pads."""
+        for module in self.model.modules():
+            if hasattr(module, "w13_weight"):
+                _zero_intermediate_padding(module.moe_config, module.w13_weight, module.w2_weight)
+
 
 @contextmanager
 def playing(folder: Path, settings: Settings, place: Place, load_format: str = "auto") -> Iterator[Rank]:
@@ -119,7 +143,7 @@ def playing(folder: Path, settings: Settings, place: Place, load_format: str = "
         stack.enter_context(mock.patch.multiple(parallel_state, **groups))
         # vLLM remembers a stage's layers by its model's id(), which the next model here may get too.
         stack.enter_context(mock.patch.dict(model_utils._model_to_pp_missing_layer_names, clear=True))
-        stack.enter_context(_pinned_kernels())
+        stack.enter_context(_pinned_kernels(settings["pad_experts"]))
         config = _config(folder, tp, pp, dp, settings["ep"] > 1, load_format)
         stack.enter_context(configs.set_current_vllm_config(config))
         stack.enter_context(set_default_torch_dtype(config.model_config.dtype))
@@ -151,21 +175,26 @@ def _config(folder: Path, tp: int, pp: int, dp: int, deals_experts: bool, load_f
 def _import_class(architecture: str) -> None:
     """vLLM would start a process to inspect a class that it has not imported."""
     listed = vllm.ModelRegistry.models[architecture]
-    if "qwen3_5" in listed.module_name and not find_spec("torchvision"):
-        # Its module has the multimodal class too, whose processor is never run.
+    if not find_spec("torchvision"):
+        # A multimodal class imports its processors, which are never run.
         for kind in ("image", "video"):
-            for model in ("qwen2_vl", "qwen3_vl"):
+            for model in ("qwen2_vl", "qwen3_vl", "pixtral"):
                 sys.modules[f"transformers.models.{model}.{kind}_processing_{model}"] = mock.MagicMock()
     found = getattr(importlib.import_module(listed.module_name), listed.class_name)
     vllm.ModelRegistry.register_model(architecture, found)
 
 
 @contextmanager
-def _pinned_kernels() -> Iterator[None]:
+def _pinned_kernels(pad_experts: int) -> Iterator[None]:
     """No kernel runs, and vLLM would find none without its compiled code, or for such small sizes."""
     with ExitStack() as stack:
         for chooser, choice in _KERNELS.items():
             stack.enter_context(mock.patch(f"vllm.model_executor.layers.{chooser}", return_value=choice))
+        # The CPU has no kernel for experts without a gate, and vLLM checks that as it builds them.
+        stack.enter_context(mock.patch.object(moe_config, "current_platform", _AnyKernel()))
+        stack.enter_context(
+            mock.patch(_KERNEL_SIZES, lambda _, hidden, rows: (hidden, round_up(rows, pad_experts)))
+        )
         yield
 
 

@@ -12,6 +12,7 @@ from shardcheck.judge.models import mtp
 from shardcheck.judge.models.accessories import judge_accessories
 from shardcheck.judge.models.adapters import adapter_difference
 from shardcheck.judge.models.answers import answer_path, read_answer
+from shardcheck.judge.models.buffers import apart, lost_in_sleep
 from shardcheck.judge.models.comparing import compare
 from shardcheck.judge.models.configs import config_difference, without_quantisers_extras
 from shardcheck.judge.models.explaining import explain, explain_changed_source
@@ -34,6 +35,8 @@ def judge_model(case: Case, output: Path, facts: Mapping[str, Any]) -> Outcome:
         return judge_any(case, conversion, found)
     if conversion.quantises:
         return _judge_quantiser(case, conversion, found, answer_path(output, facts))
+    sleeps = case.request.get("sleep")
+    found, buffers = apart(found) if sleeps else (found, {})
     faults = compare(case, conversion, found)
     holding = conversion.target.holding
     if faults and (holding.refit or holding.padding_is_free or holding.unjudged):
@@ -42,6 +45,8 @@ def judge_model(case: Case, output: Path, facts: Mapping[str, Any]) -> Outcome:
     faults = without_quantisers_extras(conversion.target.model, faults)
     if faults := mtp.unexcused(case, conversion.target, found, faults):
         return explain(case, conversion, faults, found.tensors)
+    if lost := lost_in_sleep(buffers):
+        return lost
     if dropped := mtp.undeclared_loss(case, conversion.target, found):
         return Outcome("wrong", dropped, "dropped")
     if found.config is not None and (difference := config_difference(conversion, found)):
@@ -53,7 +58,7 @@ def judge_model(case: Case, output: Path, facts: Mapping[str, Any]) -> Outcome:
             "wrong", f"adapter_config.json describes another adapter: {difference}", "config_changed"
         )
     accessories = judge_accessories(case, conversion, answer_path(output, facts), found.config)
-    return _passed(conversion, found, accessories)
+    return _passed(conversion, found, {**accessories, **({"the buffers": bool(buffers)} if sleeps else {})})
 
 
 def _judge_quantiser(case: Case, conversion: Conversion, found: Found, path: Path) -> Outcome:

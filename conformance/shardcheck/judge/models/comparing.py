@@ -12,7 +12,8 @@ from shardcheck.forms.conversion import Conversion, by_rank
 from shardcheck.models.model import Model
 from shardcheck.tensors.dtypes import Array
 from shardcheck.tensors.evaluation import Evaluator
-from shardcheck.tensors.views import View, names_in
+from shardcheck.tensors.functions import slack
+from shardcheck.tensors.views import View, first_name, names_in
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,10 @@ def compare(case: Case, conversion: Conversion, found: Found) -> list[Fault]:
         # Where both namings have the name, transformers tells by the shape which is meant.
         if also and name in also and view.shape != actual.shape == also[name].shape:
             view, expected = also[name], evaluate(also[name])
-        if not same(expected, actual) and not (
-            (also is not None or _keeps_values(target.model, view)) and _same_values(expected, actual)
+        if not (
+            same(expected, actual)
+            or ((also is not None or _keeps_values(target.model, view)) and _same_values(expected, actual))
+            or (first_name(view) in conversion.rounded and _close(expected, actual))
         ):
             faults.append(Fault(name, view, expected, actual))
     missing = [name for name in wanted if name not in found.tensors]
@@ -61,6 +64,14 @@ def _same_values(expected: Array, actual: Array) -> bool:
     if expected.shape != actual.shape or expected.dtype == actual.dtype or actual.dtype.kind == "c":
         return False
     return same(expected.astype(np.float64), actual.astype(np.float64))
+
+
+def _close(expected: Array, actual: Array) -> bool:
+    """As near as exp, or the logarithm that undoes it, comes in float32."""
+    if (expected.shape, expected.dtype) != (actual.shape, actual.dtype):
+        return False
+    error = slack("float32")
+    return bool(np.allclose(actual.astype(np.float64), expected.astype(np.float64), error, error))
 
 
 def _still_missing(

@@ -30,7 +30,7 @@ MLP = dense_or_experts(
 )
 
 
-def with_projections(*inputs: Row) -> Table:
+def with_projections(*inputs: Row, prefix: str = "model") -> Table:
     """All of the model but the delta net's projections of its input, which Qwen3.5 stores otherwise."""
     return decoder(
         under(
@@ -52,6 +52,7 @@ def with_projections(*inputs: Row) -> Table:
         ),
         *MLP,
         *NORMS,
+        prefix=prefix,
     )
 
 

@@ -68,6 +68,10 @@ _VISION = {
     **{"in_channels": 3, "patch_size": 4, "temporal_patch_size": 2, "spatial_merge_size": 2},
     **{"num_position_embeddings": 9, "deepstack_visual_indexes": [0]},
 }
+IN_VLLM = {
+    "prefix": "language_model.",
+    "renames": {"model.visual.": "visual.", "model.language_model.": "language_model.model."},
+}
 QWEN3_VL = Architecture(
     "qwen3-vl",
     TENSORS,
@@ -92,6 +96,8 @@ QWEN3_VL = Architecture(
         }
     },
     section="text_config",
+    carried=("model.visual.",),
+    systems={"vllm": IN_VLLM, "megatron": {"is_unknown": True}},
     settings={
         "settings": {
             "text_config": {key: value for key, value in _TEXT.items() if not key.startswith("rope_")}

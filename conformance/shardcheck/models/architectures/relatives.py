@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from shardcheck.models.architecture import Architecture
-from shardcheck.models.architectures import deepseek_v3, gemma3, llama, mixtral, qwen3_next
+from shardcheck.models.architectures import deepseek_v3, gemma3, llama, mixtral, qwen3_next, qwen3_vl
 from shardcheck.models.architectures.blocks import (
     NORMS,
     QK_NORMS,
@@ -51,9 +51,8 @@ _MINIMAX = (
     layers("model.layers", _WIDE_NORMS, tensor("block_sparse_moe.e_score_correction_bias", "score_bias")),
 )
 _QWEN2_MOE = decoder(attention(), *qwen3_next.MLP, *NORMS)
-_QWEN3_5 = qwen3_next.with_projections(
-    module("in_proj_qkv", "delta_qkv"), *(module(f"in_proj_{part}", f"delta_{part}") for part in "zba")
-)
+_DELTA_INPUTS = module("in_proj_qkv", "delta_qkv"), *(module(f"in_proj_{p}", f"delta_{p}") for p in "zba")
+_QWEN3_5 = qwen3_next.with_projections(*_DELTA_INPUTS)
 # Each layer has one norm, and one of four kinds of mixer.
 _NEMOTRON_H = (
     module("backbone.embeddings", "embedding"),
@@ -90,6 +89,16 @@ _QWEN3_5_IN_VLLM = {
     "copies_shared_experts": True,
     "experts_hold_router": True,
 }
+_NEMOTRON_H_IN_VLLM = {
+    **_EVERY_STAGE,
+    "final_norm": "norm_f",
+    "router_dtype": "float32",
+    "can_tie": False,
+    "copies_shared_experts": True,
+    "needs_experts_on_every_stage": True,
+    "renames": {"backbone.": "model.", ".A_log": ".A"},
+}
+_BESIDE_A_TOWER = {"prefix": "language_model."}
 RELATIVES = (
     _relative("mistral", llama.TENSORS, vllm={}),
     _relative("ministral3", llama.TENSORS, vllm={}),
@@ -127,10 +136,28 @@ RELATIVES = (
     _relative("youtu", deepseek_v3.TENSORS),
     _relative("qwen3_5_text", _QWEN3_5, _CENTRED, vllm=_QWEN3_5_IN_VLLM),
     _relative("qwen3_5_moe_text", _QWEN3_5, _CENTRED, vllm=_QWEN3_5_IN_VLLM),
-    _relative("nemotron_h", _NEMOTRON_H),
+    *(
+        replace(
+            _relative(
+                kind,
+                qwen3_next.with_projections(*_DELTA_INPUTS, prefix="model.language_model"),
+                _CENTRED,
+                megatron=_ONLY_VLLM,
+                vllm=_QWEN3_5_IN_VLLM | qwen3_vl.IN_VLLM,
+            ),
+            section="text_config",
+            carried=qwen3_vl.QWEN3_VL.carried,
+        )
+        for kind in ("qwen3_5", "qwen3_5_moe")
+    ),
+    _relative("nemotron", llama.TENSORS, _CENTRED, megatron=_ONLY_VLLM, vllm={}),
+    _relative("nemotron_h", _NEMOTRON_H, vllm=_NEMOTRON_H_IN_VLLM),
     replace(
         _relative(
-            "mistral3", (under("language_model", *llama.TENSORS),), megatron={"prefix": "language_model."}
+            "mistral3",
+            (under("language_model", *llama.TENSORS),),
+            megatron=_BESIDE_A_TOWER,
+            vllm=_BESIDE_A_TOWER,
         ),
         section="text_config",
         carried=("vision_tower.", "multi_modal_projector."),

@@ -25,11 +25,6 @@ def records_of(checkpoint: Checkpoint) -> list[dict[str, Any]]:
 
 def _records(checkpoint: Checkpoint) -> Iterator[dict[str, Any]]:
     source, entries = checkpoint.source, checkpoint.extras.entries
-    has_common = source.is_folder and ("common.pt" in source.names or COMMON_STATE in entries)
-    if has_common and not _file(marker := source.root / "metadata.json"):
-        raise Refusal(
-            f"{marker}: is missing; Megatron writes it last, so the save was cut short", "missing_file"
-        )
     if source.is_folder and (common := _file(source.root / "common.pt")):
         yield _args_in(Archive(common.whole).load())
     elif COMMON_STATE in entries:

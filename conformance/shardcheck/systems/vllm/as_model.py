@@ -1,19 +1,22 @@
 """vLLM's `sharded_state`."""
 
+import math
 import re
 from collections.abc import Mapping
+from itertools import product
 
 import numpy as np
 
 from shardcheck.checkpoints.engine.streaming import read_range
 from shardcheck.checkpoints.reading import Reading
 from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
+from shardcheck.contract import limits
 from shardcheck.contract.errors import Refusal
 from shardcheck.forms.form import Form
 from shardcheck.models.model import Model
 from shardcheck.systems.vllm.layout import Place, places
 from shardcheck.systems.vllm.reader import RANK_FILE, REPLICA
-from shardcheck.tensors.views import View
+from shardcheck.tensors.views import Apply, View, first_name
 
 # A parameter that two modules share is stored under whichever name sorts first.
 _ALIASES = {
@@ -43,10 +46,17 @@ def read(checkpoint: Checkpoint, model: Model) -> Reading:
     idle = [name for name in ranks if name.endswith(".weight_shape") or _is_unused(checkpoint, name)]
     readings, refusals = [], []
     # The files do not say whether the experts are cut or dealt out.
-    for ep in sorted({1, tp, tp * replicas}):
+    for ep, pad in product(sorted({1, tp, tp * replicas}), _paddings(checkpoint)):
         try:
-            form = Form("vllm", {key: size for key, size in (("tp", tp), ("ep", ep)) if size > 1})
-            readings.append(Reading(str(form), model, _views(form, model, ranks), idle=idle))
+            form = Form(
+                "vllm",
+                {key: size for key, size in (("tp", tp), ("ep", ep), ("pad_experts", pad)) if size > 1},
+            )
+            held = _views(form, model, ranks)
+            applied = {name: view for name, view in held.items() if isinstance(view, Apply)}
+            held |= {name: view.of for name, view in applied.items()}
+            functions = {first_name(view): (view.function, view.constant) for view in applied.values()}
+            readings.append(Reading(str(form), model, held, idle=idle, functions=functions))
         except Refusal as refusal:
             refusals.append(refusal)
     if not readings:
@@ -56,6 +66,16 @@ def read(checkpoint: Checkpoint, model: Model) -> Reading:
         readings,
         key=lambda each: sum(n in infos and infos[n].shape == v.shape for n, v in each.views.items()),
     )
+
+
+def _paddings(checkpoint: Checkpoint) -> list[int]:
+    """No padding, and the power of two that would give the experts' rows if any does."""
+    rows = (
+        info.shape[-1]
+        for name, info in checkpoint.infos.items()
+        if name.endswith(".w2_weight") and info.shape
+    )
+    return sorted({1, math.gcd(next(rows, 1), limits.MAX_MODEL_RANKS)})
 
 
 def _views(form: Form, model: Model, ranks: Mapping[str, Place]) -> dict[str, View]:
@@ -72,8 +92,8 @@ def _views(form: Form, model: Model, ranks: Mapping[str, Place]) -> dict[str, Vi
             # Qwen has one shared expert, with a gate of its own.
             name = name.replace(".shared_experts.expert_gate.", ".shared_expert_gate.")
             name = name.replace(".shared_experts.", ".shared_expert.")
-        if model.ties and name == "lm_head.weight":
-            name = "model.embed_tokens.weight"
+        if model.ties:
+            name = name.replace("lm_head.weight", "model.embed_tokens.weight")
         if name in held[rank]:
             views[stored] = held[rank][name]
     # What is absent tells which weights are quantised.

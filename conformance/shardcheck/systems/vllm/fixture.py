@@ -76,7 +76,7 @@ def _keys(side: Side, rank: int) -> dict[str, str]:
     if _is_latent(side, rank):
         modules = ("q_a_layernorm", "q_b_proj", "q_proj", "o_proj")
         aliases |= {f".{module}.": f".mla_attn.{module}." for module in modules}
-    if side.model.ties and traits.has_head and "model.norm.weight" in held:
+    if side.model.ties and traits.has_head and f"{traits.prefix}model.norm.weight" in held:
         aliases["model.embed_tokens."] = "lm_head."
     shared = re.compile("|".join(map(re.escape, aliases)))
     return {name: shared.sub(lambda found: aliases[found[0]], name) for name in held}
@@ -84,9 +84,10 @@ def _keys(side: Side, rank: int) -> dict[str, str]:
 
 def _cache_scales(side: Side, rank: int) -> list[str]:
     inner = "mla_attn.mla_attn" if _is_latent(side, rank) else "attn"
-    modules = dict.fromkeys(
-        name.partition("o_proj.")[0] for name in side.holding.ranks[rank] if ".o_proj." in name
-    )
+    # A vision tower has no cache.
+    start = f"{traits_of(side.model).prefix}model."
+    names = (name for name in side.holding.ranks[rank] if name.startswith(start))
+    modules = dict.fromkeys(name.partition("o_proj.")[0] for name in names if ".o_proj." in name)
     return [f"{module}{inner}.{scale}" for module in modules for scale in _CACHE_SCALES]
 
 

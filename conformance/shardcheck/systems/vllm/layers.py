@@ -16,7 +16,10 @@ Parameters: TypeAlias = Iterator[tuple[str, View]]
 class Traits:
     """What differs among vLLM's model classes. The defaults are Llama's. An architecture states its own."""
 
+    # What the language model's names start with, beside a vision tower.
+    prefix: str = ""
     embedding: str = "embed_tokens"
+    final_norm: str = "norm"
     attention: str = "self_attn"
     # If not the model's.
     router_dtype: str | None = None
@@ -46,6 +49,13 @@ class Traits:
     renames: Mapping[str, str] = field(default_factory=dict)
     # If set, TP deals out an expert's rows in whole blocks of so many, and pads the last rank's.
     expert_block: int | None = None
+    # Zeros pad a rank's rows of each expert to a multiple of this.
+    expert_multiple: int = 1
+
+    def renamed(self, name: str) -> str:
+        for old, new in {".self_attn.": f".{self.attention}.", **self.renames}.items():
+            name = name.replace(old, new)
+        return name
 
 
 class Part(NamedTuple):
@@ -75,6 +85,8 @@ _FUSED = {
     ("delta_q", "delta_k", "delta_v", "delta_z"): "in_proj_qkvz",
     ("delta_b", "delta_a"): "in_proj_ba",
     ("delta_conv_q", "delta_conv_k", "delta_conv_v"): "conv1d",
+    ("mamba_z", "mamba_x", "mamba_b", "mamba_c", "mamba_dt"): "in_proj",
+    ("mamba_conv_x", "mamba_conv_b", "mamba_conv_c"): "conv1d",
     ("q_down", "kv_down"): "fused_qkv_a_proj",
     ("gate", "up"): "gate_up_proj",
     ("shared_gate", "shared_up"): "gate_up_proj",
@@ -89,8 +101,11 @@ _CUTS: dict[str, int | None] = {
     **dict.fromkeys(("router", "score_bias", "shared_router", "wide_q_norm", "wide_k_norm", "delta_norm")),
     **dict.fromkeys(("gated_q", *(f"delta_{end}" for end in (*"qkvzba", "dt_bias", "a_log"))), _ROWS),
     **dict.fromkeys((f"delta_conv_{end}" for end in "qkv"), _ROWS),
-    "delta_out": _COLUMNS,
+    **dict.fromkeys((f"mamba_{end}" for end in (*"zxbcd", "dt", "dt_bias", "a_log", "norm")), _ROWS),
+    **dict.fromkeys((f"mamba_conv_{end}" for end in "xbc"), _ROWS),
+    **dict.fromkeys(("delta_out", "mamba_out_proj"), _COLUMNS),
 }
+_FLOAT32 = ("delta_a_log", "mamba_a_log", "score_bias")
 
 
 def layer_parameters(layer: Layer, traits: Traits, model: Roles, tp: Part, ep: Part) -> Parameters:
@@ -103,6 +118,9 @@ def layer_parameters(layer: Layer, traits: Traits, model: Roles, tp: Part, ep: P
     if traits.copies_shared_experts and ep.size > tp.size:
         # With TP, DP and EP together, each rank takes its own tokens through a whole copy.
         parts |= dict.fromkeys(("shared_gate", "shared_up", "shared_down"), Part())
+    if "mamba_b" in played and model.size("n_groups") == 1:
+        # All heads share the one group.
+        parts |= dict.fromkeys(("mamba_b", "mamba_c", "mamba_conv_b", "mamba_conv_c"), Part())
 
     def share(role: str, bias: str) -> View:
         view, axis = played[role + bias], _CUTS[role]
@@ -110,8 +128,9 @@ def layer_parameters(layer: Layer, traits: Traits, model: Roles, tp: Part, ep: P
             return views.cast(view, traits.router_dtype or view.dtype)
         if role.startswith("wide_") and traits.cuts_wide_norms:
             axis = _ROWS
-        view = views.cast(view, "float32") if role in ("delta_a_log", "score_bias") else view
-        return view if axis is None or (bias and axis == _COLUMNS) else parts.get(role, tp).of(view, axis)
+        view = views.cast(view, "float32") if role in _FLOAT32 else view
+        view = view if axis is None or (bias and axis == _COLUMNS) else parts.get(role, tp).of(view, axis)
+        return views.Apply(view.shape, view.dtype, view, "-exp", 0) if role == "mamba_a_log" else view
 
     for key, view in played.items():
         role, name = key.removesuffix(".bias"), views.first_name(view)
@@ -128,12 +147,10 @@ def layer_parameters(layer: Layer, traits: Traits, model: Roles, tp: Part, ep: P
             if role in ("delta_q", "delta_b") and traits.groups_delta_heads:
                 count = model.size("linear_num_key_heads") // tp.size
                 shares = [views.share(each, _ROWS, n, count) for n in range(count) for each in shares]
-            for old, new in {".self_attn.": f".{traits.attention}.", **traits.renames}.items():
-                name = name.replace(old, new)
-            yield name, views.concat(shares)
+            yield traits.renamed(name), views.concat(shares)
     if layer.experts:
         parent = views.first_name(layer.experts[0]["expert_down"]).partition(".experts.")[0]
-        yield from _experts(f"{parent}.experts.routed_experts", layer.experts, traits, tp, ep)
+        yield from _experts(traits.renamed(f"{parent}.experts.routed_experts"), layer.experts, traits, tp, ep)
 
 
 def _experts(module: str, experts: Sequence[Played], traits: Traits, tp: Part, ep: Part) -> Parameters:
@@ -141,15 +158,18 @@ def _experts(module: str, experts: Sequence[Played], traits: Traits, tp: Part, e
     tp = tp._replace(block=traits.expert_block)
     local, part = (_dealt(experts, ep), Part()) if ep.size > 1 else (experts, tp)
     join = views.interleave if traits.interleaves_experts else views.concat
+    inputs = [role for role in ("expert_gate", "expert_up") if role in local[0]]
+
+    def share(view: View, axis: int = _ROWS) -> View:
+        own = part.of(view, axis)
+        return views.pad(own, axis, own.shape[axis] + -own.shape[axis] % traits.expert_multiple)
 
     def gate_and_up(bias: str) -> View:
-        return views.stack(
-            [join([part.of(e[f"expert_gate{bias}"]), part.of(e[f"expert_up{bias}"])]) for e in local]
-        )
+        return views.stack([join([share(expert[role + bias]) for role in inputs]) for expert in local])
 
     yield f"{module}.w13_weight", gate_and_up("")
-    yield f"{module}.w2_weight", views.stack([part.of(expert["expert_down"], _COLUMNS) for expert in local])
-    if "expert_gate.bias" in local[0]:
+    yield f"{module}.w2_weight", views.stack([share(expert["expert_down"], _COLUMNS) for expert in local])
+    if "expert_up.bias" in local[0]:
         yield f"{module}.w13_bias", gate_and_up(".bias")
     if "expert_down.bias" in local[0]:
         # The ranks' outputs are summed, so only the first may add it.

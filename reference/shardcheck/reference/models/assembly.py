@@ -21,7 +21,7 @@ class Assembly:
         if tuple(tensor.shape) != view.shape:
             raise Refusal(f"{name} is {list(tensor.shape)}, not {list(view.shape)}", "shape_mismatch")
         if isinstance(view, views.Apply):
-            tensor, view = tensor - view.constant, view.of
+            tensor, view = tensor - view.constant if view.function == "add" else torch.log(-tensor), view.of
         for one in trace(view):
             key = one.origin.name if isinstance(one.origin, views.Whole) else one.origin
             if key not in self._values:
@@ -47,7 +47,8 @@ class Assembly:
     def make(self, view: View) -> torch.Tensor:
         """In the view's dtype."""
         if isinstance(view, views.Apply):
-            return self.make(view.of) + view.constant
+            inner = self.make(view.of)
+            return inner + view.constant if view.function == "add" else -torch.exp(inner)
         made = torch.zeros(view.shape, dtype=getattr(torch, view.dtype))
         for one in trace(view):
             origin = one.origin

@@ -33,6 +33,8 @@ def convert_model(request: RawRequest) -> list[dict[str, torch.Tensor]]:
 def read_ranks(request: RawRequest) -> dict[str, torch.Tensor]:
     if missing := request.document["missing_ranks"]:
         raise Refusal(f"rank {missing[0]} of the source is missing", "missing_file")
+    if request.document.get("unfinished"):
+        raise Refusal("the save was interrupted", "missing_file")
     stored = tensorfile.decode((request.root / RANKS_FILE).read_bytes())
     return {name: to_torch(array) for name, array in stored.items()}
 
