@@ -47,16 +47,21 @@ class Tracer:
         if isinstance(view, (views.Whole, views.Reshape)):
             return self.ending_at(view)
         match view:
+            case views.Cut():
+                return self._kept(view.of, view.axis, view.kept)
             case views.Permute(order=order):
                 take = itemgetter(*order) if len(order) > 1 else tuple
                 return [one.placed(take(one.at), take(one.axes)) for one in self.trace(view.of)]
-            case views.Cut():
-                return self._kept(view.of, view.axis, view.kept)
             case views.Concat(axis=axis):
                 start, found = 0, list[Trace]()
                 for part in view.parts:
-                    places = range(start, start := start + part.shape[axis])
-                    found += [_moved(one, axis, places) for one in self.trace(part)]
+                    # Interleaving joins very many cuts, so each is narrowed and moved at once.
+                    if isinstance(part, views.Cut) and part.axis == axis:
+                        found += self._kept(part.of, axis, part.kept, start)
+                    else:
+                        places = range(start, start + part.shape[axis])
+                        found += [_moved(one, axis, places) for one in self.trace(part)]
+                    start += part.shape[axis]
                 return found
             case views.Interleave(axis=axis, parts=parts):
                 return [
@@ -84,8 +89,8 @@ class Tracer:
         """At least those of its traces that meet `kept`, in their order."""
         return self.trace(view)
 
-    def _kept(self, view: View, axis: int, kept: range) -> list[Trace]:
-        return [left for one in self.near(view, axis, kept) if (left := narrowed(one, axis, kept))]
+    def _kept(self, view: View, axis: int, kept: range, start: int = 0) -> list[Trace]:
+        return [left for one in self.near(view, axis, kept) if (left := narrowed(one, axis, kept, start))]
 
 
 trace = Tracer().trace
@@ -112,27 +117,23 @@ def _moved(one: Trace, axis: int, places: range) -> Trace:
     return one.placed(_with(one.at, axis, places[at.start : at.stop : at.step]), one.axes)
 
 
-def narrowed(one: Trace, axis: int, kept: range) -> Trace | None:
-    """What is left when only `kept` remains of the axis, and is numbered afresh."""
-    if not (overlap := _overlap(one.at[axis], kept)):
-        return None
-    (among, at), taken = overlap, one.taken
-    if (source := one.axes[axis]) is not None:
-        taken = _with(taken, source, taken[source][among])
-    return Trace(one.origin, taken, _with(one.at, axis, at), one.axes, one.operations)
-
-
-def _overlap(at: range, kept: range) -> tuple[slice, range] | None:
-    """Where the places that both have lie in the one and in the other."""
+def narrowed(one: Trace, axis: int, kept: range, start: int = 0) -> Trace | None:
+    """What is left when only `kept` remains of the axis, and is numbered afresh from `start`."""
+    at, taken = one.at[axis], one.taken
     if at.step == kept.step == 1:
-        low, high = max(at.start, kept.start), min(at.stop, kept.stop)
+        low = at.start if at.start > kept.start else kept.start
+        high = at.stop if at.stop < kept.stop else kept.stop
         if low >= high:
             return None
-        return slice(low - at.start, high - at.start), range(low - kept.start, high - kept.start)
-    if not (common := _common(at, kept)):
+        among, shift = slice(low - at.start, high - at.start), start - kept.start
+        places = range(low + shift, high + shift)
+    elif common := _common(at, kept):
+        among, places = _positions(common, at), range(start, start + len(kept))[_positions(common, kept)]
+    else:
         return None
-    among = _positions(common, at)
-    return slice(among.start, among.stop, among.step), _positions(common, kept)
+    if (source := one.axes[axis]) is not None:
+        taken = _with(taken, source, taken[source][among])
+    return Trace(one.origin, taken, _with(one.at, axis, places), one.axes, one.operations)
 
 
 def _common(a: range, b: range) -> range:
@@ -141,12 +142,14 @@ def _common(a: range, b: range) -> range:
     return range(0) if first is None else range(first, min(a[-1], b[-1]) + 1, step)
 
 
-def _positions(some: range, among: range) -> range:
-    return range(among.index(some[0]), among.index(some[-1]) + 1, some.step // among.step)
+def _positions(some: range, among: range) -> slice:
+    return slice(among.index(some[0]), among.index(some[-1]) + 1, some.step // among.step)
 
 
 def _with(ranges: tuple[range, ...], axis: int, new: range) -> tuple[range, ...]:
-    return (*ranges[:axis], new, *ranges[axis + 1 :])
+    changed = [*ranges]
+    changed[axis] = new
+    return tuple(changed)
 
 
 def _put(items: tuple[T, ...], axis: int, new: T) -> tuple[T, ...]:

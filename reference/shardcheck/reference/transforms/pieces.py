@@ -1,12 +1,13 @@
 """A value as an ordered list of pieces of sources: how a step's view makes one, and a plan reads one."""
 
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
 
-from shardcheck.reference.box_index import BoxIndex
 from shardcheck.reference.tracing import Trace, Tracer, all_of
 from shardcheck.reference.transforms.reshaping import reshaped
 from shardcheck.statements.operands import Clash, Operand, check_piece_count
@@ -53,7 +54,7 @@ class StepTracer(Tracer):
 
     def __init__(self, operands: Sequence[Value]) -> None:
         self._operands, self._met = operands, 0
-        self._indexes: dict[int, BoxIndex[int]] = {}
+        self._indexes: dict[tuple[int, int], _AxisIndex] = {}
         self._dtype = operands[0].dtype or next((each.dtype for each in operands if each.dtype), None)
         if len(operands) > 1:
             check_piece_count(sum([len(each.pieces) for each in operands]))
@@ -79,17 +80,38 @@ class StepTracer(Tracer):
         return reshaped(self.trace(view.of), view.of.shape, view.shape)
 
     def near(self, view: View, axis: int, kept: range) -> Sequence[Trace]:
-        pieces = self.trace(view)
-        if len(pieces) <= _FEW or not isinstance(view, Operand) or 0 in view.shape:
+        if not isinstance(view, Operand):
+            return self.trace(view)
+        pieces = self._operands[view.index].pieces
+        if len(pieces) <= _FEW or 0 in view.shape:
             return pieces
-        if view.index not in self._indexes:
-            boxes = [(_box(piece.at), number) for number, piece in enumerate(pieces) if all(piece.at)]
-            self._indexes[view.index] = BoxIndex(boxes)
-        query = _box(tuple(kept if n == axis else range(size) for n, size in enumerate(view.shape)))
-        numbers = sorted(number for _, number in self._indexes[view.index].meeting(query))
+        if not (index := self._indexes.get((view.index, axis))):
+            index = self._indexes[view.index, axis] = _AxisIndex(pieces, axis)
+        numbers = index.meeting(kept)
         self._met += len(numbers)
         check_piece_count(self._met)
         return [pieces[number] for number in numbers]
+
+
+class _AxisIndex:
+    """Finds the pieces that meet a range of one axis."""
+
+    def __init__(self, pieces: Sequence[Trace], axis: int) -> None:
+        # By a bound on their length, which says how far ahead of a range they may start.
+        spans = defaultdict[int, list[tuple[int, int, int]]](list)
+        for number, piece in enumerate(pieces):
+            if all(piece.at):
+                at = piece.at[axis]
+                spans[2 ** len(at).bit_length() - 1].append((at.start, at.stop, number))
+        self._spans = [(longest, sorted(alike)) for longest, alike in spans.items()]
+
+    def meeting(self, kept: range) -> list[int]:
+        """Their numbers, in order."""
+        start, numbers = kept.start, list[int]()
+        for longest, spans in self._spans if kept else ():
+            first, end = bisect_left(spans, (start - longest + 1,)), bisect_left(spans, (kept.stop,))
+            numbers += [number for _, stop, number in spans[first:end] if stop > start]
+        return sorted(numbers)
 
 
 def _then(piece: Trace, operation: str) -> Trace:
@@ -100,16 +122,14 @@ def _then(piece: Trace, operation: str) -> Trace:
     return Trace(piece.origin, piece.taken, piece.at, piece.axes, (*piece.operations, operation))
 
 
-def _box(ranges: tuple[range, ...]) -> Box:
-    return Box(tuple([each.start for each in ranges]), tuple(map(len, ranges)))
-
-
-def clip(value: Value, box: Box) -> list[tuple[Trace, Box, Box]]:
+def clip(value: Value, box: Box) -> Iterator[tuple[Trace, Box, Box]]:
     """Each piece that meets the box, with that part's place in the value and in its source."""
-    wanted = tuple(box.offset), tuple(box.extent)
+    offset, extent = tuple(box.offset), tuple(box.extent)
     # Very many pieces would only push each other out of the cache.
     clipped = _clipped if len(value.pieces) < _CACHED else _clipped.__wrapped__
-    return [(p, *boxes) for p in value.pieces if (boxes := clipped(p.taken, p.at, p.axes, *wanted))]
+    for piece in value.pieces:
+        if boxes := clipped(piece.taken, piece.at, piece.axes, offset, extent):
+            yield piece, boxes[0], boxes[1]
 
 
 def entry_of(piece: Trace, written: Box, read: Box) -> Entry:
@@ -131,8 +151,12 @@ def _clipped(
     """A piece's part of a box, in the value and in its source."""
     starts, lengths = [], []
     source_starts, source_lengths = [each.start for each in taken], [1] * len(taken)
-    for places, source, first, length in zip(at, axes, offset, extent, strict=True):
-        start, stop = max(places.start, first), min(places.stop, first + length)
+    for axis, source in enumerate(axes):
+        places, start = at[axis], offset[axis]
+        stop = start + extent[axis]
+        # Calls of `max` and `min` are slow.
+        start = places.start if places.start > start else start
+        stop = places.stop if places.stop < stop else stop
         if start >= stop:
             return None
         starts.append(start)

@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import starmap
 
 from shardcheck.contract.errors import Refusal
 from shardcheck.layouts.companion_rules import CompanionRule
@@ -37,9 +38,9 @@ class Planner:
 
     def plan(self, key: str, box: Box | None = None) -> list[Entry]:
         """For a box, or the whole target. No two entries write one element; what none writes is zero."""
-        return [entry_of(*piece) for piece in self.pieces(key, box)]
+        return [*starmap(entry_of, self.pieces(key, box))]
 
-    def pieces(self, key: str, box: Box | None = None) -> list[tuple[Trace, Box, Box]]:
+    def pieces(self, key: str, box: Box | None = None) -> Iterator[tuple[Trace, Box, Box]]:
         """The plan, before it is spelt as entries."""
         if (value := self._values.get(key)) is None:
             raise Refusal(f"there is no target {key!r}{nearest(key, self._values)}", "missing_tensor")
