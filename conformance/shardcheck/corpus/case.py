@@ -1,6 +1,8 @@
 """A case: a request plus the expected answer."""
 
+import io
 import json
+import os
 import stat
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -127,15 +129,17 @@ def format_json(document: Mapping[str, Any]) -> bytes:
     return (_format(document, 0) + "\n").encode()
 
 
-def read_case_file(path: Path) -> bytes:
+def read_case_file(path: str | Path) -> bytes:
     """Text is cleaned, so that a case survives an editor or a checkout on Windows."""
     try:
-        if not stat.S_ISREG(path.stat().st_mode):
+        # A run reads thousands, and pathlib would take longer than the reading.
+        if not stat.S_ISREG(os.stat(path).st_mode):  # noqa: PTH116
             raise InputError(f"{path}: is not a regular file; the case is damaged")
-        data = path.read_bytes()
+        with io.FileIO(path) as file:
+            data = file.readall()
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror}); the case is damaged") from error
-    return clean(data) if path.suffix in (".json", ".toml") else data
+    return clean(data) if str(path).endswith((".json", ".toml")) else data
 
 
 def decode_tensors(data: bytes, path: Path) -> dict[str, Array]:
@@ -148,7 +152,7 @@ def decode_tensors(data: bytes, path: Path) -> dict[str, Array]:
 def _read_listed(folder: Path, name: str, sha256: str) -> bytes:
     if "\\" in name or "\0" in name or {"", ".", ".."} & set(name.split("/")):
         raise InputError(f"{folder / CASE_FILE}: files: {name!r} is not a plain path inside the case")
-    data = read_case_file(folder / name)
+    data = read_case_file(f"{folder}/{name}")
     if digest_bytes(data) != sha256:
         raise InputError(
             f"{folder / name}: does not have the hash that {CASE_FILE} lists; the case is damaged"

@@ -1,5 +1,8 @@
 """The scratch copy of a case's inputs that an implementation works on."""
 
+# ruff: noqa: PTH - paths are text here, as pathlib would take longer than the reading and writing.
+
+import io
 import os
 import stat
 import tempfile
@@ -16,11 +19,11 @@ class Stage:
     input: Path
     output: Path
     # What was written, wherever it is.
-    written: Mapping[Path, bytes]
+    written: Mapping[str, bytes]
 
     def changed_input(self) -> str | None:
         """The name of an input file that is no longer as it was staged."""
-        return next((path.name for path, data in self.written.items() if not _holds(path, data)), None)
+        return next((Path(path).name for path, data in self.written.items() if not _holds(path, data)), None)
 
 
 @contextmanager
@@ -31,30 +34,33 @@ def staged(case: Case, parent: Path | None = None) -> Iterator[Stage]:
 
 
 def stage_in(root: Path, case: Case) -> Stage:
-    inputs, outputs = root / "input", root / "output"
-    inputs.mkdir()
-    outputs.mkdir()
-    written = {}
+    stage = Stage(root / "input", root / "output", written := {})
+    stage.input.mkdir()
+    stage.output.mkdir()
+    for folder in {name.rpartition("/")[0] for name in case.inputs} - {""}:
+        os.makedirs(f"{stage.input}/{folder}", exist_ok=True)
     for name, data in case.inputs.items():
-        path, kind = inputs / name, case.stage.get(name)
-        if "/" in name:
-            path.parent.mkdir(parents=True, exist_ok=True)
+        path, kind = f"{stage.input}/{name}", case.stage.get(name)
         if kind == "fifo":
             os.mkfifo(path)
         elif kind == "directory":
-            path.mkdir()
+            os.mkdir(path)
         else:
-            home = root / path.name if kind else path
-            home.write_bytes(data)
+            home = str(root / Path(name).name) if kind else path
+            with open(home, "wb") as file:
+                file.write(data)
             written[home] = data
             if kind == "symlink":
-                path.symlink_to(os.path.relpath(home, path.parent))
-    return Stage(inputs, outputs, written)
+                os.symlink(os.path.relpath(home, Path(path).parent), path)
+    return stage
 
 
-def _holds(path: Path, data: bytes) -> bool:
+def _holds(path: str, data: bytes) -> bool:
     try:
-        status = path.lstat()
-        return stat.S_ISREG(status.st_mode) and status.st_size == len(data) and path.read_bytes() == data
+        status = os.lstat(path)
+        if not stat.S_ISREG(status.st_mode) or status.st_size != len(data):
+            return False
+        with io.FileIO(path) as file:
+            return file.readall() == data
     except OSError:
         return False

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,6 +11,7 @@ from shardcheck.contract.errors import Refusal
 from shardcheck.forms.description import Holding
 from shardcheck.forms.form import Form
 from shardcheck.models.catalogue import SPEC_KEYS, ModelSpec, builtin_model
+from shardcheck.models.configs import Config
 from shardcheck.models.model import Model
 from shardcheck.tensors.functions import INEXACT
 from shardcheck.tensors.views import Apply, View, first_name, names_in
@@ -60,8 +61,14 @@ class Conversion:
 
 def conversion_of(request: Mapping[str, Any]) -> Conversion:
     """Raises `Refusal`, with the reason, if there can be no such conversion."""
-    keys = ("model_name", "base_config", *SPEC_KEYS, "source_form", "target_form", "output_dtype", "logits")
-    return _conversion(json.dumps({key: request[key] for key in keys if key in request}))
+    spec = spec_of(request)
+    text = json.dumps([spec.config, *(getattr(spec, key) for key in SPEC_KEYS)])
+    (source, target), is_for_engine = forms_of(request), bool(request.get("logits"))
+    _check(source, target, spec.config, is_for_engine)
+    conversion = _conversion(text, source, target, request.get("output_dtype"))
+    if target.name == "any" and not is_for_engine and conversion.rounded:
+        raise Refusal(f"{source} rounds {min(conversion.rounded)}, so that no mapping could be exact")
+    return conversion
 
 
 def spec_of(request: Mapping[str, Any]) -> ModelSpec:
@@ -96,43 +103,58 @@ def of_rank(table: Mapping[str, T], rank: int) -> dict[str, T]:
     return {name.removeprefix(prefix): value for name, value in table.items() if name.startswith(prefix)}
 
 
-# The harness asks several times for each case.
-@lru_cache(maxsize=4)
-def _conversion(text: str) -> Conversion:
-    request = json.loads(text)
-    spec, (source, target) = spec_of(request), forms_of(request)
+def _check(source: Form, target: Form, config: Config, is_for_engine: bool) -> None:
     if source.name == "any":
         raise Refusal("any is a target only")
-    if request.get("logits") and spec.config["dtype"] != "float32":
+    if is_for_engine and config["dtype"] != "float32":
         raise Refusal("an engine needs a float32 model, as rounding would hide a fault")
-    if target.name == "any" and "adapter" in source.extras and not request.get("logits"):
+    if target.name == "any" and "adapter" in source.extras and not is_for_engine:
         raise Refusal("under the target any, nothing says whether an adapter is to be merged")
-    if request.get("logits") and "quant" in source.extras:
+    if is_for_engine and "quant" in source.extras:
         raise Refusal("engines round a quantised model in their own ways, so its logits show nothing")
     for extra, choice in target.extras.items():
         quantises = extra == "quant" and source.name == target.name == "hf" and not source.extras
         if source.extras.get(extra) != choice and not quantises:
             raise Refusal(f"the target has {extra}={choice}, which no converter can make of a source without")
-    model = wanted = spec.describe()
-    if dtype := request.get("output_dtype"):
-        wanted = replace(spec, config={**spec.config, "dtype": dtype, "torch_dtype": dtype}).describe()
-    stored, asked = _side(source, model), _side(target, wanted)
+
+
+def _conversion(spec: str, source: Form, target: Form, dtype: str | None) -> Conversion:
+    model = _model(spec, None)
+    stored, asked = _side(source, spec, None), _side(target, spec, dtype)
     groups = {tensor.optional for tensor in model.tensors.values() if tensor.optional}
     if lacking := groups and groups - _groups_in(model, stored.holding.ranks):
         if asked.holding.also is None and (needed := lacking & _groups_in(model, asked.holding.ranks)):
             raise Refusal(f"{target} holds {min(needed)}, and {source} does not")
-        asked = _side(target, wanted.without(lacking))
+        asked = _side(target, spec, dtype, frozenset(lacking))
     if stored.model.schemes and asked.model.schemes and (lost := _records_in(asked) - _records_in(stored)):
         raise Refusal(f"{target} holds {min(lost)}, and {source} does not")
-    conversion = Conversion(stored, asked)
-    if target.name == "any" and not request.get("logits") and conversion.rounded:
-        raise Refusal(f"{source} rounds {min(conversion.rounded)}, so that no mapping could be exact")
-    return conversion
+    return Conversion(stored, asked)
 
 
-def _side(form: Form, model: Model) -> Side:
-    dressed = form.dress(model)
-    return Side(form, dressed, form.hold(dressed))
+def _side(form: Form, spec: str, dtype: str | None, without: frozenset[str] = frozenset()) -> Side:
+    return Side(form, *_held(_Resolved(form, form.name, json.dumps(form.settings)), spec, dtype, without))
+
+
+@dataclass(frozen=True)
+class _Resolved:
+    """A form as a key, whichever of its settings were stated."""
+
+    form: Form = field(compare=False)
+    name: str
+    settings: str
+
+
+# The harness asks several times for each case, and many cases share a side.
+@lru_cache(maxsize=64)
+def _held(key: _Resolved, spec: str, dtype: str | None, without: frozenset[str]) -> tuple[Model, Holding]:
+    dressed = key.form.dress(_model(spec, dtype).without(without))
+    return dressed, key.form.hold(dressed)
+
+
+@lru_cache(maxsize=64)
+def _model(spec: str, dtype: str | None) -> Model:
+    config, *rest = json.loads(spec)
+    return ModelSpec("", config | ({"dtype": dtype, "torch_dtype": dtype} if dtype else {}), *rest).describe()
 
 
 def _records_in(side: Side) -> set[str]:

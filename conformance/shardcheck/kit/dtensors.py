@@ -45,7 +45,9 @@ def _mesh(axes: tuple[tuple[str, int], ...], place: Shape, rank: int) -> DeviceM
 def as_dtensor(local: torch.Tensor, shape: Shape, mesh: DeviceMesh, dims: Mapping[str, int]) -> DTensor:
     """`dims` says which dimension each mesh axis cuts."""
     cuts = tuple(map(dims.get, mesh.mesh_dim_names or ()))
-    return DTensor(local, _spec(id(mesh), mesh, cuts, tuple(shape), local.dtype), requires_grad=False)
+    spec = _spec(id(mesh), mesh, cuts, tuple(shape), local.dtype)
+    # `__init__` adds nothing to the tensor, and imports all of torch's compiler.
+    return DTensor.__new__(DTensor, local, spec, requires_grad=False)
 
 
 @lru_cache(maxsize=4096)

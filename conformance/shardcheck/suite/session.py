@@ -1,5 +1,6 @@
 """The hooks of a conformance run."""
 
+import gc
 import json
 from collections.abc import Generator, Iterator
 from pathlib import Path
@@ -158,6 +159,12 @@ class Suite:
             )
         if self.complaint:
             terminalreporter.line(inert(f"ERROR: {self.complaint}"), red=True, bold=True)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_unconfigure(self) -> None:
+        # pytest ends with several full collections, for the sake of the host's tests.
+        if not self.config.args:
+            gc.freeze()
 
     def _runner(self, client: Client) -> Runner:
         options, engine = self.options, client

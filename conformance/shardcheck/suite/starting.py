@@ -1,11 +1,12 @@
 """Starting a run. The implementation starts first, and imports its libraries while we import ours."""
 
+import gc
 import io
 import os
 import shlex
 import sys
-from collections.abc import Collection
-from contextlib import ExitStack
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
@@ -24,6 +25,7 @@ def start(config: pytest.Config, short_names: Collection[str], typed: Collection
     cleanup = ExitStack()
     config.add_cleanup(cleanup.close)
     cleanup.enter_context(interrupted_by_signals())
+    cleanup.enter_context(_collecting_seldom())
     if isinstance(sys.stdout, io.TextIOWrapper):
         # For one character that stdout lacks, pytest would escape a whole message, newlines and all.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -45,6 +47,17 @@ def start(config: pytest.Config, short_names: Collection[str], typed: Collection
         raise pytest.UsageError(inert(hanging(str(error)), keep="\n")) from error
     except OSError as error:
         raise pytest.UsageError(inert(str(error))) from error
+
+
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """The cases, their items and torch last as long as the run, so the collector would walk them in vain."""
+    before = gc.get_threshold()
+    gc.set_threshold(100_000, *before[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
 
 
 def _drop_unnamed_paths(config: pytest.Config, typed: Collection[str]) -> None:

@@ -21,6 +21,8 @@ def to_numpy(tensor: object) -> Array:
 
     value = tensor if isinstance(tensor, torch.Tensor) else torch.utils.dlpack.from_dlpack(tensor)
     dtype = _numpy_dtype(str(value.dtype).removeprefix("torch."))
+    if type(value) is torch.Tensor and dtype.isbuiltin == 1 and value.is_cpu and not value.is_nested:
+        return np.array(value.numpy(force=True), order="C")
     value = value.detach()
     if dtype.names:
         # Older versions of torch cannot copy 4-bit floats.

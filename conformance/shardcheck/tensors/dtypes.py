@@ -45,7 +45,13 @@ def itemsize(dtype: str) -> int:
 
 def dtype_of(array: Array) -> str:
     """Its name for us. NumPy has no pair of 4-bit floats, so that is a record with one field of its name."""
-    return FLOAT4_PAIR if array.dtype.names == (FLOAT4_PAIR,) else array.dtype.name
+    return _name(array.dtype)
+
+
+# NumPy works a name out afresh each time, in Python.
+@cache
+def _name(dtype: np.dtype[Any]) -> str:
+    return FLOAT4_PAIR if dtype.names == (FLOAT4_PAIR,) else dtype.name
 
 
 class _NumpyDtypes(Mapping[str, np.dtype[Any]]):

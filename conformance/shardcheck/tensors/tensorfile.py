@@ -10,7 +10,7 @@ import numpy as np
 
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.files import sizes, understanding
-from shardcheck.tensors.boxes import Shape, TensorInfo
+from shardcheck.tensors.boxes import Shape
 from shardcheck.tensors.dtypes import (
     BITS,
     FLOAT4_PAIR,
@@ -62,7 +62,7 @@ def read_header(read: Callable[[int, int], bytes], size: int, origin: object, wh
     return Header(tensors, metadata)
 
 
-def make_header(name: str, tensors: Iterable[tuple[str, TensorInfo]], metadata: Mapping[str, str]) -> bytes:
+def make_header(name: str, tensors: Iterable[tuple[str, tuple[Shape, str]]], metadata: Mapping[str, str]) -> bytes:
     """For a file in which the tensors follow in this order."""
     entries: dict[str, object] = {_METADATA: metadata} if metadata else {}
     end = 0
@@ -86,18 +86,20 @@ def encode(tensors: Mapping[str, Array], metadata: Mapping[str, str] | None = No
     """A small file. The same tensors and metadata always give the same bytes."""
     # Widest first keeps every tensor aligned.
     ordered = sorted(tensors.items(), key=lambda item: (-item[1].itemsize, item[0]))
-    infos = ((name, TensorInfo(array.shape, dtype_of(array))) for name, array in ordered)
+    infos = [(name, (array.shape, dtype_of(array))) for name, array in ordered]
     header = make_header("a tensor file", infos, dict(sorted((metadata or {}).items())))
     return b"".join([header, *(array.tobytes() for _, array in ordered)])
 
 
 def decode(data: bytes, name: object = "tensor file") -> dict[str, Array]:
     """Raises a `corrupt_file` refusal that starts with `name`."""
-    arrays = {}
-    for key, (dtype, shape, start, stop) in sorted(_header_of(data, name).tensors.items()):
-        check_dtype(dtype, f"{name}: {key!r}")
-        with understanding(name, "a safetensors file"):
-            arrays[key] = np.frombuffer(bytearray(memoryview(data)[start:stop]), NUMPY[dtype]).reshape(shape)
+    arrays, tensors, view = {}, _header_of(data, name).tensors, memoryview(data)
+    with understanding(name, "a safetensors file"):
+        for key in sorted(tensors):
+            dtype, shape, start, stop = tensors[key]
+            if dtype not in BITS:
+                check_dtype(dtype, f"{name}: {key!r}")
+            arrays[key] = np.ndarray(shape, NUMPY[dtype], bytearray(view[start:stop]))
     return arrays
 
 
@@ -122,7 +124,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _stored(data_start: int, key: str, entry: Mapping[str, Any]) -> Stored:
-    dtype = FROM_SAFETENSORS.get(entry["dtype"], repr(entry["dtype"]))
+    dtype = FROM_SAFETENSORS.get(entry["dtype"]) or repr(entry["dtype"])
     shape, (start, stop) = sizes(entry["shape"]), sizes(entry["data_offsets"])
     if dtype == FLOAT4_PAIR:
         # The file counts values, and we count the bytes that hold two.

@@ -101,7 +101,7 @@ def all_of(origin: views.Whole | views.Reshape) -> Trace:
 
 
 def as_slices(ranges: tuple[range, ...]) -> tuple[slice, ...]:
-    return tuple(slice(one.start, one.stop, one.step) for one in ranges)
+    return tuple([slice(one.start, one.stop, one.step) for one in ranges])
 
 
 # A model of many experts has few distinct shapes.

@@ -5,6 +5,8 @@ They come from integer arithmetic alone, so that no release of NumPy changes the
 """
 
 import math
+from functools import lru_cache
+from itertools import accumulate
 
 import numpy as np
 
@@ -22,7 +24,8 @@ def scrambled(count: int, seed: int = 0, start: int = 0) -> Array:
     numbers = np.arange(start, start + count, dtype=np.uint32) + np.uint32(seed * 0x2F0B4D % 2**_BITS)
     # Each step can be undone, so none makes two numbers one.
     for factor in (0x2C1B3D, 0x297A2D, 0x5BD1E9):
-        numbers = numbers * np.uint32(factor) & _MASK
+        numbers *= np.uint32(factor)
+        numbers &= _MASK
         numbers ^= numbers >> np.uint32(11)
     return numbers
 
@@ -31,9 +34,17 @@ def model_values(model: Model, seed: int = 0) -> dict[str, Array]:
     sizes = [math.prod(tensor.shape) for tensor in model.tensors.values()]
     if sum(sizes) > limits.MAX_MODEL_ELEMENTS:
         raise Refusal(f"{sum(sizes)} elements; a tiny model has at most {limits.MAX_MODEL_ELEMENTS}")
-    numbers = np.split(scrambled(sum(sizes), seed, start=1), np.cumsum(sizes)[:-1])
-    pairs = zip(model.tensors.items(), numbers, strict=True)
-    return {name: _values(tensor, own).reshape(tensor.shape) for (name, tensor), own in pairs}
+    numbers, starts = _first_numbers(sum(sizes).bit_length(), seed), accumulate(sizes, initial=0)
+    return {
+        name: _values(tensor, numbers[start : start + size]).reshape(tensor.shape)
+        for (name, tensor), start, size in zip(model.tensors.items(), starts, sizes, strict=False)
+    }
+
+
+# Every model takes the start of the same numbers.
+@lru_cache(maxsize=8)
+def _first_numbers(bits: int, seed: int) -> Array:
+    return scrambled(min(2**bits, limits.MAX_MODEL_ELEMENTS), seed, start=1)
 
 
 def _values(tensor: Tensor, numbers: Array) -> Array:
@@ -49,7 +60,7 @@ def _values(tensor: Tensor, numbers: Array) -> Array:
     )
     if tensor.coarse:
         wide = (wide.view(np.uint32) & np.uint32(0xFFFF0000)).view(np.float32)
-    return np.asarray(wide.astype(dtype))
+    return np.asarray(wide.astype(dtype, copy=False))
 
 
 def _distinct_in_16_bits(numbers: Array, norm: bool) -> Array:
