@@ -64,3 +64,19 @@ def test_sigkill_leaves_no_process(tmp_path, request, kind):
         if process.pid in left:
             process.kill()
     assert not left
+
+
+def test_sigkill_of_pytest_leaves_no_folder(tmp_path):
+    (tmp_path / "hang.py").write_text(HANG)
+    (scratch := tmp_path / "scratch").mkdir()
+    command = [sys.executable, "-m", "pytest", "--impl=hang.py:Hanger", "--impl-model=llama"]
+    with subprocess.Popen(command, cwd=tmp_path, env=os.environ | {"TMPDIR": str(scratch)}) as run:
+        while not (tmp_path / "hanging").exists():
+            assert run.poll() is None
+            time.sleep(0.05)
+        assert [*scratch.rglob("request.json")]
+        run.kill()
+    deadline = time.monotonic() + 60
+    while (left := [*scratch.glob("shardcheck-*")]) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert not left

@@ -5,13 +5,16 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from shardcheck.authoring.freezing import freeze
 from shardcheck.authoring.recipes import parse_recipe
-from tests.helpers import cli, run_suite, still_running
+from shardcheck.runner.clients import Limits, connect
+from shardcheck.runner.running import Runner
+from tests.helpers import cases_of, cli, run_suite, still_running
 
 HERE = Path(__file__).parent
 BY_NAME = f"--impl={HERE / 'misbehaving.py'}:ByName"
@@ -107,3 +110,15 @@ def test_serve_speaks_the_protocol_and_exits_when_stdin_closes(tmp_path):
     assert (tmp_path / "out/result.safetensors").read_bytes() == (
         tmp_path / "custom/prints/expected.safetensors"
     ).read_bytes()
+
+
+def test_an_upcoming_case_is_staged_during_the_one_before_and_removed_if_it_never_comes(tmp_path):
+    cases = cases_of({"tensors": {"w": [2]}})[0], cases_of({"tensors": {"w": [3]}})[0]
+    with closing(connect("reference", Limits())) as client, closing(runner := Runner(client, {})):
+        runner.scratch = tmp_path
+        for case, upcoming in (cases, cases[::-1]):
+            runner.upcoming = upcoming
+            assert runner.run(case).verdict == "pass"
+            staged = {path.read_bytes() for path in tmp_path.rglob("request.json")}
+            assert staged == {each.inputs["request.json"] for each in cases}
+    assert not [*tmp_path.iterdir()]

@@ -20,6 +20,7 @@ from shardcheck.tensors.dtypes import Array
 CASE_FILE = "case.json"
 EXPECTED_FILE = "expected.safetensors"
 INPUT_FOLDER = "input/"
+_compact = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -161,17 +162,18 @@ def _read_listed(folder: Path, name: str, sha256: str) -> bytes:
 
 
 def _format(value: Any, depth: int) -> str:
-    compact = json.dumps(value, separators=(",", ":"), allow_nan=False)
     is_table = isinstance(value, dict) and (depth < 2 or (depth == 2 and _all_records(value.values())))
     if value and is_table:
         lines, brackets = (
             [f"{json.dumps(key)}:{_format(item, depth + 1)}" for key, item in value.items()],
             "{}",
         )
-    elif isinstance(value, list) and depth == 1 and len(compact) > 100:
-        lines, brackets = [json.dumps(item, separators=(",", ":")) for item in value], "[]"
+    elif isinstance(value, list) and depth == 1:
+        lines, brackets = [*map(_compact, value)], "[]"
+        if len(whole := f"[{','.join(lines)}]") <= 100:
+            return whole
     else:
-        return compact
+        return _compact(value)
     indent = "\n" + " " * depth
     return f"{brackets[0]}{indent} " + f",{indent} ".join(lines) + indent + brackets[1]
 

@@ -1,6 +1,7 @@
 """The scratch copy of a case's inputs that an implementation works on."""
 
-# ruff: noqa: PTH - paths are text here, as pathlib would take longer than the reading and writing.
+# Paths are text here, as pathlib would take longer than the reading and writing.
+# ruff: noqa: PTH102, PTH103, PTH123, PTH211
 
 import io
 import os

@@ -63,8 +63,10 @@ class Remote:
         self._spec, self._name, self._limits = spec, loading.registered_name(spec), limits
         self._worker = Worker(command, python_path)
         self._greeting: Greeting | None = None
-        # Cleaning up that can wait until the program is busy with the next case.
+        # Work to do while the program is busy with the next case. Its time limit runs from the end of that.
         self.chores = ExitStack()
+        # Whether that limit is long enough for seconds of such work not to matter.
+        self.is_patient = limits.timeout >= Limits.timeout
         with self._starting():
             self._start()
 

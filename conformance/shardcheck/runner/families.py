@@ -8,6 +8,8 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import psutil
 
@@ -41,6 +43,13 @@ def ended_together(scratch: str) -> Iterator[Callable[[int], None]]:
         finally:
             _kill(pids, scratch)
             watcher.kill()
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A temporary folder that goes even if this process is killed."""
+    with TemporaryDirectory(prefix="shardcheck-", ignore_cleanup_errors=True) as name, ended_together(name):
+        yield Path(name)
 
 
 def _kill(pids: Iterable[int], mark: str) -> None:

@@ -5,9 +5,10 @@ import os
 import re
 import shutil
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from shardcheck.authoring.restating import Declaration
 from shardcheck.contract.errors import Unsupported
@@ -22,6 +23,14 @@ from shardcheck.runner.clients import Client, Remote
 from shardcheck.runner.commands.client import Command
 from shardcheck.runner.cuts import Cuts
 from shardcheck.runner.forms import misfit
+
+
+class _Ready(NamedTuple):
+    """A case that only remains to be asked."""
+
+    case: Case
+    stage: Stage
+    cleanup: ExitStack
 
 
 class Runner:
@@ -42,7 +51,19 @@ class Runner:
         self.answers: dict[str, dict[str, bytes]] | None = None
         # The folder of mappings that answers for the target `any` are held to.
         self.mapping: Path | None = None
+        # Where cases are staged, if not in the system's temporary folder.
+        self.scratch: Path | None = None
+        # Set to the case that will be run next, which is then made while the implementation is busy.
+        self.upcoming: Case | None = None
+        self._ahead: tuple[Case, _Ready] | None = None
         self._cuts = Cuts(self._answer)
+
+    def close(self) -> None:
+        """Removes what was staged for an upcoming case that never came."""
+        self.upcoming = None
+        if self._ahead:
+            self._ahead[1].cleanup.close()
+        self._ahead = None
 
     def run(self, case: Case) -> Outcome:
         """A twin is asked once, whether for itself or for another case, so the two verdicts always agree."""
@@ -74,28 +95,53 @@ class Runner:
         return outcome if outcome.failed else replace(outcome, actual={})
 
     def _answer(self, case: Case) -> Outcome:
-        greeting = self.client.greeting
-        if case.operation not in greeting.operations:
-            return Outcome("unsupported", f"does not offer {case.operation}")
-        if missing := undeclared(case.features, greeting.features):
-            return Outcome("unsupported", f"does not declare {', '.join(missing)}")
-        if greeting.grades is not None and case.grade not in greeting.grades:
-            return Outcome("unsupported", f"does not declare the grade {case.grade}")
-        if case.operation == "convert_model" and greeting.statements is not None:
-            return Outcome("unsupported", "declares statements, which are not for whole models")
-        if case.operation == "convert_model" and (reason := misfit(case, greeting)):
-            return Outcome("unsupported", reason)
+        if self._ahead and self._ahead[0] is case:
+            (_, ready), self._ahead = self._ahead, None
+            return self._put_ready(ready)
         try:
-            case = replace(self.restate(case), mapping=self.mapping)
+            case = self._as_asked(case)
         except Unsupported as unsupported:
             return Outcome("unsupported", str(unsupported))
         if isinstance(self.client, Command):
             return self.client.confirmed(lambda: self._put(case))
         return self._put(case)
 
+    def _as_asked(self, case: Case) -> Case:
+        """Raises `Unsupported`."""
+        greeting = self.client.greeting
+        if case.operation not in greeting.operations:
+            raise Unsupported(f"does not offer {case.operation}")
+        if missing := undeclared(case.features, greeting.features):
+            raise Unsupported(f"does not declare {', '.join(missing)}")
+        if greeting.grades is not None and case.grade not in greeting.grades:
+            raise Unsupported(f"does not declare the grade {case.grade}")
+        if case.operation == "convert_model" and greeting.statements is not None:
+            raise Unsupported("declares statements, which are not for whole models")
+        if case.operation == "convert_model" and (reason := misfit(case, greeting)):
+            raise Unsupported(reason)
+        return replace(self.restate(case), mapping=self.mapping)
+
+    def _staged(self, case: Case) -> _Ready:
+        cleanup = ExitStack()
+        return _Ready(case, cleanup.enter_context(staged(case, self.scratch)), cleanup)
+
+    def _work_ahead(self) -> None:
+        case, self.upcoming = self.upcoming, None
+        # An engine's case may never be asked, and can take seconds to make.
+        if case and case.id not in self._twin_outcomes and not case.needs_engine:
+            self.close()
+            # Whatever goes wrong will do so again in the case's own turn.
+            with suppress(Exception):
+                self._ahead = case, self._staged(self._as_asked(case))
+
     def _put(self, case: Case) -> Outcome:
-        with ExitStack() as cleanup:
-            stage = cleanup.enter_context(staged(case))
+        return self._put_ready(self._staged(case))
+
+    def _put_ready(self, ready: _Ready) -> Outcome:
+        case, stage, cleanup = ready
+        with cleanup:
+            if isinstance(self.client, Remote) and self.client.is_patient:
+                self.client.chores.callback(self._work_ahead)
             reply = self._declined(self.client.ask(case.operation, stage.input, stage.output), self.client)
             if isinstance(self.client, Command) and reply.status == "refused" and not case.codes:
                 reply = replace(reply, status="error")

@@ -38,7 +38,7 @@ from shardcheck.suite.summary import summary_lines
 
 
 class Suite:
-    def __init__(self, config: pytest.Config, options: Options, client: Client) -> None:
+    def __init__(self, config: pytest.Config, options: Options, client: Client, scratch: Path) -> None:
         self.config, self.options = config, options
         self.whole_corpus = load_corpus(options.cases or ())
         self.greeting = client.greeting = models.declared(client, options)
@@ -46,6 +46,8 @@ class Suite:
         self.profile = selection.chosen_profile(options, self.greeting, self.corpus)
         self.cases = selection.select(options, self.corpus, self.profile)
         self.runner = self._runner(client)
+        self.runner.scratch = scratch
+        config.add_cleanup(self.runner.close)
         self.runner.answers = {} if options.keep else None
         self.runner.mapping = Path(options.mapping).absolute() if options.mapping else None
         self.learning = Learning(options)
@@ -79,6 +81,10 @@ class Suite:
         if isinstance(collector, pytest.Session):
             report.result.append(SuiteCollector.from_parent(collector, make_items=self._items))
         return report
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, nextitem: pytest.Item | None) -> None:
+        self.runner.upcoming = nextitem.case if isinstance(nextitem, CaseItem) else None
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         for name, value in report.user_properties:

@@ -14,6 +14,7 @@ from shardcheck.contract.errors import InputError
 from shardcheck.contract.plugins import add_plugins
 from shardcheck.contract.text import inert
 from shardcheck.runner.clients import connect
+from shardcheck.runner.families import scratch_folder
 from shardcheck.runner.process import interrupted_by_signals
 from shardcheck.suite.options import read_options
 from shardcheck.suite.output import hanging
@@ -32,6 +33,7 @@ def start(config: pytest.Config, short_names: Collection[str], typed: Collection
     try:
         options = read_options(config, short_names)
         add_plugins(options.plugin or ())
+        scratch = cleanup.enter_context(scratch_folder())
         client = connect(
             options.impl,
             options.limits,
@@ -42,7 +44,7 @@ def start(config: pytest.Config, short_names: Collection[str], typed: Collection
         cleanup.callback(client.close)
         from shardcheck.suite.session import Suite
 
-        config.pluginmanager.register(Suite(config, options, client), "shardcheck-suite")
+        config.pluginmanager.register(Suite(config, options, client, scratch), "shardcheck-suite")
     except InputError as error:
         raise pytest.UsageError(inert(hanging(str(error)), keep="\n")) from error
     except OSError as error:

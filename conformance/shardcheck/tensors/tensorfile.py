@@ -62,7 +62,9 @@ def read_header(read: Callable[[int, int], bytes], size: int, origin: object, wh
     return Header(tensors, metadata)
 
 
-def make_header(name: str, tensors: Iterable[tuple[str, tuple[Shape, str]]], metadata: Mapping[str, str]) -> bytes:
+def make_header(
+    name: str, tensors: Iterable[tuple[str, tuple[Shape, str]]], metadata: Mapping[str, str]
+) -> bytes:
     """For a file in which the tensors follow in this order."""
     entries: dict[str, object] = {_METADATA: metadata} if metadata else {}
     end = 0

@@ -3,6 +3,7 @@
 import json
 import string
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from itertools import count, product
 from typing import Any
 
@@ -35,6 +36,12 @@ _SIZE = 64
 
 
 def side_files(config: Config) -> dict[str, bytes]:
+    return dict(_side_files(json.dumps(config)))
+
+
+@lru_cache(maxsize=64)
+def _side_files(config_text: str) -> dict[str, bytes]:
+    config = json.loads(config_text)
     kind, text = str(config.get("model_type")), {**config, **(config.get("text_config") or {})}
     is_sentencepiece = kind.startswith(_SENTENCEPIECE) and not kind.startswith(_NO_SENTENCEPIECE)
     size = text.get("vocab_size") or _SIZE
