@@ -1,4 +1,4 @@
-"""What the harness costs: python -m tests.benchmarks.harness [corpus|models]"""
+"""What the harness costs: python -m tests.benchmarks.harness [corpus|doors|models]"""
 
 import json
 import shlex
@@ -8,7 +8,9 @@ import tempfile
 import time
 from collections import defaultdict
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 
 from shardcheck.contract.operations import OPERATIONS
@@ -23,6 +25,26 @@ from shardcheck.runner.running import Runner
 from tests.helpers import python, run_suite
 
 ROUNDS = 3
+# As after a plain `pip install`, compiled modules are kept.
+ENV = {"PYTHONDONTWRITEBYTECODE": ""}
+ONE_CASE = "--impl-select=even/rows-2-to-4"
+CHECK_A_RECIPE = """
+import shardcheck
+from shardcheck.reference import reshard
+rows = {"mesh": {"tp": 2}, "shard": [{"match": "*", "dims": {"tp": 0}}]}
+shardcheck.check(reshard, {"tensors": {"w": [4, 3]}, "source": rows})
+"""
+CHECK_MODELS = """
+import shardcheck
+from shardcheck.reference.models.converting import convert_model
+shardcheck.check(convert_model, reads="dcp", writes="hf")
+"""
+WITH_TORCH = "import shutil, sys, torch; shutil.copytree(*sys.argv[1:])"
+WITH_TRANSFORMERS = """
+import sys
+from transformers import AutoModelForCausalLM
+AutoModelForCausalLM.from_pretrained(sys.argv[1]).save_pretrained(sys.argv[2])
+"""
 
 # Gives recorded answers, in the order in which they were asked for. All else that a run takes is the harness.
 REPLAYER = """
@@ -42,7 +64,8 @@ for line in sys.stdin:
 """
 
 
-def record(tape):
+def replayer(tape):
+    """An implementation that speaks the protocol, with the reference's answers to all but model cases."""
     corpus, asked = load_corpus(), {}
     for case in (case for case in corpus.cases.values() if case.operation != "convert_model"):
         asked |= {each.id: each for each in [case, *([corpus.twins[case.twin]] if case.twin else [])]}
@@ -53,53 +76,75 @@ def record(tape):
             reply = call(Reference(), case.operation, stage.input, tape / str(number))
         replies.append([number, {"status": reply.status, "code": reply.code, "facts": reply.facts}])
     (tape / "replies.json").write_text(json.dumps(replies))
-    return len(replies)
+    operations = [operation for operation in OPERATIONS if operation != "convert_model"]
+    hello = json.dumps({"protocol": 1, "name": "replayer", "operations": operations, "features": EVERYTHING})
+    return "cmd:" + shlex.join([sys.executable, "-c", REPLAYER, str(tape), hello])
 
 
-def timed(run, *arguments):
-    start = time.perf_counter()
-    # As after a plain `pip install`, compiled modules are kept.
-    done = run(*arguments, env={"PYTHONDONTWRITEBYTECODE": ""})
-    seconds = time.perf_counter() - start
-    assert done.returncode == 0 if run is python else set(done.verdicts.values()) == {"pass"}, done
-    return seconds
-
-
-def medians(jobs):
-    """The jobs take turns, after a round that warms the caches."""
-    rounds = [[timed(*job) for job in jobs] for _ in range(1 + ROUNDS)][1:]
-    return map(statistics.median, zip(*rounds, strict=True))
+def script(code):
+    done = python("-c", code, env=ENV)
+    assert done.returncode == 0, done.stderr
 
 
 def suite(spec, *more):
-    return run_suite, f"--impl={spec}", "--impl-exact-codes", "-q", *more
+    """Gives the number of cases."""
+    done = run_suite(f"--impl={spec}", "-q", *more, env=ENV)
+    assert done.status == 0, done.output
+    return len(done.results)
+
+
+def command(words, *more):
+    forms = "--impl-reads=hf", "--impl-writes=hf", "--impl-grade=values"
+    return partial(suite, f"run:{shlex.join(words)} {{input}} {{output}}", *forms, *more)
+
+
+def timed(job):
+    start = time.perf_counter()
+    count = job()
+    return time.perf_counter() - start, count
+
+
+def medians(jobs):
+    """Each job's seconds, their ratio to `import torch`, and its cases. The jobs take turns."""
+    jobs = {"import torch": partial(script, "import torch"), **jobs}
+    rounds = [[*map(timed, jobs.values())] for _ in range(ROUNDS)]
+    (torch, _), *others = [statistics.median_low(runs) for runs in zip(*rounds, strict=True)]
+    print(f"ml_dtypes {version('ml_dtypes')}; medians of {ROUNDS} whole runs; import torch: {torch:.2f} s")
+    return {name: (s, s / torch, count) for name, (s, count) in zip([*jobs][1:], others, strict=True)}
 
 
 def corpus():
+    ((seconds, ratio, count),) = medians({"": partial(suite, "reference", "--impl-exact-codes")}).values()
+    print(f"the reference, all {count} cases: {seconds:.1f} s")
+    print(f"2,000 cases of the corpus: {ratio * 2000 / count:.1f} times `import torch` (target: 10)")
+
+
+def doors():
     with tempfile.TemporaryDirectory() as name:
-        count = record(Path(name))
-        operations = [operation for operation in OPERATIONS if operation != "convert_model"]
-        hello = json.dumps(
-            {"protocol": 1, "name": "replayer", "operations": operations, "features": EVERYTHING}
-        )
-        replayer = "cmd:" + shlex.join([sys.executable, "-c", REPLAYER, name, hello])
-        torch, one, tensors, harness, whole = medians(
-            [
-                (python, "-c", "import torch"),
-                suite("reference", "--impl-select=even/rows-2-to-4"),
-                suite("reference", "-m", "not convert_model"),
-                suite(replayer, "-m", "not convert_model"),
-                suite("reference"),
-            ]
-        )
-    print(f"ml_dtypes {version('ml_dtypes')}; medians of {ROUNDS} whole runs; import torch: {torch:.1f} s")
-    for job, seconds, target in [
-        ("one case", one, 1.5),
-        (f"the {count} cases that are not models", tensors, 3.5),
-        (f"all {len(load_corpus().cases)} cases", whole, 3.5),
-    ]:
-        print(f"the reference, {job}: {seconds:.1f} s, {seconds / torch:.2f} times that (target: {target})")
-    print(f"recorded answers: {harness:.1f} s, {1000 * harness / count:.1f} ms a case (target: 10 ms)")
+        program = replayer(Path(name))
+        jobs = {
+            "pytest, the reference (target: 1.5)": partial(suite, "reference", ONE_CASE),
+            "check, a recipe": partial(script, CHECK_A_RECIPE),
+            "check, every model from dcp to hf": partial(script, CHECK_MODELS),
+            "run:, cp, Llama": command(["cp", "-r"], "--impl-model=llama"),
+            "run:, cp, every model": command(["cp", "-r"]),
+            "run:, a script with torch, Llama": command(
+                [sys.executable, "-c", WITH_TORCH], "--impl-model=llama"
+            ),
+            "run:, a script with torch, every model": command([sys.executable, "-c", WITH_TORCH]),
+            "cmd:, recorded answers, the first case": partial(
+                suite, program, f"--impl-select={next(iter(load_corpus().cases))}"
+            ),
+            "cmd:, recorded answers (target: 10 ms a case)": partial(
+                suite, program, "-m", "not convert_model"
+            ),
+        }
+        if find_spec("transformers"):
+            words = [sys.executable, "-c", WITH_TRANSFORMERS]
+            jobs["run:, a script with transformers, Llama"] = command(words, "--impl-model=llama")
+        for job, (seconds, ratio, count) in medians(jobs).items():
+            cases = f"{count:5} cases, {1000 * seconds / count:6.1f} ms each" if count else ""
+            print(f"{job:48}{seconds:5.1f} s, {ratio:5.2f} times that {cases}")
 
 
 class Timed(InProcess):
@@ -140,6 +185,6 @@ def models():
 
 
 if __name__ == "__main__":
-    for benchmark in (corpus, models):
+    for benchmark in (corpus, doors, models):
         if sys.argv[1:] in ([], [benchmark.__name__]):
             benchmark()

@@ -208,16 +208,29 @@ def test_a_late_library_is_not_imported_for_each_case(folder, start, monkeypatch
     monkeypatch.setenv("PYTHONPATH", str(folder))
     write(folder, tool=COPY + "import torch, own", torch=NOTE, own=NOTE)
     assert verdicts(f"{PYTHON} {start}", 6) == ["pass"] * 6
-    # By the first case, by the server, and by the new interpreter that checks the second case.
+    # By the first case and by the server. The first case is run once more, to check what was imported ahead.
     imported = (folder / "imported").read_text().split()
-    assert (imported.count("torch"), imported.count("own")) == (3, 7)
+    assert (imported.count("torch"), imported.count("own")) == (2, 7)
+
+
+def test_the_first_case_vouches_only_for_its_own_imports(folder):
+    tool = PATCHING.format(library="torch", patch="import patch")
+    write(
+        folder,
+        tool=tool,
+        patch="import torch\ntorch.save = print",
+        torch__in____init__="from shutil import copytree as save",
+        torch__in__saving="from . import save",
+    )
+    outcomes, _ = run(f"{PYTHON} tool.py {{input}} {{output}}", VALID, VALID, TIED)
+    assert [outcome.verdict for outcome in outcomes] == ["pass", "pass", "crash"]
 
 
 def test_only_a_pass_that_rests_on_an_early_import_says_so(folder, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(folder))
     write(folder, tool=COPY + "import torch", torch=NOTE)
     outcomes, _ = run(f"{PYTHON} tool.py {{input}} {{output}}", *[VALID] * 3)
-    assert ["--impl-no-preload" in " ".join(each.not_judged) for each in outcomes] == [False, False, True]
+    assert ["--impl-no-preload" in " ".join(each.not_judged) for each in outcomes] == [False, True, True]
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,8 @@ class Command:
         # The last fork's way through its imports, if libraries were imported ahead of it.
         self._route: str | None = None
         self._confirmed: set[tuple[str, str | None]] = set()
+        # Puts a case that passed with nothing imported ahead.
+        self._witness: Callable[[], Outcome] | None = None
         self._output = ""
 
     def ask(self, operation: str, root: Path, output: Path) -> Reply:
@@ -73,6 +75,11 @@ class Command:
         """The first verdict of each kind that a fork could have caused is left to a new interpreter."""
         outcome = put()
         kind = outcome.verdict, self._route
+        if self._last is self._forks and outcome.verdict == "pass":
+            if not self._route:
+                self._witness = put
+            elif self._witness:
+                self._replay(self._witness)
         if self._last is self._forks and (outcome.failed or self._route) and kind not in self._confirmed:
             self._confirmed.add(kind)
             python, self._python = self._python, None
@@ -97,6 +104,13 @@ class Command:
         finally:
             if self._forks:
                 self._forks.stop()
+
+    def _replay(self, witness: Callable[[], "Outcome"]) -> None:
+        """If that case still passes, its route is confirmed, without the imports of a new interpreter."""
+        route, self._witness = self._route, None
+        if witness().verdict == "pass" and self._last is self._forks:
+            self._confirmed.add(("pass", self._route))
+        self._route, self._last = route, self._forks or self._last
 
     def _exec(self, values: dict[str, str]) -> dict[str, Any]:
         timeout = self._limits.timeout + 2 * self._import_seconds
