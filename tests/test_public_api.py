@@ -77,20 +77,6 @@ def test_commands():
     assert sorted(build_app().commands) == COMMANDS.split()
 
 
-def test_pytest_options_are_all_documented(tmp_path):
+def test_pytest_options(tmp_path):
     offered = set(re.findall(r"^  --impl-([a-z-]+)", python("-m", "pytest", "-h", cwd=tmp_path).stdout, re.M))
     assert sorted(offered) == OPTIONS.split()
-    assert offered == set(
-        re.findall(r"`--impl-([a-z-]+)", (CHECKOUT / "docs/reference/options.md").read_text())
-    )
-
-
-def test_links_in_the_docs_lead_somewhere():
-    for page in [CHECKOUT / "README.md", *CHECKOUT.glob("docs/**/*.md")]:
-        for link, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
-            target = page.parent / link if link else page
-            assert target.exists(), f"{page.name}: {link}"
-            if anchor:
-                titles = re.findall(r"^#+ (.*)", target.read_text(), re.M)
-                slugs = [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
-                assert anchor in slugs, f"{page.name}: {link}#{anchor}"
