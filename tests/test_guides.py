@@ -1,7 +1,7 @@
 """Does what the README and the guides say, and looks for the output that they show.
 
 A block's language says what to do with it: `sh` is run, `text` is part of the last run's output, `diff` edits
-a file, and `python` and `ini` are saved under the name that comes just before them. Others only illustrate.
+a file, and `python`, `ini` and `toml` are saved under the name just before them. Others only illustrate.
 """
 
 import os
@@ -38,7 +38,7 @@ def follow(guide, folder):
     for example in re.findall(r"\(\.\./\.\./(examples/\S+)\)", page):
         shutil.copy(CHECKOUT / example, folder)
     for name, language, text in BLOCK.findall(page):
-        if language in ("python", "ini"):
+        if language in ("python", "ini", "toml"):
             (folder / name).write_text(text)
         elif language == "diff":
             edit(folder, text)
@@ -73,3 +73,7 @@ def test_a_conversion_is_rejected_and_its_export_is_proved(tmp_path):
 
 def test_the_resharders_pass(tmp_path):
     assert follow("testing-a-resharder.md", tmp_path) == [0, 0]
+
+
+def test_the_recipe_makes_cases_that_the_reference_passes(tmp_path):
+    assert follow("adding-a-case.md", tmp_path) == [0]

@@ -22,7 +22,7 @@ from tests.helpers import CHECKOUT, cases_of, outcomes
 
 ROWS = {"tensors": {"w": [4, 2]}, "source": {"mesh": {"tp": 2}, "shard": [{"match": "*", "dims": {"tp": 0}}]}}
 FILE = "rank-00000.safetensors"
-GUIDE = (CHECKOUT / "docs/guides/adding-a-case.md").read_text()
+PAGE = (CHECKOUT / "docs/reference/recipes.md").read_text()
 
 
 def test_a_padded_flat_target_is_the_example_in_the_specification():
@@ -176,17 +176,17 @@ def test_encodings_and_line_endings_make_the_same_bytes(tmp_path, encoding, newl
     ]
 
 
-def test_the_guides_recipes_work():
-    blocks = re.findall(r"```toml\n(.*?)```", GUIDE, re.DOTALL)
+def test_the_documented_recipes_work():
+    blocks = re.findall(r"```toml\n(.*?)```", PAGE, re.DOTALL)
     cases = [cases_of(block) for block in blocks if "tensors" in block]
-    assert [len(made) for made in cases] == [2, 1, 2]
+    assert [len(made) for made in cases] == [1, 2]
     for made in cases:
         assert {outcome.verdict for outcome in outcomes(Reference, made).values()} == {"pass"}
 
 
 @pytest.mark.parametrize("kind", sorted(defect.kinds))
-def test_the_guide_gives_each_kinds_keys_and_grade(kind):
+def test_the_docs_give_each_kinds_keys_and_grade(kind):
     function, grade = defect.kinds[kind]
-    [row] = [line.split(" | ") for line in GUIDE.splitlines() if line.startswith(f"| `{kind}` |")]
+    [row] = [line.split(" | ") for line in PAGE.splitlines() if line.startswith(f"| `{kind}` |")]
     assert re.findall(r"`(\w+)`", row[1]) == list(inspect.signature(function).parameters)[1:]
     assert row[-1] == f"{grade} |"
