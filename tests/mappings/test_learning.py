@@ -38,7 +38,11 @@ def learnt(converter, model, folder):
                 "size=round_up(vocab_size, 64), shard=0 if not tie_word_embeddings",
             ],
         ),
-        (converters.pipelined, "qwen2", ["model.norm.weight -> rank1/model.norm.weight", "others refused"]),
+        (
+            converters.pipelined,
+            "qwen2",
+            ["model.norm.weight -> model.norm.weight, on='RANK == 1'", "others refused"],
+        ),
         (
             converters.like_jax,
             "qwen2",

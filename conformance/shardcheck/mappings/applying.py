@@ -4,6 +4,7 @@ import ast
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 from shardcheck.contract.errors import Refusal
@@ -14,12 +15,14 @@ from shardcheck.mappings.files import (
     DERIVED,
     EVERYTHING_UNDER,
     NOTHING,
+    OF_RANKS,
     OF_VALUES,
     MappingFile,
     Rule,
     Unlearnt,
 )
 from shardcheck.mappings.names import PLACEHOLDERS, STAR, NameIndex, filled, variables_in
+from shardcheck.mappings.ranks import Deal
 from shardcheck.models.configs import Config
 from shardcheck.statements.keys import nearest
 from shardcheck.statements.operands import Clash, check_piece_count
@@ -61,10 +64,10 @@ def apply(mapping: MappingFile, config: Config | None, sources: Mapping[str, Vie
         if not holds:
             needs = f"holds only where {ast.unparse(condition)}, and in this config {scope.stated(condition)}"
             raise Unlearnt(f"{where}: the mapping {needs}; learn it for this model with --impl-model")
-    run = _Run(keys, sources)
+    run = _Run(mapping, keys, sources)
     for rule in mapping.rules:
         run.follow(rule)
-    return run.finish(mapping)
+    return run.finish()
 
 
 @contextmanager
@@ -80,17 +83,18 @@ def _blaming(where: str, scope: Scope, *sizes: ast.expr) -> Iterator[None]:
 class _Made:
     view: View
     rule: Rule | None = None
-    # The axis that ranks share.
-    shard: int | None = None
+    deal: Deal = Deal()  # noqa: RUF009
     depth: int = 0
     pieces: int = 1
 
 
 class _Run:
-    def __init__(self, keys: Keys, sources: Mapping[str, View]) -> None:
-        self._keys, self._sources, self._index = keys, sources, NameIndex(sources)
+    def __init__(self, mapping: MappingFile, keys: Keys, sources: Mapping[str, View]) -> None:
+        self._mapping, self._keys, self._sources, self._index = mapping, keys, sources, NameIndex(sources)
         self._bound: dict[str, _Made] = {}
         self._unread: dict[str, _Made] = {}
+        # What only some ranks get. Others may have another tensor of that name, so no line can read it.
+        self._placed: list[tuple[str, _Made]] = []
         self._read: set[str] = set()
         self._mapped = Mapped()
 
@@ -117,7 +121,8 @@ class _Run:
                 if chosen := [numbers for numbers in some if self._holds(rule, numbers)]:
                     self._make(rule, chosen, counter)
 
-    def finish(self, mapping: MappingFile) -> Mapped:
+    def finish(self) -> Mapped:
+        mapping = self._mapping
         others = {name: _Made(view) for name, view in self._sources.items() if name not in self._read}
         if others and mapping.refuses_others:
             count = f" and {len(others) - 1} more" * (len(others) > 1)
@@ -126,9 +131,10 @@ class _Run:
         scope = Scope(self._keys)
         with _blaming(f"{mapping.origin}: dtype", scope):
             dtype = mapping.dtype and scope.value(mapping.dtype)
-        for name, made in (others | self._unread).items():
-            with _blaming(made.rule.where if made.rule else mapping.origin, scope):
-                if name in others and name in self._unread:
+        for name, made in (*others.items(), *self._unread.items(), *self._placed):
+            sizes = (tree for key, tree in (made.rule.attributes if made.rule else ()) if key in OF_RANKS)
+            with _blaming(made.rule.where if made.rule else mapping.origin, scope, *sizes):
+                if made.rule and name in others:
                     raise Refusal(f"makes {name!r}, and the model's tensor of that name is kept as well")
                 view = made.view
                 if (
@@ -137,7 +143,10 @@ class _Run:
                     and not (made.rule and "dtype" in dict(made.rule.attributes))
                 ):
                     view = steps.changed(view, "dtype", dtype)
-                self._mapped.views |= _on_ranks(name, view, made.shard, mapping.ranks)
+                for held, share in made.deal.dealt(name, view, mapping.ranks).items():
+                    if held in self._mapped.views:
+                        raise Refusal(f"makes {held!r} a second time")
+                    self._mapped.views[held] = share
         return self._mapped
 
     def _drop(self, names: list[str]) -> None:
@@ -170,8 +179,8 @@ class _Run:
         if rule.right == (NOTHING,):
             self._drop([*operands])
             return
-        sizes = {key: _sizes(scope, tree) for key, tree in rule.attributes if key not in (*OF_VALUES, *_CAST)}
-        shard, start = sizes.pop("shard", None), sizes.pop("first", 0)
+        sizes = {key: _sizes(scope, tree) for key, tree in rule.attributes if key not in _NO_SIZES}
+        shard, shares, start = sizes.pop("shard", None), sizes.pop("shares", None), sizes.pop("first", 0)
         if counter and (found := [each[counter] for each in parts]) != [*range(start, start + len(parts))]:
             raise Refusal(f"the parts of {rule.left[0]!r} are numbered {found!r:.60}, not from {start} up")
         given = {name: made.view for name, made in operands.items()}
@@ -184,14 +193,27 @@ class _Run:
         check_piece_count(pieces)
         if depth > _MAX_DEPTH:
             raise Refusal(f"more than {_MAX_DEPTH} statements in a row work on one tensor")
-        for name, view in zip(names, results, strict=True):
+        for name, view, each in zip(names, results, outputs * len(rule.right), strict=True):
             for key, tree in rule.attributes:
                 if key in (*OF_VALUES, _CAST[1]):
                     view = steps.changed(view, key.removeprefix("dst_"), scope.value(tree))
-            if earlier := self._unread.get(name):
+            made = _Made(view, rule, Deal(shard, shares, self._holders(rule, each)), depth, pieces)
+            if made.deal.holders is not None:
+                self._placed.append((name, made))
+            elif earlier := self._unread.get(name):
                 raise Refusal(f"makes {name!r}, as {earlier.rule and earlier.rule.where} does")
-            self._bound[name] = self._unread[name] = _Made(view, rule, shard, depth, pieces)
-        self._index.add(names)
+            else:
+                self._bound[name] = self._unread[name] = made
+                self._index.add([name])
+
+    def _holders(self, rule: Rule, numbers: Mapping[str, int]) -> tuple[int, ...] | None:
+        if (condition := dict(rule.attributes).get("on")) is None:
+            return None
+        ranks = range(self._mapping.ranks)
+        chosen = [self._scope({**numbers, "RANK": rank}).value(condition) for rank in ranks]
+        if not all(isinstance(each, bool) for each in chosen):
+            raise Refusal(f"on is {ast.unparse(condition):.80}, which is no condition such as RANK == 0")
+        return tuple(compress(ranks, chosen))
 
     def _take(self, written: str, numbers: Mapping[str, int]) -> tuple[str, _Made]:
         """A name of the model always stands for the model's tensor, so the order of renames is free."""
@@ -212,6 +234,7 @@ class _Run:
 
 # The spelling of a cast that plain statements can reverse.
 _CAST = ("src_dtype", "dst_dtype")
+_NO_SIZES = (*OF_VALUES, *_CAST, "on")
 
 
 def _sizes(scope: Scope, tree: ast.expr) -> Any:
@@ -227,13 +250,3 @@ def _count(whole: View, sizes: Mapping[str, Any], variable: str) -> int:
             f"only the right has {variable}, so it needs an unstack or a count that fits {list(whole.shape)}"
         )
     return count
-
-
-def _on_ranks(name: str, view: View, shard: int | None, ranks: int) -> dict[str, View]:
-    if shard is not None and (ranks == 1 or shard not in range(len(view.shape))):
-        raise Refusal(f"shard={shard} needs a line `ranks N`, and that axis in {name!r} {list(view.shape)}")
-    if ranks == 1:
-        return {name: view}
-    return {
-        f"rank{n}/{name}": view if shard is None else views.share(view, shard, n, ranks) for n in range(ranks)
-    }

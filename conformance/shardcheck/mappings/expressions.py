@@ -75,6 +75,7 @@ class Keys:
     def __init__(self, config: Config | None) -> None:
         self._config = config
         self._stated = meaning(config or {})
+        self._found: dict[str, Any] = {}
 
     @cached_property
     def _in_effect(self) -> Mapping[str, Any]:
@@ -82,6 +83,11 @@ class Keys:
 
     def __getitem__(self, key: str) -> Any:
         """Raises `Refusal`."""
+        if key not in self._found:
+            self._found[key] = self._look_up(key)
+        return self._found[key]
+
+    def _look_up(self, key: str) -> Any:
         if self._config is None:
             raise Refusal(f"{key} is a key of a config, and there is none; give one with --config")
         spellings = [prefix + each for each in meaning({key: 0}) or [key] for prefix in ("", "text_config.")]
@@ -130,7 +136,7 @@ class Scope:
             case ast.Constant():
                 return tree.value
             case ast.Name() | ast.Attribute():
-                key = ast.unparse(tree)
+                key = tree.id if isinstance(tree, ast.Name) else ast.unparse(tree)
                 return self._own[key] if key in self._own else self._keys[key]
             case ast.List() | ast.Tuple():
                 return [*map(self._value, tree.elts)]

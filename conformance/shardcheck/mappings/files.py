@@ -22,9 +22,10 @@ DERIVED = "derived"
 EVERYTHING_UNDER = "**"
 # These change values, in their written order, after a statement has moved them.
 OF_VALUES = ("dtype", "function", *WITH_CONSTANT)
-_ATTRIBUTES = (*ATTRIBUTES, "factors", "groups", "shard", "function", *WITH_CONSTANT)
-# Their values are in quotes, and have sizes inside.
-_LISTS = ("permute", "shape", "src_shape", "dst_shape", "sizes", "interleave", "factors")
+OF_RANKS = ("shard", "shares", "on")
+_ATTRIBUTES = (*ATTRIBUTES, "factors", "groups", "repeat", *OF_RANKS, "function", *WITH_CONSTANT)
+# Their values may be in quotes, and have sizes inside.
+_QUOTED = ("permute", "shape", "src_shape", "dst_shape", "sizes", "interleave", "factors", *OF_RANKS)
 SPANS = ("slice", "pad")
 _DIRECTIVES = ("version", "require", "ranks", "dtype", DERIVED, "others")
 _MAX_LINE = 4000
@@ -200,7 +201,7 @@ def _attribute(key: str, text: str, earlier: list[tuple[str, ast.expr]]) -> tupl
     if isinstance(tree, ast.Constant) and isinstance(tree.value, str):
         if key in SPANS:
             return key, ast.List([*map(parse, tree.value.split(":"))])
-        if key in _LISTS:
+        if key in _QUOTED:
             return key, parse(tree.value)
     return key, tree
 

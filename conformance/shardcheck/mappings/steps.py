@@ -33,6 +33,10 @@ def moved(
         if (len(given), count, macro) != (1, 1, None) or sizes.keys() != {"factors", "permute", "axis"}:
             raise Refusal("factors goes from one name to one, with permute and axis")
         return [_reordered(names[0], given[0], **sizes)]
+    if "repeat" in sizes:
+        if (len(given), count, macro) != (1, 1, None) or sizes.keys() - {"groups"} != {"repeat", "axis"}:
+            raise Refusal("repeat goes from one name to one, with axis and perhaps groups")
+        return [_repeated(names[0], given[0], **sizes)]
     if "sizes" in sizes or "groups" in sizes:
         _resolve_parts(names, given, count, sizes)
     if "stack" not in sizes and "unstack" not in sizes:
@@ -111,6 +115,17 @@ def _resolve_parts(names: Sequence[str], given: Sequence[View], count: int, size
             shapes = ", ".join(f"{name!r} {list(v.shape)}" for name, v in zip(names, given, strict=True))
             raise Clash(f"{shapes}: parts of {parts} along axis {sizes['axis']} do not make {groups} groups")
         sizes["interleave"] = [int(size // groups) for size in parts]
+
+
+def _repeated(name: str, view: View, repeat: Any, axis: Any, groups: Any = 1) -> View:
+    extent = _extent(name, view, axis)
+    if not all(isinstance(each, int) and each > 0 for each in (repeat, groups)):
+        raise Refusal(f"repeat is {repeat!r:.40} and groups is {groups!r:.40}; each is a number from 1 up")
+    if extent % groups:
+        raise Clash(f"axis {axis} of {name!r} {list(view.shape)} does not make {groups} groups")
+    check_piece_count(groups * repeat)
+    chunks = (views.share(view, axis, n, groups) for n in range(groups))
+    return view if repeat == 1 else views.concat([each for each in chunks for _ in range(repeat)], axis)
 
 
 def _reordered(name: str, view: View, factors: Any, permute: Any, axis: Any) -> View:

@@ -38,7 +38,7 @@ def casts_of(
         pattern = first_source(output.step)
         if len(given := {each.dtype for each in seen.values()}) > 1:
             raise Unfit(f"the dtype of {output.name} differs from one probe to the next")
-        wide, written = given.pop(), explainer.name({place: each.name for place, each in seen.items()})
+        wide, written = given.pop(), explainer.names[output]
         found_narrow = (
             {dtypes[name] for name, _ in index.matches(written)} if pattern in narrow_sources else ()
         )

@@ -1,29 +1,37 @@
 """Saying in a config's keys what the probes showed: sizes, numbers in names, and when a line applies."""
 
+import math
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import cache
+from itertools import combinations
 from typing import Any
 
 from shardcheck.contract.errors import Refusal
+from shardcheck.layouts.grouping import grouped
 from shardcheck.mappings.expressions import Keys, Scope, parse
 from shardcheck.mappings.learning import formulas
 from shardcheck.mappings.learning.fitting import Unfit
-from shardcheck.mappings.learning.lines import Place, Steps, numbers_in
+from shardcheck.mappings.learning.gathering import divisors
+from shardcheck.mappings.learning.lines import Output, Place, Steps, first_source, numbers_in
 from shardcheck.mappings.names import PLACEHOLDERS, filled
 from shardcheck.models.configs import Config
 from shardcheck.models.from_transformers.keys import role, sections
 
 # A key like these may be what a numeral in the mapping really stands for.
 _SHAPES_TENSORS = re.compile("kernel|conv|expand|rotary|groups|patch|merge|shared|experts$|heads|dim|_size$")
+_COUNTS_MTP = re.compile("nextn|mtp.*layers")
+_parsed = cache(parse)
 
 
 class Explainer:
-    """`switches` are the keys besides sizes that the probes were to tell about."""
+    """Raises `Unfit`. `switches` are the keys besides sizes that the probes were to tell about."""
 
     def __init__(self, steps: Steps, switches: Sequence[str]) -> None:
         self._steps, self._switches = steps, switches
         self._configs = [Keys(each.config) for each in steps.observations]
         stated = [numbers_of(each.config) for each in steps.observations]
+        self._stated = [*dict.fromkeys(key for each in stated for key in each)]
         shared = [key for key in stated[0] if all(key in each for each in stated)]
         self._fixed = {key: stated[0][key] for key in shared if len({each[key] for each in stated}) == 1}
         varied = [key for key in shared if key not in self._fixed]
@@ -34,9 +42,18 @@ class Explainer:
         ]
         self._keys = [{key: each[key] for key in (*varied, *floats)} for each in stated]
         self._used: list[str] = []
+        self._numberings: dict[tuple[str, ...], str] = {}
+        self.names: dict[Output, str] = {}
+        self.placings: dict[Output, str | None] = {}
+        # Those in the most layers tell the most.
+        for output, seen in sorted(steps.outputs.items(), key=lambda each: -_layers_in(each[1])):
+            source = first_source(output.step)
+            self.names[output] = self.name({place: each.name for place, each in seen.items()}, source)
+            self.placings[output] = self.holders(
+                {place: each.holders for place, each in seen.items()}, source
+            )
 
     def size(self, seen: Mapping[Place, float], is_padded: bool = False) -> str:
-        """Raises `Unfit`, as the next three do."""
         return self._kept(formulas.size_formula(self._samples(seen), is_padded), seen)
 
     def sizes(self, seen: Mapping[Place, Sequence[float]]) -> str:
@@ -54,29 +71,75 @@ class Explainer:
     def constant(self, seen: Mapping[Place, float]) -> str:
         return self._kept(formulas.constant_formula(self._samples(seen)), seen)
 
-    def name(self, seen: Mapping[Place, str]) -> str:
+    def repeats(self, seen: Mapping[Place, float]) -> str:
+        return self._kept(formulas.repeat_formula(self._samples(seen)), seen)
+
+    def name(self, seen: Mapping[Place, str], source: str = "") -> str:
         """With a placeholder or a formula for each number that is not always the same."""
         parts = re.split("([0-9]+)", next(iter(seen.values())))
         for at in range(1, len(parts), 2):
             numbers = {place: numbers_in(name)[at // 2] for place, name in seen.items()}
-            if len({*numbers.values()}) > 1:
-                text = self._kept(
-                    formulas.number_formula(self._samples(numbers, True), PLACEHOLDERS), numbers
-                )
-                parts[at] = f"${text}" if text in PLACEHOLDERS else f"${{{text}}}"
-        # In a model with one layer of its kind, that layer's number never changes.
-        for counter, *counted in zip(PLACEHOLDERS, *(place.numbers for place in seen), strict=False):
-            if len({*counted}) == 1 and str(counted[0]) in parts[1::2]:
-                parts[parts.index(str(counted[0]))] = f"${counter}"
+            text = self._kept(self._number(numbers, source, *parts[:at:2]), numbers)
+            parts[at] = (
+                f"${text}" if text in PLACEHOLDERS else parts[at] if text.isdigit() else f"${{{text}}}"
+            )
+        for index, counter in enumerate(PLACEHOLDERS[: len(next(iter(seen)).numbers)]):
+            if counter not in "".join(parts):
+                self._count_in(parts, counter, {place: place.numbers[index] for place in seen})
         return "".join(parts)
+
+    def _count_in(self, parts: list[str], counter: str, counted: Mapping[Place, int]) -> None:
+        """In a model with one layer of its kind, such as an MTP layer, a name's number never changes."""
+        first = formulas.size_formula(self._samples(counted))
+        if first and first.isdigit() and first in parts[1::2]:
+            parts[parts.index(first)] = f"${counter}"
+        elif first and "0" in parts[1::2]:
+            at = len(parts) - 1 - parts[::-1].index("0")
+            parts[at] = f"${{{counter} - {first if first.isidentifier() else f'({first})'}}}"
+
+    def holders(self, seen: Mapping[Place, Collection[int]], source: str) -> str | None:
+        """The condition that just these ranks meet, as a place on each axis of a mesh. None if all do."""
+        ranks = self._steps.observations[0].ranks
+        terms: dict[range, str] = {}
+        for size in divisors(ranks)[:0:-1]:
+            for step in divisors(ranks // size):
+                if any(step < taken.stop and taken.start < step * size for taken in terms):
+                    continue
+                found = {place: {rank // step % size for rank in held} for place, held in seen.items()}
+                axis = "RANK" + f" // {step}" * (step > 1) + f" % {size}" * (step * size < ranks)
+                if all(len(each) == 1 for each in found.values()):
+                    numbers = {place: min(each) for place, each in found.items()}
+                    if text := self._number(numbers, source, axis):
+                        terms[range(step, step * size)] = f"{axis} == {self._kept(text, numbers)}"
+        if {*map(len, seen.values())} != {ranks // math.prod(each.stop // each.start for each in terms)}:
+            raise Unfit(f"no arithmetic on the config's keys says which ranks have {source}")
+        return " and ".join(terms.values()) or None
+
+    def _number(self, seen: Mapping[Place, int], source: str, *where: str) -> str | None:
+        """Layers of one list are numbered and placed alike, so the formula of other tensors comes first."""
+        key = source.partition("$")[0], *where
+        known = self._numberings.get(key)
+        if known and all(self._holds(f"{known} == {number}", place) for place, number in seen.items()):
+            return known
+        text = formulas.number_formula(self._samples(seen, True), PLACEHOLDERS)
+        if text and "_ID" in text:
+            self._numberings.setdefault(key, text)
+        return text
 
     def condition(self, seen: Collection[Place], possible: Collection[Place]) -> str | None:
         """What holds where it was seen, and at none of the other places. None if there are no others."""
         if len(seen) == len(possible):
             return None
+        # Each condition that holds wherever it was seen, with the other places that it lets in.
+        loose: dict[str, set[Place]] = {}
         for text in self._conditions(any(place.numbers for place in seen)):
-            if all(self._holds(text, place) == (place in seen) for place in possible):
-                return text
+            if all(self._holds(text, place) for place in seen):
+                loose[text] = {p for p in possible if p not in seen and self._holds(text, p) is not False}
+                if not loose[text]:
+                    return text
+        for one, other in combinations(loose, 2):
+            if loose[one].isdisjoint(loose[other]):
+                return f"{one} and {other}"
         raise Unfit("it treats some layers or configs unlike others, and no key of the config says which")
 
     def presence(self, probes: Collection[int]) -> str | None:
@@ -93,6 +156,9 @@ class Explainer:
         words = {word for text in self._used for word in re.findall(r"[\w.]+", text)}
         # Only these could follow the part of a head that RoPE turns.
         cuts_heads = any(step.op in ("reorder", "part", "slice") for step in self._steps.seen)
+        dealt = re.findall(r"_ID [/%]+ \(([\w.]+) // ([0-9]+)\)", " ".join(self._used))
+        for some in grouped(dealt, lambda each: each[0]):
+            yield f"{some[0][0]} % {math.lcm(*(int(parts) for _, parts in some))} == 0"
         explained = set[str]()
         for key in (key for key in self._keys[0] if key in words and key not in self._fixed):
             explained.add(key)
@@ -103,6 +169,7 @@ class Explainer:
         for key, value in self._fixed.items():
             spellings = {f"{value:g}", f"{1 / value:g}"} - {"1"} if value else set()
             is_doubtful = key == "partial_rotary_factor" and value != 1 and cuts_heads
+            is_doubtful |= bool(value and _COUNTS_MTP.search(key) and any(self.placings.values()))
             if is_doubtful or (_SHAPES_TENSORS.search(key) and spellings & words):
                 yield f"{key} == {value}"
 
@@ -124,6 +191,8 @@ class Explainer:
         for name in self._switches:
             for value in dict.fromkeys(keys[name] for keys in self._configs):
                 yield f"{name} == {value!r}" if isinstance(value, str) else name if value else f"not {name}"
+        for name in filter(_COUNTS_MTP.search, self._stated):
+            yield from (name, f"not {name}")
         if by_layer:
             for pattern in (each for each in self._steps.sources if "$LAYER_ID" in each):
                 first = pattern.replace("$EXPERT_ID", "0")
@@ -139,9 +208,13 @@ class Explainer:
         sources = self._steps.observations[place.probe].sources
         has: Callable[[str], bool] = lambda name: filled(name, numbers, Scope(keys)) in sources  # noqa: E731
         try:
-            return bool(Scope(keys, {**numbers, "has": has}).value(parse(text)))
+            return bool(Scope(keys, {**numbers, "has": has}).value(_parsed(text)))
         except Refusal:
             return None
+
+
+def _layers_in(places: Collection[Place]) -> int:
+    return len({(place.probe, place.numbers[:1]) for place in places})
 
 
 def numbers_of(config: Config) -> dict[str, Any]:

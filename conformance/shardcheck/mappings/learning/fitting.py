@@ -33,6 +33,11 @@ class Node(NamedTuple):
     def count(self) -> int:  # type: ignore[override]
         return 1 + len(self.sizes) + sum(each.count() for each in self.of)
 
+    def walk(self) -> Iterator["Node"]:
+        yield self
+        for each in self.of:
+            yield from each.walk()
+
 
 class Fitter:
     def __init__(self, origins: Origins, functions: Mapping[int, Function]) -> None:
@@ -75,12 +80,27 @@ class Fitter:
         shape, offsets = self._origins.sources[name].shape, numbers - self._origins.starts[owner]
         if (node := _rearranged(Node("source", (), (name,)), shape, offsets)) is None:
             for axis in range(numbers.ndim):
+                if repeated := self._repeated(numbers, axis):
+                    return repeated
+            for axis in range(numbers.ndim):
                 if cut := _irregular(_by_slice(offsets, axis)[:, 0]):
                     return self._concat(numbers, axis, *cut)
             raise Unfit("has its elements in an order that no statement gives")
         if function := self._functions.get(owner):
             return Node("function", (node,), (function.name,), (function.constant,))
         return node
+
+    def _repeated(self, numbers: Array, axis: int) -> Node | None:
+        """Each of some chunks comes several times in a row, as a KV head does that ranks have in common."""
+        line = _by_slice(numbers, axis)[:, 0]
+        again = np.flatnonzero(line == line[0])
+        if again.size < 2 or line.size % (again.size * again[1]):
+            return None
+        places = np.arange(line.size).reshape(-1, again.size, again[1])
+        once = numbers.take(places[:, 0].ravel(), axis)
+        if not np.array_equal(numbers, numbers.take(places[:, [0] * again.size].ravel(), axis)):
+            return None
+        return Node("repeat", (self.fit(once),), (axis,), (len(places), again.size))
 
 
 def in_turns(labels: Array) -> tuple[int, list[int]]:

@@ -14,6 +14,8 @@ Sample: TypeAlias = tuple[Mapping[str, Any], float]
 _Term: TypeAlias = tuple[str, Array]
 
 _SMALL = (2, 3, 4, 8)
+# Into which ranks and stages may cut the layers or the experts.
+_PARTS = range(2, 33)
 _ROUNDED_TO = (1024, 512, 256, 128, 64, 32, 16, 8, 4, 2)
 
 
@@ -22,6 +24,14 @@ def size_formula(samples: Sequence[Sample], is_padded: bool = False) -> str | No
     keys, wanted = _columns(samples, int)
     rounded = ((f"round_up({key}, {n})", -(-size // n) * n) for (key, size), n in product(keys, _ROUNDED_TO))
     return _first(wanted, keys, rounded if is_padded else (), _numeral(wanted), _compounds(keys, wanted))
+
+
+def repeat_formula(samples: Sequence[Sample]) -> str | None:
+    """For how often something is repeated, which may be so as to have one for each rank."""
+    keys, wanted = _columns(samples, int)
+    each = ((key, size, int((size * wanted)[wanted.argmax()])) for key, size in keys if size.all())
+    filling = ((f"max(1, {total} // {key})", np.maximum(1, total // size)) for key, size, total in each)
+    return (wanted.min() == 1 and _first(wanted, filling)) or size_formula(samples)
 
 
 def relations(samples: Sequence[Sample]) -> list[str]:
@@ -46,7 +56,7 @@ def number_formula(samples: Sequence[Sample], counters: Sequence[str]) -> str | 
     terms, wanted = _columns(samples, int)
     own = [term for term in terms if term[0] in counters]
     keys = [term for term in terms if term[0] not in counters]
-    counts = [*keys, *((f"({key} // {n})", size // n) for (key, size), n in product(keys, (2, 4, 8)))]
+    counts = [*keys, *((f"({key} // {n})", size // n) for key, size in keys for n in _dividing(size))]
     dealt = [
         term
         for (name, number), (text, count) in product(own, counts)
@@ -60,7 +70,16 @@ def number_formula(samples: Sequence[Sample], counters: Sequence[str]) -> str | 
     ]
     # With several ranks in each stage, a stage's number is a multiple.
     stages = _lines([(f"({text})", values) for text, values in dealt], wanted)
-    return _first(wanted, _numeral(wanted), own, _lines([*own, *keys], wanted), dealt, stages)
+    # Ranks may take turns, with one expert or with a virtual stage's layers each.
+    turn = int(wanted.max()) + 1
+    turns = ((f"{text} % {turn}", values % turn) for text, values in (*own, *dealt))
+    rounds = ((f"{name} // {n}", number // n) for name, number in own for n in _PARTS)
+    lines = _lines([*own, *keys], wanted)
+    return _first(wanted, _numeral(wanted), own, lines, dealt, stages, turns, rounds)
+
+
+def _dividing(sizes: Array) -> list[int]:
+    return [n for n in _PARTS if not (sizes % n).any()]
 
 
 def constant_formula(samples: Sequence[Sample]) -> str | None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from shardcheck.contract.errors import InputError, Refusal
@@ -14,8 +15,9 @@ from shardcheck.mappings.learning.accounts import Accounts
 from shardcheck.mappings.learning.casts import casts_of
 from shardcheck.mappings.learning.explaining import Explainer
 from shardcheck.mappings.learning.fitting import Unfit
+from shardcheck.mappings.learning.gathering import divisors
 from shardcheck.mappings.learning.lines import Steps
-from shardcheck.mappings.learning.observing import observe
+from shardcheck.mappings.learning.observing import Observer
 from shardcheck.mappings.learning.origins import Origins, without_numbers
 from shardcheck.mappings.learning.probes import FREEDOMS, LEARNING_SIZES, Probes
 from shardcheck.mappings.learning.writing import Writer
@@ -34,6 +36,7 @@ class Answer(NamedTuple):
     tensors: Mapping[str, Array]
 
 
+_Seen = tuple[Answer, Origins]
 # Converts a probe. Raises `Refusal` if the converter gives no answer.
 Ask = Callable[[ModelSpec], Answer]
 # Whether an engine finds the logits of a model's answer right.
@@ -66,7 +69,7 @@ class _Study:
     probes: Probes
     freedom: str
     is_right: IsRight | None
-    seen: list[tuple[Answer, Origins]] = field(default_factory=list)
+    seen: list[_Seen] = field(default_factory=list)
     # How many of them are of the first model.
     asked: int = 0
     # The switches that the converter takes either way, each with its other value.
@@ -108,17 +111,21 @@ class _Study:
         return [*dict.fromkeys(Keys(answer.model.config)[key] for answer, _ in self.seen)]
 
     def _add(self, probes: Probes, turned: Mapping[Key, Any], number: int | None = None) -> None:
-        if number is None:
-            number = self.asked % LEARNING_SIZES
+        self.seen.append(
+            self._probed(probes, turned, self.asked % LEARNING_SIZES if number is None else number)
+        )
+        self.asked += probes is self.probes
+
+    def _probed(self, probes: Probes, turned: Mapping[Key, Any], number: int) -> _Seen:
         answer = self.ask(probes.probe(number, self.freedom, turned, "float32"))
         origins = Origins(answer.sources, answer.tensors)
         for fault in Accounts(origins, answer.model).faults():
             # What a switch adds is not what the engine saw.
             if turned or not self.is_right:
                 raise Unfit(f"in a probe, {fault.text}, such as {fault.tensors[0]}")
-        self.seen.append((answer, origins))
-        self.asked += probes is self.probes
+        return answer, origins
 
+    @cached_property
     def _confirming(self) -> tuple[list[Answer], bool]:
         """Answers at sizes that played no part, and whether they are of bfloat16 models."""
 
@@ -135,50 +142,81 @@ class _Study:
             return answers("float32"), False
 
     def confirmed(self) -> str:
-        is_ranked = any(map(RANKED.fullmatch, self.seen[0][0].tensors))
-        confirming, is_narrow = None, False
-        for joins_ranks in (True, False)[not is_ranked :]:
+        errors = []
+        for attempt in self._attempts():
             try:
-                steps = Steps(
-                    [observe(answer.model.config, origins, joins_ranks) for answer, origins in self.seen]
-                )
-                if confirming is None:
-                    confirming, is_narrow = self._confirming()
-                faults = []
-                for widens in (True, False):
-                    text = "\n".join(self._lines(steps, confirming * is_narrow, widens)) + "\n"
-                    if not (fault := _fault(text, [*confirming, *(answer for answer, _ in self.seen)])):
-                        return text
-                    faults.append(fault)
-                raise Unfit(f"what the probes showed does not hold at other sizes: {faults[0]}")
-            except Unfit:
-                if not joins_ranks:
-                    raise
-        raise AssertionError
+                return attempt()
+            except Unfit as unfit:
+                errors.append(unfit)
+        raise errors[0]
 
-    def _lines(self, steps: Steps, narrow: Sequence[Answer], widens: bool) -> Iterator[str]:
-        spelled = {key: ".".join(key).removeprefix("text_config.") for key in self.probes.switches}
-        explainer = Explainer(steps, [*dict.fromkeys(spelled.values()), "rope_type"])
+    def _attempts(self) -> Iterator[Callable[[], str]]:
+        """The most general mapping comes first."""
+        if any(map(RANKED.fullmatch, self.seen[0][0].tensors)):
+            with suppress(Unfit):
+                first = Observer(joins_ranks=True).observe(self.seen[0][0].model.config, self.seen[0][1])
+                shares = max((count for target in first.targets for _, count in target.cuts), default=1)
+                for required, few in self._with_few_heads(shares):
+                    yield partial(self._written, [*self.seen, *few], True, required)
+        yield partial(self._written, self.seen, False, [])
+
+    def _with_few_heads(self, shares: int) -> Iterator[tuple[list[str], list[_Seen]]]:
+        """With fewer KV heads than ranks, a converter may copy them. Gives requirements with probes."""
+        key = self.probes.kv_heads
+        if not key or shares == 1 or any(heads % shares for heads in self._values(_spelled(key))):
+            yield [], []
+            return
+        few: dict[int, list[_Seen]] = {}
+        for number, heads in enumerate(divisors(shares)[:-1]):
+            with suppress(Refusal, Unfit):
+                if self.is_right is None or self.is_right(self.probes.changed({key: heads})):
+                    few[heads] = [
+                        self._probed(self.probes, turned | {key: heads}, (number + n) % LEARNING_SIZES)
+                        for n, turned in enumerate([{}, self.turned][: 1 + bool(self.turned)])
+                    ]
+        # A single head hides how heads are ordered, so its steps may be unlike the others'.
+        for counts in dict.fromkeys((tuple(few), tuple(n for n in few if n > 1), ())):
+            also = f" or {_spelled(key)} in {[*counts]}" * bool(counts)
+            yield [f"{_spelled(key)} % {shares} == 0{also}"], [each for n in counts for each in few[n]]
+
+    def _written(self, seen: Sequence[_Seen], joins_ranks: bool, required: Sequence[str]) -> str:
+        observer = Observer(joins_ranks)
+        steps = Steps([observer.observe(answer.model.config, origins) for answer, origins in seen])
+        explain = partial(
+            Explainer, steps, [*dict.fromkeys(map(_spelled, self.probes.switches)), "rope_type"]
+        )
+        confirming, is_narrow = self._confirming
+        faults = []
+        for widens in (True, False):
+            text = "\n".join(self._lines(steps, explain(), required, confirming * is_narrow, widens)) + "\n"
+            if not (fault := _fault(text, [*confirming, *(answer for answer, _ in seen)])):
+                return text
+            faults.append(fault)
+        raise Unfit(f"what the probes showed does not hold at other sizes: {faults[0]}")
+
+    def _lines(
+        self, steps: Steps, explainer: Explainer, also: Sequence[str], narrow: Sequence[Answer], widens: bool
+    ) -> Iterator[str]:
         casts, depends_on_dtype = casts_of(steps, explainer, [(a.model, a.tensors) for a in narrow])
         body = [*Writer(steps, explainer, casts, widens).lines()]
         (model_type,), ropes = self._values("model_type"), self._values("rope_type")
         yield "# What a converter does to the weights of a model, as shardcheck learnt it from tiny ones."
         yield f"version {VERSION}"
         rope = f"rope_type == {ropes[0]!r}" if len(ropes) == 1 else f"rope_type in {ropes}"
-        required = [f"model_type == {model_type!r}", rope, *explainer.requirements()]
+        required = [f"model_type == {model_type!r}", rope, *explainer.requirements(), *also]
         required += [
-            ("" if value else "not ") + spelled[key]
+            ("" if value else "not ") + _spelled(key)
             for key, value in self.probes.switches.items()
             if key not in self.turned
         ]
-        # With fewer KV heads than ranks, a converter would copy them, which no probe has shown.
-        heads = [answer.model.config.get("num_key_value_heads") for answer, _ in self.seen]
-        if (ranks := steps.observations[0].ranks) > 1 and all(each and not each % ranks for each in heads):
-            required.append(f"num_key_value_heads % {ranks} == 0")
         if depends_on_dtype or not narrow:
             required.append("dtype in ['float32', 'bfloat16']" if narrow else "dtype == 'float32'")
         yield from (f"require {condition}" for condition in dict.fromkeys(required))
         yield from body
+
+
+def _spelled(key: Key) -> str:
+    return ".".join(key).removeprefix("text_config.")
 
 
 def _fault(text: str, answers: Sequence[Answer]) -> str | None:

@@ -9,6 +9,7 @@ from shardcheck.mappings.learning.fitting import Node, Unfit
 from shardcheck.mappings.learning.observing import Observation
 from shardcheck.mappings.learning.origins import without_numbers
 from shardcheck.mappings.names import PLACEHOLDERS
+from shardcheck.mappings.ranks import Cuts
 
 
 class Place(NamedTuple):
@@ -23,13 +24,16 @@ class Output(NamedTuple):
     # Its `Node`, without sizes, and with patterns for names.
     step: Node
     name: str
-    shard: int | None
+    cuts: Cuts
+    # The ranks that have it, if it is of no layer. With an MTP layer, the last stage has the embedding too.
+    holders: tuple[int, ...]
     # Tells copies apart whose names differ only in their numbers.
     copy: int
 
 
 class Sighting(NamedTuple):
     name: str
+    holders: tuple[int, ...]
     dtype: str
 
 
@@ -41,26 +45,43 @@ class Steps:
         self.outputs: dict[Output, dict[Place, Sighting]] = defaultdict(dict)
         # Where each pattern has a tensor of the model that is not left out.
         self.sources: dict[str, set[Place]] = defaultdict(set)
+        self._repeated = {
+            _as_step(node.of[0], observation): node.fixed
+            for observation in observations
+            for target in observation.targets
+            for node in target.node.walk()
+            if node.op == "repeat"
+        }
         for probe, observation in enumerate(observations):
             for name in observation.sources.keys() - {*observation.left_out}:
                 self.sources[observation.sources[name].pattern].add(
                     Place(probe, observation.sources[name].numbers)
                 )
             copies = Counter[object]()
-            for name, node, shard, dtype in sorted(
+            for name, node, cuts, holders, dtype in sorted(
                 observation.targets, key=lambda each: numbers_in(each.name)
             ):
                 step, place = self._enter(node, probe)
                 copies[kind := (step, without_numbers(name), place)] += 1
-                self.outputs[Output(step, kind[1], shard, copies[kind])][place] = Sighting(name, dtype)
+                output = Output(step, kind[1], cuts, () if place.numbers else holders, copies[kind])
+                self.outputs[output][place] = Sighting(name, holders, dtype)
 
     def _enter(self, node: Node, probe: int) -> tuple[Node, Place]:
+        """What one probe repeats is repeated in all: once, if need be, and then with no sizes."""
+        step, place = self._enter_as_it_is(node, probe)
+        if step in self._repeated:
+            step = Node("repeat", (step,), self._repeated[step])
+            self.seen[step].setdefault(place, ())
+        return step, place
+
+    def _enter_as_it_is(self, node: Node, probe: int) -> tuple[Node, Place]:
         sizes = node.sizes
         if node.op == "source":
             pattern, numbers = self.observations[probe].sources[node.fixed[0]]
             step = Node("source", (), (pattern,))
         else:
-            of, places = zip(*(self._enter(each, probe) for each in node.of), strict=True)
+            enter = self._enter_as_it_is if node.op == "repeat" else self._enter
+            of, places = zip(*(enter(each, probe) for each in node.of), strict=True)
             step, numbers = Node(node.op, of, node.fixed), places[0].numbers
             if len({*places}) > 1:
                 if len({*of}) > 1 or [p.numbers for p in places] != [
@@ -77,6 +98,12 @@ class Steps:
         if self.seen[step].setdefault(place := Place(probe, numbers), sizes) != sizes:
             raise Unfit("it takes several slices of one tensor that do not tile it")
         return step, place
+
+
+def _as_step(node: Node, observation: Observation) -> Node:
+    """Of a node that draws on one tensor."""
+    fixed = (observation.sources[node.fixed[0]].pattern,) if node.op == "source" else node.fixed
+    return Node(node.op, tuple(_as_step(each, observation) for each in node.of), fixed)
 
 
 def numbers_in(name: str) -> list[int]:

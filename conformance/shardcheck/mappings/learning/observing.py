@@ -1,8 +1,7 @@
 """One answer as steps on the model's tensors, and what it adds and leaves out."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
@@ -10,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from shardcheck.mappings.learning.fitting import Fitter, Node, Unfit, in_turns
+from shardcheck.mappings.learning.gathering import gathered, holdings, rank_and_name
 from shardcheck.mappings.learning.numbering import Numbered, counts_in, numbered
-from shardcheck.mappings.learning.origins import PADDING, Origins
-from shardcheck.mappings.weight_files import RANKED
+from shardcheck.mappings.learning.origins import PADDING, Origins, without_numbers
+from shardcheck.mappings.ranks import Cuts
 from shardcheck.models.configs import Config
-from shardcheck.tensors.dtypes import Array
 
 # Fewer equal parts are such as q, k and v, and no experts.
 _LEAST_COUNTED = 4
@@ -23,8 +22,9 @@ _LEAST_COUNTED = 4
 class Target(NamedTuple):
     name: str
     node: Node
-    # The axis that ranks share.
-    shard: int | None
+    cuts: Cuts
+    # The ranks that have it.
+    holders: tuple[int, ...]
     dtype: str
 
 
@@ -40,54 +40,46 @@ class Observation:
     derived: list[str] = field(default_factory=list)
 
 
-def observe(config: Config, origins: Origins, joins_ranks: bool) -> Observation:
-    """With `joins_ranks`, ranks hold equal shares or copies of the same tensors. Raises `Unfit`."""
-    dtypes = {name: array.dtype.name for name, array in origins.sources.items()}
-    seen = Observation(config, numbered(origins.sources, counts_in(config)), dtypes)
-    holders = _holders(origins.answer) if joins_ranks else {name: [name] for name in origins.answer}
-    for name, held in holders.items():
-        seen.ranks, numbers = len(held), [origins.numbers[each] for each in held]
-        if all((each < 0).all() for each in numbers):
-            is_zero = all((each == PADDING).all() for each in numbers)
-            (seen.zeros if is_zero else seen.derived).extend(held)
-            continue
-        functions = {index: each for one in held for index, each in origins.functions[one].items()}
-        try:
-            node, shard = _fitted(Fitter(origins, functions), numbers)
-        except Unfit as unfit:
-            raise Unfit(f"{name} {unfit}") from unfit
-        seen.targets.append(Target(name, node, shard, origins.answer[held[0]].dtype.name))
-    sizes = enumerate(array.size for array in origins.sources.values())
-    seen.left_out = [origins.names[index] for index, size in sizes if origins.lost(index) == size]
-    seen.targets = _with_splits(seen.targets, counts_in(config))
-    return seen
+class Observer:
+    """With `joins_ranks`, ranks hold equal shares or copies. Otherwise a rank is only a part of a name."""
 
+    def __init__(self, joins_ranks: bool) -> None:
+        self._joins_ranks = joins_ranks
+        # How each kind of tensor was cut when it was last seen.
+        self._cuts: dict[tuple[str, str], Cuts] = {}
 
-def _holders(answer: Mapping[str, Array]) -> dict[str, list[str]]:
-    holders = defaultdict(list)
-    for name in answer:
-        holders[found[2] if (found := RANKED.fullmatch(name)) else name].append(name)
-    if len({len(held) for held in holders.values()}) > 1:
-        raise Unfit("its ranks hold different names")
-    return holders
-
-
-def _fitted(fitter: Fitter, shares: list[Array]) -> tuple[Node, int | None]:
-    if all(np.array_equal(shares[0], each) for each in shares[1:]):
-        return fitter.fit(shares[0]), None
-    found = []
-    for axis in range(shares[0].ndim) if len({each.shape for each in shares}) == 1 else ():
-        with suppress(Unfit):
-            found.append((fitter.fit(np.concatenate(shares, axis)), axis))
-    if not found:
-        raise Unfit("is not shared evenly among ranks")
-    return min(found, key=lambda each: each[0].count())
+    def observe(self, config: Config, origins: Origins) -> Observation:
+        """Raises `Unfit`."""
+        dtypes = {name: array.dtype.name for name, array in origins.sources.items()}
+        seen = Observation(config, numbered(origins.sources, counts := counts_in(config)), dtypes)
+        for held in holdings(origins, seen.sources) if self._joins_ranks else ([n] for n in origins.answer):
+            ranks, names = zip(*map(rank_and_name, held), strict=True) if self._joins_ranks else ((0,), held)
+            seen.ranks, numbers = max(seen.ranks, ranks[-1] + 1), [origins.numbers[each] for each in held]
+            if all((each < 0).all() for each in numbers):
+                is_zero = all((each == PADDING).all() for each in numbers)
+                (seen.zeros if is_zero else seen.derived).extend(held)
+                continue
+            functions = {index: each for one in held for index, each in origins.functions[one].items()}
+            first = origins.names[origins.owners(max(each.max() for each in numbers))]
+            kind = without_numbers(names[0]), seen.sources[first].pattern
+            try:
+                node, self._cuts[kind] = gathered(
+                    Fitter(origins, functions), numbers, self._cuts.get(kind, ())
+                )
+            except Unfit as unfit:
+                raise Unfit(f"{names[0]} {unfit}") from unfit
+            dtype = origins.answer[held[0]].dtype.name
+            seen.targets.append(Target(names[0], node, self._cuts[kind], ranks, dtype))
+        sizes = enumerate(array.size for array in origins.sources.values())
+        seen.left_out = [origins.names[index] for index, size in sizes if origins.lost(index) == size]
+        seen.targets = _with_splits(seen.targets, counts)
+        return seen
 
 
 def _with_splits(targets: list[Target], counts: Collection[int]) -> list[Target]:
     """Selections that tile an axis between them become the parts of one split."""
     selections: dict[tuple[Node, int], set[tuple[float, ...]]] = defaultdict(set)
-    for node in (node for target in targets for node in _walk(target.node) if node.op == "select"):
+    for node in (node for target in targets for node in target.node.walk() if node.op == "select"):
         selections[node.of[0], node.fixed[0]].add(node.sizes)
 
     @cache
@@ -98,12 +90,6 @@ def _with_splits(targets: list[Target], counts: Collection[int]) -> list[Target]
         return _part(node, sorted(selections[node.of[0], node.fixed[0]]), counts)._replace(of=of)
 
     return [target._replace(node=resolved(target.node)) for target in targets]
-
-
-def _walk(node: Node) -> Iterator[Node]:
-    yield node
-    for each in node.of:
-        yield from _walk(each)
 
 
 def _part(select: Node, parts: list[tuple[float, ...]], counts: Collection[int]) -> Node:

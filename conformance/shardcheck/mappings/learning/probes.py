@@ -58,6 +58,7 @@ class Probes:
         self._sizes = {key: value for key, value in self._own.items() if _role(key) and type(value) is int}
         self._sizes = {key: value for key, value in self._sizes.items() if value > 0}
         self._add_implicit_sizes()
+        self.kv_heads = self._key("kv_heads")
         flags = {(key,): value for key, value in {**full, **spec.config}.items()} | self._own
         # The booleans that bear on its tensors.
         self.switches = {
@@ -190,7 +191,9 @@ class Probes:
         depth, head = self._key("depth"), self._key("head_size")
         is_sequence = isinstance(value, list) or (isinstance(value, str) and "pattern" in key[-1])
         if depth and is_sequence and len(value) == self._sizes[depth] and role(key) != "token":
-            return {key: value * (sizes[depth] // len(value))}
+            # Some converters take dense layers only at the start.
+            more = value[-1:] * len(value) if "dense" in [*value] else value
+            return {key: value + more * (sizes[depth] // len(value) - 1)}
         if key[-1] == "mrope_section" and head:
             total = sum(value) * sizes[head] // self._sizes[head]
             return {key: [len(range(n, total, len(value))) for n in range(len(value))]}

@@ -40,10 +40,7 @@ class Writer:
         self._dtype = None if None in casts.values() else usual
         self._readers = Counter(each for step in steps.seen for each in step.of)
         self._outputs = {some[0].step: some for some in grouped(steps.outputs, lambda output: output.step)}
-        self.names = {
-            output: _quoted(explainer.name({place: each.name for place, each in seen.items()}))
-            for output, seen in steps.outputs.items()
-        }
+        self.names = {output: _quoted(name) for output, name in explainer.names.items()}
         self._made: dict[Node, str] = {}
         self._lines: list[_Line] = []
 
@@ -85,9 +82,16 @@ class Writer:
 
     def _ending(self, output: Output) -> list[str]:
         dtype = self._casts[output]
-        return [f"dtype={dtype}"] * (dtype != self._dtype) + [f"shard={output.shard}"] * (
-            output.shard is not None
-        )
+        return [f"dtype={dtype}"] * (dtype != self._dtype) + [*self._deal(output)]
+
+    def _deal(self, output: Output) -> Iterator[str]:
+        if output.cuts:
+            axes, counts = zip(*output.cuts, strict=True)
+            holders = next(iter(self._steps.outputs[output].values())).holders
+            yield f"shard={axes[0]}" if len(axes) == 1 else f"shard='{[*axes]}', shares='{[*counts]}'"
+            yield from [f"shares={counts[0]}"] * (len(axes) == 1 and counts[0] < len(holders))
+        if condition := self._explain.placings[output]:
+            yield f"on='{condition}'"
 
     def _write(self, output: Output) -> None:
         if self._operand(output.step) != self.names[output] or self._is_written_inline(output.step):
@@ -132,14 +136,14 @@ class Writer:
         ending = [*min(endings, default=())] * is_final
         if changes[:1] == ["dtype='float32'"] and self._dtype and is_final and self._is_sole(step):
             # With a dtype of its own, a line no longer gets the file's.
-            ending = [f"dtype={self._casts[self._outputs[step][0]]}", *(e for e in ending if "shard" in e)]
+            ending = [f"dtype={self._casts[self._outputs[step][0]]}", *self._deal(self._outputs[step][0])]
         line.attributes += [each for each in ending if each not in changes]
         self._add(line, step, self._steps.seen[step], possible)
 
     def _function(self, step: Node) -> list[str]:
         (name,), constants = step.fixed, {place: sizes[0] for place, sizes in self._steps.seen[step].items()}
         text = f"function={name!r}" if name in INEXACT else f"{name}={self._explain.constant(constants)}"
-        is_cast = any(self._casts[output] for output in self._steps.outputs if _has(output.step, step))
+        is_cast = any(self._casts[output] for output in self._steps.outputs if step in output.step.walk())
         return ["dtype='float32'"] * (self._widens and is_cast) + [text]
 
     def _attributes(self, step: Node) -> Iterator[str]:
@@ -160,6 +164,10 @@ class Writer:
             yield f"axis={step.fixed[0]}"
         if step.op == "reorder":
             yield f"factors={explain.sizes(seen)}, permute='{[*step.fixed[1]]}'"
+        elif step.op == "repeat":
+            groups = explain.size({place: sizes[0] for place, sizes in seen.items() if sizes})
+            yield from [f"groups={groups}"] * (groups != "1")
+            yield f"repeat={explain.repeats({place: (*sizes, 1, 1)[1] for place, sizes in seen.items()})}"
         elif step.op in ("slice", "pad"):
             yield f"{step.op}='{explain.size(column(0))}:{explain.size(column(1))}'"
             if step.op == "pad":
@@ -197,7 +205,10 @@ class Writer:
         presence = self._explain.presence({place.probe for place in possible})
         if not self._is_in_every_layer(first_source(step)):
             presence = "present"
-        line.conditions = [*filter(None, [presence, self._explain.condition(places, possible)])]
+        try:
+            line.conditions = [*filter(None, [presence, self._explain.condition(places, possible)])]
+        except Unfit as unfit:
+            raise Unfit(f"{line.right[0]}: {unfit}") from unfit
         self._lines.append(line)
 
     def _is_in_every_layer(self, pattern: str) -> bool:
@@ -254,10 +265,6 @@ def _starred(names: Sequence[str]) -> str:
 
 def _starts(name: str) -> list[str]:
     return [name[: at + 1] for at, letter in enumerate(name) if letter == "."]
-
-
-def _has(step: Node, part: Node) -> bool:
-    return step == part or any(_has(each, part) for each in step.of)
 
 
 def _quoted(name: str) -> str:
