@@ -1,21 +1,28 @@
-"""The seeded bugs in weights under the target `any`: python -m tests.benchmarks.mapped_bugs
+"""The seeded bugs of converters under the target `any`: python -m tests.benchmarks.mapped_bugs [GLOB]
 
 Each bug converts as it does in a case that it fails, but the suite is told nothing of the target. The mapping
-is learnt from the same converter without the bug.
+is learnt from the same converter without the bug. Some of the engines' seeded bugs need transformers.
+Exits 1 if a bug in weights does not fail under its mapping.
 """
 
+import copy
+import sys
 import tempfile
 from collections import Counter
-from contextlib import suppress
 from dataclasses import replace
+from fnmatch import fnmatch
 from functools import cache
-from itertools import islice
 from pathlib import Path
+from types import SimpleNamespace
 
-from shardcheck.contract.errors import InputError, Refusal, Unsupported
+from shardcheck.authoring.models.making import made_whole
+from shardcheck.contract.errors import Refusal, Unsupported
 from shardcheck.corpus.discovery import Corpus, load_corpus
+from shardcheck.corpus.features.opt_in import EVERYTHING
 from shardcheck.forms.conversion import OPERATION, conversion_of, forms_of, misfit, spec_of
 from shardcheck.forms.form import Form
+from shardcheck.models.catalogue import builtin_models
+from shardcheck.models.from_transformers import specs_for
 from shardcheck.mutants.bugs.model_base import ModelConverter
 from shardcheck.mutants.catalogue import catalogue
 from shardcheck.mutants.hunting import catches
@@ -24,98 +31,142 @@ from shardcheck.runner.forms import declared_forms
 from shardcheck.runner.mappings import lessons
 from shardcheck.runner.running import Runner
 from tests.model_helpers import model_case
+from tests.seeded_ports import OTHER_BUGS, WEIGHT_BUGS
 
-CASES_TRIED = 4
+# What a mapping does not speak of.
+SETTINGS = "in settings or side files"
+INVALID = "in refusing bad input"
+EXTRAS = {
+    "adapter": "in merging or moving an adapter",
+    "optimizer": "in optimizer state",
+    "quant": "in writing quantised weights",
+}
 
 
-def runner_of(converter, source, target, folder=None):
-    class Unknown:
-        reads, writes, features, drops = source, "any", ModelConverter.features, ("mtp",)
+def writing(target, converter=ModelConverter):
+    """It writes this form, whatever the request says."""
 
-        def convert_model(self, request):
-            form = Form.parse(target)
-            document = {**request.document, "target_form": {"name": form.name, "settings": form.given}}
-            try:
-                conversion_of(document)
-            except Refusal as refusal:
-                raise Unsupported(str(refusal)) from refusal
-            return converter().convert_model(replace(request, document=document))
+    def convert_model(request):
+        form = Form.parse(target)
+        document = {**request.document, "target_form": {"name": form.name, "settings": form.given}}
+        try:
+            conversion_of(document)
+        except Refusal as refusal:
+            raise Unsupported(str(refusal)) from refusal
+        return converter().convert_model(replace(request, document=document))
 
-    runner = Runner(InProcess(Unknown()), {})
+    return convert_model
+
+
+def runner_of(convert, case, folder=None):
+    reads = str(forms_of(case.request)[0])
+    unknown = SimpleNamespace(
+        convert_model=convert, reads=reads, writes="any", features=EVERYTHING, drops=("mtp",)
+    )
+    runner = Runner(InProcess(unknown), {})
     runner.mapping = folder
     return runner
 
 
-def case_of(model, source):
-    return model_case(model, source, "any")
+def case_of(model, source="hf", **keys):
+    if model in builtin_models():
+        return model_case(model, source, "any", **keys)
+    spec = specs_for([model], ["any"])[0]
+    recipe = spec.recipe_keys()
+    return model_case(recipe.pop("model", model), source, "any", **recipe)
 
 
 @cache
-def learnt(model, source, target, root):
-    runner, case = runner_of(ModelConverter, source, target), case_of(model, source)
-    verdict = runner.run(case).verdict
-    assert verdict == "unproven", f"a right converter of {model} from {source} to {target} is {verdict}"
-    (lesson,) = lessons(runner, [case], {case.id: verdict})
-    if not lesson.text:
-        return None, lesson.reason
+def learnt(model, target, root):
+    """The folder with the right converter's mapping."""
+    case = case_of(model)
+    convert = writing(target) if target else lambda request: request.checkpoint
+    runner = runner_of(convert, case)
+    (lesson,) = lessons(runner, [case], {case.id: runner.run(case).verdict})
+    assert lesson.text, f"no mapping for {model} to {target}: {lesson.reason}"
     lesson.file_in(folder := Path(tempfile.mkdtemp(dir=root))).write_text(lesson.text)
-    outcome = runner_of(ModelConverter, source, target, folder).run(case)
-    return (folder, "") if outcome.verdict == "pass" else (None, outcome.message)
+    return folder
 
 
-def plain_cases():
-    """Valid cases of plain weights, those with the fewest settings first."""
-    cases = [case for case in load_corpus().cases.values() if case.operation == OPERATION and not case.twin]
-    cases = [case for case in cases if not case.needs_engine and not case.request.get("reload")]
-    plain = [case for case in cases if not any(form.extras for form in forms_of(case.request))]
-    return sorted(plain, key=lambda case: len(str(forms_of(case.request)[1])))
+def verdicts(wrong, right, case, folder):
+    """With no mapping and with one. The right converter must not fail, or these would show nothing."""
+    for pinned, wanted in ((None, "unproven"), (folder, "pass")):
+        outcome = runner_of(right, case, pinned).run(case)
+        assert outcome.verdict == wanted, f"a right converter is {outcome.verdict}: {outcome.message}"
+    return tuple(runner_of(wrong, case, pinned).run(case).verdict for pinned in (None, folder))
 
 
-def verdicts(bug, cases, root):
-    """With no mapping and with one, or None if it shows in no plain weights."""
-    found, reason = None, ""
+@cache
+def model_cases():
+    """Valid ones, those that a mapping can speak of first, and then those with the fewest settings."""
+    cases = (case for case in load_corpus().cases.values() if case.operation == OPERATION)
+    valid = (case for case in cases if not (case.twin or case.needs_engine))
+    valid = (case for case in valid if forms_of(case.request)[1].name != "any")
+    return sorted(valid, key=lambda case: (bool(beyond(case)), len(str(forms_of(case.request)[1]))))
+
+
+def beyond(case):
+    source, target = forms_of(case.request)
+    return next((EXTRAS[key] for key in (*target.extras, *source.extras.keys() & {"adapter"})), None)
+
+
+def of_mutant(bug, root):
+    """Its two verdicts, or else where the bug lies."""
     reads, writes = map(declared_forms, (bug.implementation.reads, bug.implementation.writes))
-    fitting = (case for case in cases if not misfit(case.request, reads, writes))
-    for case in islice((each for each in fitting if is_wrong(bug, each)), CASES_TRIED):
-        model, (source, target) = spec_of(case.request).name, forms_of(case.request)
-        source, target = str(source), str(plainest(bug, model, source, target))
-        case = case_of(model, source)
-        unpinned = runner_of(bug.implementation, source, target).run(case).verdict
-        folder, reason = learnt(model, source, target, root)
-        if folder:
-            return unpinned, runner_of(bug.implementation, source, target, folder).run(case).verdict
-        found = unpinned, f"no mapping for {model} to {target}: {reason:.200}"
-    return found
+    cases = [case for case in model_cases() if not misfit(case.request, reads, writes)]
+    for case in cases * bool(bug.causes):
+        for _, outcome in catches(bug, Corpus({case.id: case}, {}, set())):
+            if outcome.cause == "config_changed":
+                return SETTINGS
+            if reason := beyond(case):
+                return reason
+            model, (source, target) = spec_of(case.request).name, map(str, forms_of(case.request))
+            keys = {key: True for key in ("reload",) if case.request.get(key)}
+            converters = writing(target, bug.implementation), writing(target)
+            return verdicts(*converters, case_of(model, source, **keys), learnt(model, target, root))
+    assert not bug.causes, "it fails no valid case"
+    return INVALID
 
 
-def plainest(bug, model, source, target):
-    """The target without the kinds of parallelism that the bug does not need."""
-    for keys in (("pp", "vpp"), ("ep", "etp"), ("tp",)):
-        plainer = Form(target.name, {key: value for key, value in target.given.items() if key not in keys})
-        with suppress(InputError):
-            if plainer != target and is_wrong(bug, model_case(model, str(source), str(plainer))):
-                target = plainer
-    return target
+def of_port(bug, root):
+    case = case_of(bug.model)
+    whole = made_whole(case)
+    tensors = dict(before := whole.origins["wanted"])
+    bug.mistake(tensors, copy.deepcopy(whole.request["config"]))
+    if all(tensors[name] is before[name] for name in before):
+        return SETTINGS
+    return verdicts(
+        bug.convert_model, lambda request: request.checkpoint, case, learnt(bug.model, None, root)
+    )
 
 
-def is_wrong(bug, case):
-    found = catches(bug, Corpus({case.id: case}, {}, set()))
-    return any(outcome.verdict == "wrong" and outcome.wrong_tensors for _, outcome in found)
+def is_of_a_converter(bug):
+    return hasattr(bug.implementation, "writes") and hasattr(bug.implementation, "convert_model")
 
 
-def is_in_weights(bug):
-    return issubclass(bug.implementation, ModelConverter) and {*bug.causes} - {"config_changed"}
-
-
-def main():
-    cases, counts = plain_cases(), Counter()
+def main(glob="*"):
+    jobs = [("converters", of_mutant, bug) for bug in catalogue() if is_of_a_converter(bug)]
+    jobs += [("ports", of_port, bug) for bug in (*WEIGHT_BUGS, *OTHER_BUGS)]
+    counts, others = {"converters": Counter(), "ports": Counter()}, Counter()
     with tempfile.TemporaryDirectory() as root:
-        for bug in filter(is_in_weights, catalogue()):
-            if found := verdicts(bug, cases, root):
-                print(f"{bug.name:48} {found[0]:10} {found[1]}", flush=True)
-                counts.update(bugs=1, unpinned=found[0] == "wrong", pinned=found[1] == "wrong")
-    print("of {bugs} bugs, {unpinned} fail with no mapping and {pinned} with one".format_map(counts))
+        for family, job, bug in (each for each in jobs if fnmatch(each[2].name, glob)):
+            try:
+                found = job(bug, root)
+            except AssertionError as error:
+                found = "", " ".join(str(error).split())[:300]
+            if isinstance(found, str):
+                others[found] += 1
+            else:
+                counts[family].update(bugs=1, unpinned=found[0] == "wrong", pinned=found[1] == "wrong")
+            print(
+                f"{bug.name:48}", found if isinstance(found, str) else "{:10} {}".format(*found), flush=True
+            )
+    for family, count in counts.items():
+        summary = "of {bugs} bugs in weights, {unpinned} fail with no mapping and {pinned} with one"
+        print(f"{family}: {summary.format_map(count)}")
+    print("not counted:", ", ".join(f"{count} {where}" for where, count in others.items()))
+    sys.exit(any(count["pinned"] < count["bugs"] for count in counts.values()))
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])
