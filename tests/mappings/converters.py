@@ -79,6 +79,51 @@ def pipelined(state, config):
     return stages
 
 
+def virtual_stages(state, config):
+    """Two ranks take turns, and each numbers the layers of each of its two chunks from 0."""
+    if config["num_hidden_layers"] % 4:
+        raise Unsupported("its layers do not divide among four chunks")
+    ranks, each = [{}, {}], config["num_hidden_layers"] // 4
+    for name, tensor in state.items():
+        if found := re.fullmatch(r"model\.layers\.(\d+)\.(.*)", name):
+            chunk, local = divmod(int(found[1]), each)
+            ranks[chunk % 2][f"model{chunk // 2}.{local}.{found[2]}"] = tensor
+        else:
+            ranks["embed" not in name][name] = tensor
+    return ranks
+
+
+def copied_heads(state, config, head_of=lambda rank, heads: rank * heads // 4):
+    """Keys and values on four ranks, of which neighbours have the same head if there are too few."""
+    heads = config["num_key_value_heads"]
+    if heads % 4 and 4 % heads:
+        raise Unsupported("its KV heads do not fit four ranks")
+
+    def share(name, tensor, rank):
+        if not re.search(r"\.[kv]_proj", name):
+            return tensor
+        return tensor.chunk(4)[rank] if heads >= 4 else tensor.chunk(heads)[head_of(rank, heads)]
+
+    return [{name: share(name, tensor, rank) for name, tensor in state.items()} for rank in range(4)]
+
+
+def experts_on_a_mesh(state, config):
+    """Two ranks cut attention, and two such pairs share the experts: some numbered locally, some stacked."""
+    ranks, each = [{}, {}, {}, {}], config["num_experts"] // 2
+    for rank, held in enumerate(ranks):
+        for name, tensor in state.items():
+            found = re.fullmatch(r"(.*experts)\.(\d+)\.(.*)", name)
+            if not found:
+                held[name] = tensor.chunk(2)[rank % 2] if "q_proj" in name else tensor
+            elif int(found[2]) // each == rank // 2 and "down" in name:
+                held.setdefault(f"{found[1]}.down", {})[int(found[2])] = tensor.chunk(2, 1)[rank % 2]
+            elif int(found[2]) // each == rank // 2:
+                held[f"{found[1]}.{int(found[2]) % each}.{found[3]}"] = tensor.chunk(2)[rank % 2]
+        for name in [name for name in held if name.endswith(".down")]:
+            held[name] = torch.stack([tensor for _, tensor in sorted(held[name].items())])
+    return ranks
+
+
 def like_jax(state, config):
     """Layers stacked, kernels transposed with an axis of heads, and a scaled embedding."""
     made = {name: tensor for name, tensor in state.items() if ".layers." not in name}

@@ -45,6 +45,7 @@ def made(text, config=CONFIG):
             np.concatenate([Q[:6], K[:2], Q[6:], K[2:]]),
         ),
         ("l.1.q -> a, x, axis=0, sizes='[-1, 2 * num_attention_heads]', groups=2", Q[[4, 5, 10, 11]]),
+        ("l.1.k -> x, axis=0, groups=num_attention_heads, repeat=2", K[[0, 1, 0, 1, 2, 3, 2, 3]]),
         ("l.1.q -> x, slice='1:head_dim', axis=0", Q[1:6]),
         ("l.1.k -> x, pad='0:4', size=round_up(hidden_size, 5) // 3, axis=0", np.pad(K, ((0, 1), (0, 0)))),
         ("l.1.k^T -> x, multiply=sqrt(hidden_size + 4), add=-1, dtype='float16'", (K.T * 4 - 1).astype("f2")),
@@ -61,6 +62,18 @@ def made(text, config=CONFIG):
 def test_what_a_line_makes(text, expected):
     found = made(text)["x"]
     assert found.dtype == expected.dtype and np.array_equal(found, expected)
+
+
+def test_ranks_may_hold_different_layers_under_one_name():
+    found = made("ranks 4\nl.$LAYER_ID.q -> x.${LAYER_ID % 1}, shard=0, on='RANK // 2 == LAYER_ID'")
+    assert np.array_equal(found["rank1/x.0"], ARRAYS["l.0.q"][6:]) and np.array_equal(
+        found["rank2/x.0"], Q[:6]
+    )
+
+
+def test_shares_are_dealt_in_turn_with_the_last_axis_changing_fastest():
+    found = made("ranks 8\nl.1.q -> x, shard='[0, 1]', shares='[2, 2]'")
+    assert np.array_equal(found["rank1/x"], Q[:6, 1:]) and np.array_equal(found["rank6/x"], Q[6:, :1])
 
 
 def test_ranks_get_shares_or_copies():
@@ -117,6 +130,15 @@ def test_a_mistyped_line_is_named(text, message):
         ("l.1.q -> l.1.k", "the model's tensor of that name is kept as well"),
         ("l.1.q -> x, function='log'", "function is 'log'"),
         ("l.1.q -> x, shard=0", "needs a line `ranks N`"),
+        ("l.1.q -> x, on='RANK == 2'\nranks 2", "none of the 2 ranks gets 'x'"),
+        ("l.1.q -> x, on=1\nranks 2", "on is 1, which is no condition"),
+        (
+            "l.1.q -> x, shard=0, shares=num_local_experts\nranks 2",
+            "the 2 ranks of 'x' (num_local_experts is 3)",
+        ),
+        ("l.1.q -> x, shard=2\nranks 2", "'x' [12, 2] has no such axis"),
+        ("l.$LAYER_ID.q -> x.${LAYER_ID % 1}, on='RANK == 0'\nranks 2", "makes 'rank0/x.0' a second time"),
+        ("l.1.k -> x, axis=0, groups=3, repeat=2", "does not make 3 groups"),
         ("l.1.q -> x, axis=[0]", "axis is [0]"),
     ],
 )

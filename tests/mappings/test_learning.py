@@ -1,5 +1,7 @@
 """Mappings are learnt from probes, and then hold for models that played no part."""
 
+from functools import partial
+
 import pytest
 import torch
 
@@ -69,6 +71,53 @@ def test_a_learnt_mapping_is_short_and_holds_for_every_variant(converter, model,
     text = learnt(converter, model, tmp_path).splitlines()
     assert len(text) < 30 and {*lines} <= {*text}
     shardcheck.check(as_function(converter), reads="hf", model=model, mapping=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("converter", "model", "lines"),
+    [
+        (
+            converters.virtual_stages,
+            "qwen3-four-layers",
+            [
+                "require num_hidden_layers % 4 == 0",
+                "mlp.up_proj.weight -> model${LAYER_ID // (num_hidden_layers // 2)}"
+                ".${LAYER_ID % (num_hidden_layers // 4)}.mlp.up_proj.weight, "
+                "on='RANK == LAYER_ID // (num_hidden_layers // 4) % 2'",
+            ],
+        ),
+        (
+            converters.experts_on_a_mesh,
+            "qwen3-moe",
+            [
+                "self_attn.q_proj.weight -> self_attn.q_proj.weight, shard=0, shares=2",
+                "mlp.experts.$EXPERT_ID.up_proj.weight -> mlp.experts.${EXPERT_ID % (num_experts // 2)}"
+                ".up_proj.weight, shard=0, on='RANK // 2 == EXPERT_ID // (num_experts // 2)'",
+                "mlp.experts.$EXPERT_ID.down_proj.weight -> mlp.experts.down, stack=0, "
+                "shard='[0, 2]', shares='[2, 2]'",
+            ],
+        ),
+    ],
+)
+def test_ranks_on_a_mesh_are_learnt_and_one_out_of_place_fails(converter, model, lines, tmp_path):
+    assert {*lines} <= {*learnt(converter, model, tmp_path).splitlines()}
+    shardcheck.check(as_function(converter), reads="hf:files=1", model=model, mapping=tmp_path)
+    backwards = as_function(lambda state, config: converter(state, config)[::-1])
+    with pytest.raises(AssertionError, match="wrong"):
+        shardcheck.check(backwards, reads="hf:files=1", model=model, mapping=tmp_path)
+
+
+def test_copies_of_kv_heads_are_learnt_from_a_model_that_needs_none(tmp_path):
+    lines = learnt(converters.copied_heads, "llama-square", tmp_path).splitlines()
+    assert "require num_key_value_heads % 4 == 0 or num_key_value_heads in [1, 2]" in lines
+    assert (
+        "self_attn.k_proj.bias -> self_attn.k_proj.bias, axis=0, groups=num_key_value_heads, "
+        "repeat=max(1, 4 // num_key_value_heads), shard=0 if attention_bias"
+    ) in lines
+    shardcheck.check(as_function(converters.copied_heads), reads="hf", model="llama-tied", mapping=tmp_path)
+    in_turn = partial(converters.copied_heads, head_of=lambda rank, heads: rank % heads)
+    with pytest.raises(AssertionError, match="k_proj"):
+        shardcheck.check(as_function(in_turn), reads="hf", model="llama-tied", mapping=tmp_path)
 
 
 def test_only_a_narrow_model_tells_a_cast_from_a_kept_dtype(tmp_path):

@@ -8,21 +8,17 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
-from itertools import product
 from typing import Any
 
 import numpy as np
 
 from shardcheck.layouts.grouping import grouped
 from shardcheck.mappings.learning.guessing import UNCHANGED, Function, guess
+from shardcheck.mappings.learning.lookups import LONG, SHORT, UNKNOWN, Runs, Singles
 from shardcheck.tensors.dtypes import FLOATS, Array
 
-PADDING, UNKNOWN = -1, -2
-_LONG, _SHORT = 8, 4
+PADDING = -1
 _LONGEST_VECTOR = 2048
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
-# In a vector, neighbours may have been interleaved with others.
-_STEPS_IN_A_VECTOR = (1, 2)
 
 
 @lru_cache(maxsize=4096)
@@ -68,12 +64,13 @@ class Origins:
 
     def _find(self) -> None:
         self._match_wholes()
-        self._match_runs(None, _LONG)
+        self._match_unique()
+        self._match_runs(None, LONG)
         # A tensor may be written twice, as a tied head is.
-        self._match_runs(None, _LONG, everywhere=True)
-        self._match_runs(None, _SHORT)
+        self._match_runs(None, LONG, everywhere=True)
+        self._match_runs(None, SHORT)
         for function in [None, *self._match_functions()]:
-            self._match_runs(function, _SHORT)
+            self._match_runs(function, SHORT)
             self._match_singles(function)
         for name, numbers in self.numbers.items():
             if (unknown := numbers == UNKNOWN).any():
@@ -118,11 +115,19 @@ class Origins:
                 if (numbers := by_bytes.get(self.answer[name].tobytes())) is not None:
                     self._settle(name, numbers.reshape(self.answer[name].shape), None)
 
+    def _match_unique(self) -> None:
+        """In float32 a value is most often one element's alone, which is far quicker to look up than runs."""
+        for names in (some for some in self._open_by_dtype() if self.answer[some[0]].dtype == np.float32):
+            table = Singles(self._candidates(None, np.dtype(np.float32), everywhere=True))
+            for name in names:
+                if (numbers := table.numbers_of(self.answer[name])) is not None:
+                    self._settle(name, numbers, None)
+
     def _match_runs(self, function: Function | None, length: int, everywhere: bool = False) -> None:
         for depth in (1, 2, 3):
             for names in self._open_by_dtype():
                 candidates = self._candidates(function, self.answer[names[0]].dtype, everywhere)
-                if table := _Runs(candidates, depth, length):
+                if table := Runs(candidates, depth, length):
                     for name in names:
                         self._settle(name, table.numbers_of(self.answer[name]), function)
 
@@ -139,7 +144,7 @@ class Origins:
                 found.append(function)
                 # Where libraries round differently, each tensor is better paired by itself.
                 if not function.slack(self.answer[name].dtype) or name in self._pending:
-                    self._match_runs(function, _LONG, everywhere=True)
+                    self._match_runs(function, LONG, everywhere=True)
         return found
 
     def _untouched(self) -> list[int]:
@@ -159,7 +164,7 @@ class Origins:
                     each for each in _regular_orders(source.size) if function.gives(source[each], target)
                 )
                 if (order := next(orders, None)) is None:
-                    self._match_runs(function, _LONG, everywhere=True)
+                    self._match_runs(function, LONG, everywhere=True)
                     made = function.forwards(source, target.dtype).astype(np.float64)
                     order = np.argsort(made, kind="stable")[np.argsort(target.astype(np.float64)).argsort()]
                     is_exact = np.unique(made).size == made.size and not function.slack(target.dtype)
@@ -205,38 +210,6 @@ class Origins:
                     self._found[numbers[np.isin(values, values[first[first < stop]])]] = True
 
 
-class _Runs:
-    """The runs along one axis of some tensors, counted from the last, that occur only once."""
-
-    def __init__(self, candidates: Iterator[tuple[Array, Array]], depth: int, length: int) -> None:
-        self._length = length
-        keys, firsts, strides = [np.zeros(0, np.uint64)], [np.zeros(0, int)], [np.zeros(0, int)]
-        for numbers, values in candidates:
-            for step in _steps(values, -depth, length) if values.ndim >= depth else ():
-                runs, lines = _keys(values, -depth, step, length), np.moveaxis(numbers, -depth, -1)
-                keys.append(runs.ravel())
-                firsts.append(lines[..., : runs.shape[-1]].ravel())
-                strides.append(np.full(runs.size, lines.flat[step] - lines.flat[0]))
-        distinct, index, counts = np.unique(np.concatenate(keys), return_index=True, return_counts=True)
-        self._keys, once = distinct[counts == 1], index[counts == 1]
-        self._firsts, self._strides = np.concatenate(firsts)[once], np.concatenate(strides)[once]
-
-    def __bool__(self) -> bool:
-        return bool(self._keys.size)
-
-    def numbers_of(self, values: Array) -> Array:
-        found = np.full(values.shape, UNKNOWN)
-        for axis, step in product(range(values.ndim)[::-1], _STEPS_IN_A_VECTOR):
-            if step in _steps(values, axis, self._length) and (found == UNKNOWN).any():
-                runs, into = _keys(values, axis, step, self._length), np.moveaxis(found, axis, -1)
-                slots = np.searchsorted(self._keys, runs).clip(max=self._keys.size - 1)
-                known, firsts, strides = self._keys[slots] == runs, self._firsts[slots], self._strides[slots]
-                for n in range(self._length * known.any()):
-                    window = into[..., n * step : n * step + runs.shape[-1]]
-                    np.copyto(window, firsts + n * strides, where=known & (window == UNKNOWN))
-        return found
-
-
 def _regular_orders(size: int) -> Iterator[Array]:
     """As it is; and for a vector, with the two halves of each head interleaved, or the reverse."""
     yield (places := np.arange(size))
@@ -244,20 +217,3 @@ def _regular_orders(size: int) -> Iterator[Array]:
         yield from (
             places.reshape(shape).swapaxes(1, 2).ravel() for shape in ((heads, 2, -1), (heads, -1, 2))
         )
-
-
-def _steps(values: Array, axis: int, length: int) -> list[int]:
-    steps = _STEPS_IN_A_VECTOR if values.size // max(values.shape[axis], 1) < 2 * _LONG else (1,)
-    return [step for step in steps if values.shape[axis] > (length - 1) * step]
-
-
-def _keys(values: Array, axis: int, step: int, length: int) -> Array:
-    """A hash of the run that starts at each position along the axis, which is moved last."""
-    bits = np.moveaxis(values, axis, -1).astype(np.float64).view(np.uint64)
-    bits ^= bits >> np.uint64(32)
-    count = bits.shape[-1] - (length - 1) * step
-    keys = bits[..., :count].copy()
-    for n in range(1, length):
-        keys *= _MIXER
-        keys += bits[..., n * step : n * step + count]
-    return keys
