@@ -198,3 +198,16 @@ def test_a_megatron_runs_root_stands_for_its_latest_iteration(saved, tmp_path):
     (tmp_path / TRACKER).write_text("2")
     assert diff_as_model(tmp_path, saved("llama"))["equal"]
     assert "rope_theta" in faults(tmp_path, edit_config(saved("llama"), rope_theta=1e4))
+
+
+@pytest.mark.parametrize(("epsilon", "equal", "named"), [(1e-6, True, 0), (1e-5, True, 1), (1e-3, False, 0)])
+def test_transformers_fixes_the_epsilon_of_latent_norms(epsilon, equal, named, saved):
+    a = edit_args(saved("deepseek-v3", "megatron-dist"), layernorm_epsilon=epsilon, norm_epsilon=epsilon)
+    b = saved("deepseek-v3")
+    edit_config(b, rms_norm_eps=epsilon)
+    result = diff_as_model(a, b)
+    assert (result["equal"], sum("latent norms" in phrase for phrase in result["unchecked"])) == (
+        equal,
+        named,
+    )
+    assert ("latent norms" in faults(a, b)) != equal

@@ -76,6 +76,19 @@ def test_our_arguments_give_the_logits_of_transformers_and_its_save_is_equal(nam
     assert not [phrase for phrase in result["unchecked"] if "did not save" in phrase or "0.21" in phrase]
 
 
+@pytest.mark.parametrize(("epsilon", "is_slight"), [(1e-5, True), (1e-2, False)])
+def test_the_epsilon_of_latent_norms_is_named_if_slight_and_else_a_difference(epsilon, is_slight, tmp_path):
+    ours, original = folders(tmp_path, "deepseek-v3", {"rms_norm_eps": epsilon})
+    with on_rank():
+        model, args = loaded(ours)
+        actual, saved = logits_of(model), save(model, args, tmp_path / "saved")
+    expected, result = expected_of(original), diff_as_model(saved, original)
+    error = (actual[..., : expected.shape[-1]] - expected).abs().max() / expected.std()
+    print(epsilon, error)
+    assert (error < 2e-2, result["equal"]) == (is_slight, is_slight)
+    assert "MLA's latent norms" in str(result["unchecked"] if is_slight else result)
+
+
 @pytest.mark.parametrize("name", ["qwen3", "glm4-moe"])
 def test_centred_norms_and_interleaved_rope_are_undone(name, tmp_path):
     """With these the same numbers are another model, and the export must compute that one."""

@@ -63,6 +63,9 @@ _FIXED = (
     *("rope_type", "low_freq_factor", "high_freq_factor", "original_max_position_embeddings", "truncate"),
     *("rope_interleave", "norm_topk_prob"),
 )
+# transformers gives MLA's two norms this epsilon, and Megatron that of all norms. No config and no argument
+# makes them agree, so up to the second, which published models stay below, it is named and no difference.
+_LATENT_EPSILON, _SLIGHT_EPSILON = 1e-6, 1e-4
 
 
 class Checked(NamedTuple):
@@ -97,7 +100,15 @@ def checked(model: Model, records: Sequence[Args], padded_vocab: int) -> Checked
         if clash := _more_tokens(records[0], vocabulary, padded_vocab):
             clashes["vocab_size"] = f"{clash}, and the config says {vocabulary}"
         lacking += ["vocab_size"] * (records[0].get("vocab_size") is None)
-    return Checked(clashes, [*_phrases(lacking, records[0], own)])
+    phrases = [*_phrases(lacking, records[0], own)]
+    epsilon = next((stated["rms_norm_eps"] for stated, _ in found if "rms_norm_eps" in stated), None)
+    if own["multi_latent_attention"] and epsilon not in (None, _LATENT_EPSILON):
+        both = f"{epsilon} where transformers fixes {_LATENT_EPSILON}"
+        if isinstance(epsilon, float) and epsilon <= _SLIGHT_EPSILON:
+            phrases.append(f"epsilon of MLA's latent norms, which is {both}")
+        else:
+            clashes.setdefault("rms_norm_eps", f"it gives MLA's latent norms an epsilon of {both}")
+    return Checked(clashes, phrases)
 
 
 def _more_tokens(args: Args, vocabulary: int, padded: int) -> str | None:
