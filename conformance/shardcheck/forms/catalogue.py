@@ -18,6 +18,8 @@ _BUILT_IN = {
     "verl-fsdp": "fsdp.layout:VERL_FSDP",
     "zero2": "zero.layout:ZERO2",
     "zero3": "zero.layout:ZERO3",
+    "zero2-parallel": "zero.parallel_layout:ZERO2_PARALLEL",
+    "zero3-parallel": "zero.parallel_layout:ZERO3_PARALLEL",
     "zero-universal": "zero.layout:UNIVERSAL",
     "vllm": "vllm.layout:VLLM",
     "megatron": "megatron.layout:MEGATRON",

@@ -16,31 +16,40 @@ from shardcheck.impls.training import adam_for, blank_module
 from shardcheck.kit.models import ModelRequest
 
 _ZERO = ("zero2:optimizer=adam", "zero3:optimizer=adam")
+_PARALLEL = ("zero2-parallel:optimizer=adam", "zero3-parallel:optimizer=adam")
 _UNIVERSAL = "zero-universal:optimizer=adam"
+# It sees only names and sizes, and these have each kind: tied, frozen, 16-bit, stacked, and buffers.
+_MODELS = ("llama-square", "llama-tied", "llama-frozen", "llama-frozen-tied", "deepseek-v3-square")
 # What its own checks raise. A KeyError, or torch's RuntimeError over a size, is an accident.
 _ERRORS = (AssertionError, ValueError, OSError)
 
 
 class DsToUniversal:
     version = deepspeed.__version__
-    reads: tuple[str, ...] = _ZERO
+    reads: tuple[str, ...] = (*_ZERO, *_PARALLEL)
     writes: tuple[str, ...] = (_UNIVERSAL,)
-    # It sees only names and sizes, and these have each kind: tied, frozen, 16-bit, stacked, and buffers.
-    models = ("llama-square", "llama-tied", "llama-frozen", "llama-frozen-tied", "deepseek-v3-square")
+    # The last can have tensor and expert parallelism at once.
+    models: tuple[str, ...] = (*_MODELS, "qwen3-moe-square")
 
     def convert_model(self, request: ModelRequest) -> Path:
+        form = request.source_form
+        if form.name == "zero2-parallel" and min(form.settings["tp"], form.settings["ep"]) > 1:
+            raise Unsupported("ds_to_universal says that it takes AutoEP beneath TP only under stage 3")
         return to_universal(request.checkpoint, request.output)
 
 
 class Resume(DsToUniversal):
     """The answer is what an engine saves once it has loaded the universal checkpoint."""
 
-    reads, writes = (*_ZERO, _UNIVERSAL), _ZERO
+    reads, writes = (*_ZERO, *_PARALLEL, _UNIVERSAL), _ZERO
+    models = _MODELS
 
     def convert_model(self, request: ModelRequest) -> Path:
         source, target = request.source_form.name, conversion_of(request.document).target
-        if target.form.name != source.replace("zero-universal", "zero2"):
+        if target.form.name != source.replace("zero-universal", "zero2").removesuffix("-parallel"):
             raise Unsupported("an engine looks for the model states of its own stage")
+        if request.source_form.settings.get("ep", 1) > 1:
+            raise Unsupported("only an engine with AutoEP has the names that it gives the experts")
         universal, saved = request.checkpoint, request.output / "saved"
         if source != "zero-universal":
             universal = to_universal(request.checkpoint, request.output / "universal")

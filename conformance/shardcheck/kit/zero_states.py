@@ -19,14 +19,14 @@ from shardcheck.tensors.dtypes import Array
 MASTERS = {2: "single_partition_of_fp32_groups", 3: "fp32_flat_groups"}
 
 
-def optimizer_file(rank: int, bfloat16: bool) -> str:
-    return f"{'bf16_' * bfloat16}zero_pp_rank_{rank}_mp_rank_00_optim_states.pt"
+def optimizer_file(rank: int, bfloat16: bool, tp_rank: int = 0) -> str:
+    return f"{'bf16_' * bfloat16}zero_pp_rank_{rank}_mp_rank_{tp_rank:02}_optim_states.pt"
 
 
-def model_files(stage: int, world: int) -> list[str]:
+def model_files(stage: int, world: int, tp_rank: int = 0) -> list[str]:
     """By rank. Under stage 2 only the first has one."""
     stems = [f"zero_pp_rank_{rank}_" for rank in range(world)] if stage == 3 else [""]
-    return [f"{stem}mp_rank_00_model_states.pt" for stem in stems]
+    return [f"{stem}mp_rank_{tp_rank:02}_model_states.pt" for stem in stems]
 
 
 def padded(array: Array, size: int) -> Array:

@@ -18,6 +18,7 @@ from shardcheck.mutants.bugs import (  # noqa: F401
     model_scales,
     model_sources,
     model_vllm_scales,
+    model_zero,
     padding,
     plans,
     profiles,

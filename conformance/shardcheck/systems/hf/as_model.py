@@ -49,7 +49,6 @@ def _as_loaded(
 
 
 def _form(checkpoint: Checkpoint, is_stacked: bool) -> str:
-    files = checkpoint.source.files
     groups = [group for tensor in checkpoint.tensors.values() for group in tensor.groups]
     world = 1 + max((member.rank for group in groups for member in group), default=0)
     match checkpoint.format:
@@ -57,12 +56,6 @@ def _form(checkpoint: Checkpoint, is_stacked: bool) -> str:
             return spelled("dcp", world=world)
         case "fsdp":
             return spelled("verl-fsdp", world=world, replicas=min(map(len, groups), default=1))
-        case "deepspeed":
-            # Stage 3 has a model file for each rank.
-            stage = 3 if any(re.match(r"zero_pp_rank_.*model_states", name) for name in files) else 2
-            return spelled(f"zero{stage}", world=sum(name.endswith("optim_states.pt") for name in files))
-        case "deepspeed-universal":
-            return "zero-universal"
     return "hf-stacked" if is_stacked else "hf"
 
 

@@ -1,5 +1,6 @@
 """The folder that a DeepSpeed engine saves under ZeRO stage 2 or 3."""
 
+import math
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -20,26 +21,36 @@ from shardcheck.tensors.arrays import to_numpy, to_torch
 from shardcheck.tensors.dtypes import Array
 
 # By stage: the key of Adam's own state dict.
-_ADAM = {2: "base_optimizer_state", 3: "optimizer_state_dict"}
+ADAM = {2: "base_optimizer_state", 3: "optimizer_state_dict"}
 
 
 def write(saved: Saved) -> dict[str, bytes]:
-    engine = fixture_states.engine_of(saved, _stage(saved.side))
-    bfloat16 = engine.module[engine.groups[0][0]].dtype.name == "bfloat16"
-    moments = [_moments(saved, engine, group) for group in engine.groups]
-    states: dict[str, object] = {}
-    for rank in (rank for rank in range(engine.world) if rank not in saved.lost_ranks):
-        state = {**fixture_states.loss_scaling(), **engine.optimizer_state(rank)}
-        state[_ADAM[engine.stage]] = _adam(moments, rank, saved.ranks[rank])
-        states[optimizer_file(rank, bfloat16)] = {
-            "optimizer_state_dict": state | _stage2_entries(engine, rank) if engine.stage == 2 else state,
+    engine = fixture_states.engine_of(saved, stage_of(saved.side))
+    states: dict[str, object] = {
+        optimizer_file(rank, is_bfloat16(engine)): {
+            "optimizer_state_dict": state,
             "ds_version": fixture_states.VERSION,
         }
+        for rank, state in enumerate(optimizer_states(saved, engine))
+        if rank not in saved.lost_ranks
+    }
     for rank, name in enumerate(model_files(engine.stage, engine.world)):
         if engine.stage == 2 or rank not in saved.lost_ranks:
             states[name] = fixture_states.model_state(engine, rank)
     files = {f"{engine.tag}/{name}": fixture_states.encoded(state) for name, state in states.items()}
     return {**files, "latest": engine.tag.encode(), **saved.side_files}
+
+
+def is_bfloat16(engine: Engine) -> bool:
+    return engine.module[engine.groups[0][0]].dtype.name == "bfloat16"
+
+
+def optimizer_states(saved: Saved, engine: Engine) -> Iterator[dict[str, Any]]:
+    moments = [_moments(saved, engine, group) for group in engine.groups]
+    for rank in range(engine.world):
+        state = {**fixture_states.loss_scaling(), **engine.optimizer_state(rank)}
+        state[ADAM[engine.stage]] = _adam(moments, rank, saved.ranks[rank])
+        yield state | _stage2_entries(engine, rank) if engine.stage == 2 else state
 
 
 def _moments(saved: Saved, engine: Engine, group: Sequence[str]) -> dict[str, Array]:
@@ -78,7 +89,7 @@ def _stage2_entries(engine: Engine, rank: int) -> dict[str, Any]:
 
 def read(path: Path, side: Side) -> Found:
     """The parameters may be in any groups and in any order, since the files say which."""
-    stage, world, folder = _stage(side), len(side.holding.ranks), fixture_states.tagged(path, "latest")
+    stage, world, folder = stage_of(side), len(side.holding.ranks), fixture_states.tagged(path, "latest")
     bfloat16 = any(folder.glob("bf16_*_optim_states.pt"))
     with pickled.expecting(folder, f"ZeRO stage {stage}"):
         models = [pickled.load(folder / name) for name in model_files(stage, world)]
@@ -86,29 +97,32 @@ def read(path: Path, side: Side) -> Found:
         ranks = [pickled.load(file)["optimizer_state_dict"] for file in files]
         if (count := np.max(ranks[0]["partition_count"])) != world:
             raise BadOutput(f"{files[0]}: is cut for {count} ranks, not {world}")
-        flats = {MASTER: [rank[MASTERS[stage]] for rank in ranks]}
-        states = [
-            [*rank[_ADAM[stage]]["state"].values()] if side.form.settings["optimizer"] else []
-            for rank in ranks
-        ]
-        for kind in MOMENTS:
-            if all(own and all(kind in state for state in own) for own in states):
-                flats[kind] = [[state[kind] for state in own] for own in states]
-        trained: dict[str, dict[str, Array]] = defaultdict(dict)
-        for kind, by_rank in flats.items():
-            arrays = [[*map(to_numpy, own)] for own in by_rank]
-            shapes, gaps = models[0]["param_shapes"], ranks[0].get("param_alignment_paddings")
-            for name, array in (
-                _from_stage2(arrays, shapes, gaps) if stage == 2 else _from_stage3(arrays, shapes)
-            ):
-                trained[name][kind] = array
-        steps = {float(state["step"]) for own in states for state in own if "step" in state}
-        tensors = fixture_states.gathered(side, models, trained, steps)
-        # A stage 2 engine loads the module's own copy too, and computes with it until its next step.
-        for name in [*tensors] if stage == 2 else ():
-            if name in models[0]["module"] or name in side.model.in_memory:
-                _check_copy(name, to_numpy(models[0]["module"][name]), tensors)
-    return Found(tensors)
+        return Found(joined(side, models, ranks))
+
+
+def joined(side: Side, models: Sequence[Any], ranks: Sequence[Any]) -> dict[str, Array]:
+    """From the model states and each rank's `optimizer_state_dict`."""
+    stage = stage_of(side)
+    flats = {MASTER: [rank[MASTERS[stage]] for rank in ranks]}
+    states = [
+        [*rank[ADAM[stage]]["state"].values()] if side.form.settings["optimizer"] else [] for rank in ranks
+    ]
+    for kind in MOMENTS:
+        if all(own and all(kind in state for state in own) for own in states):
+            flats[kind] = [[state[kind] for state in own] for own in states]
+    trained: dict[str, dict[str, Array]] = defaultdict(dict)
+    for kind, by_rank in flats.items():
+        arrays = [[*map(to_numpy, own)] for own in by_rank]
+        shapes, gaps = models[0]["param_shapes"], ranks[0].get("param_alignment_paddings")
+        for name, array in _from_stage2(arrays, shapes, gaps) if stage == 2 else _from_stage3(arrays, shapes):
+            trained[name][kind] = array
+    steps = {float(state["step"]) for own in states for state in own if "step" in state}
+    tensors = fixture_states.gathered(side, models, trained, steps)
+    # A stage 2 engine loads the module's own copy too, and computes with it until its next step.
+    for name in [*tensors] if stage == 2 else ():
+        if name in models[0]["module"] or name in side.model.in_memory:
+            _check_copy(name, to_numpy(models[0]["module"][name]), tensors)
+    return tensors
 
 
 def _check_copy(name: str, copy: Array, tensors: dict[str, Array]) -> None:
@@ -127,12 +141,14 @@ def _from_stage2(
 ) -> Iterator[tuple[str, Array]]:
     for number, shapes in enumerate(groups):
         own_gaps = gaps[number] if gaps else [0] * len(shapes)
-        size = partition_size(2, sum(shape.numel() for shape in shapes.values()) + sum(own_gaps), len(flats))
+        size = partition_size(
+            2, sum(math.prod(shape) for shape in shapes.values()) + sum(own_gaps), len(flats)
+        )
         # An engine puts each rank's piece at that rank's own place, however long the others are.
         flat, start = np.concatenate([padded(own[number], size) for own in flats]), 0
         for (name, shape), gap in zip(shapes.items(), own_gaps, strict=True):
-            yield name, flat[start : start + shape.numel()].reshape(shape)
-            start += shape.numel() + gap
+            yield name, flat[start : start + math.prod(shape)].reshape(shape)
+            start += math.prod(shape) + gap
 
 
 def _from_stage3(
@@ -140,10 +156,10 @@ def _from_stage3(
 ) -> Iterator[tuple[str, Array]]:
     rows, start = np.stack([np.concatenate(own) for own in flats]), 0
     for name, shape in (entry for shapes in groups for entry in shapes.items()):
-        stop = start + -(-shape.numel() // len(flats))
-        yield name, rows[:, start:stop].ravel()[: shape.numel()].reshape(shape)
+        stop = start + -(-math.prod(shape) // len(flats))
+        yield name, rows[:, start:stop].ravel()[: math.prod(shape)].reshape(shape)
         start = stop
 
 
-def _stage(side: Side) -> int:
-    return int(side.form.name.removeprefix("zero"))
+def stage_of(side: Side) -> int:
+    return int(side.form.name.removeprefix("zero")[0])

@@ -1,5 +1,6 @@
 """What DeepSpeed's files share, whether they are a ZeRO or a universal checkpoint."""
 
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -101,7 +102,7 @@ def gathered(
     tensors = {name: to_numpy(first["module"][name]) for name in first["buffer_names"]}
     for name, shape in (first["frozen_param_shapes"] or {}).items():
         flat = np.concatenate([to_numpy(state["frozen_param_fragments"][name]).ravel() for state in states])
-        tensors[name] = flat[: shape.numel()].reshape(shape)
+        tensors[name] = flat[: math.prod(shape)].reshape(shape)
     for name, state in trained.items():
         # DeepSpeed computes with the master, rounded to the model's dtype.
         tensors[name] = state[MASTER].astype(NUMPY[whole[name].dtype if name in whole else "float32"])

@@ -1,8 +1,10 @@
 """DeepSpeed's universal checkpoint: a folder for each parameter, with its master and moments whole.
 
-It is written as `ds_to_universal` makes it of stage 2, and read as that makes it of either stage.
+It is written as `ds_to_universal` makes it of stage 2, and read as that makes it of any save.
 """
 
+from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +15,19 @@ from shardcheck.fixtures.saving import Found, Saved, torch_saved
 from shardcheck.forms.conversion import Side
 from shardcheck.forms.optimizer import MASTER, STATES, STEP
 from shardcheck.kit.zero_states import model_files
-from shardcheck.systems.zero import fixture_states
+from shardcheck.systems.zero import fixture_notes, fixture_states
+from shardcheck.systems.zero.layout import whole_tensors
+from shardcheck.systems.zero.parallel_layout import with_autoep_names
 from shardcheck.tensors.arrays import to_numpy, to_torch
+from shardcheck.tensors.boxes import Shape
 from shardcheck.tensors.dtypes import Array
 
 _POINTER = "latest_universal"
 _SHARED_FILE = "zero/optimizer_state.pt"
+_AUTOEP_NAMES = (
+    *((".experts.w1", ".experts.gate_up_proj"), (".experts.w2", ".experts.down_proj")),
+    *((".router.gate.", ".gate."), (".router.", ".gate.")),
+)
 
 
 def write(saved: Saved) -> dict[str, bytes]:
@@ -57,16 +66,52 @@ def read(path: Path, side: Side) -> Found:
     folder = fixture_states.tagged(path, _POINTER)
     kinds = STATES if side.form.settings["optimizer"] else (MASTER,)
     with pickled.expecting(folder, "a universal checkpoint"):
-        count = len([*folder.glob("zero_pp_rank_*_model_states.pt")])
-        models = [pickled.load(folder / name) for name in model_files(3 if count else 2, count)]
-        shapes = {name: shape for group in models[0]["param_shapes"] for name, shape in group.items()}
+        count = len([*folder.glob("zero_pp_rank_*_mp_rank_00_model_states.pt")])
+        stage, tp = 3 if count else 2, len([*folder.glob("*mp_rank_*_model_states.pt")]) // (count or 1)
+        lanes = [
+            [pickled.load(folder / n) for n in model_files(stage, count, rank)] for rank in range(tp or 1)
+        ]
+        models, sliced = lanes[0], fixture_notes.whole_shapes(lanes[0][0])
+        shapes = {
+            name: sliced.get(name, shape) for g in models[0]["param_shapes"] for name, shape in g.items()
+        }
         trained = {
             name: {kind: _tensor(file).reshape(shape) for kind, file in files.items() if file.is_file()}
             for name, shape in shapes.items()
             if (files := {kind: folder / _file(name, kind) for kind in kinds})[MASTER].is_file()
         }
         steps = _steps(folder, [*trained]) if side.form.settings["optimizer"] else []
-        return Found(fixture_states.gathered(side, models, trained, {*map(float, steps)}))
+        if has_autoep := bool(models[0].get("ds_autoep_layers")):
+            whole = whole_tensors(with_autoep_names(side.model), side.form.settings)
+            side = replace(side, holding=replace(side.holding, whole=whole))
+        tensors = fixture_states.gathered(side, models, trained, {*map(float, steps)})
+        if lanes[1:]:
+            tensors |= _frozen_joined(
+                [fixture_states.gathered(side, each, {}, set()) for each in lanes], sliced
+            )
+            tensors |= {name: tensors[to] for name, to in models[0]["shared_params"].items() if to in tensors}
+        return Found(_without_autoep_names(tensors) if has_autoep else tensors)
+
+
+def _frozen_joined(slices: list[dict[str, Array]], shapes: dict[str, Shape]) -> dict[str, Array]:
+    """Each tensor-parallel rank's model states keep its own."""
+    return {
+        name: np.concatenate(
+            [each[name] for each in slices], int(np.argmax(np.subtract(shapes[name], own.shape)))
+        )
+        for name, own in slices[0].items()
+        if shapes.get(name, own.shape) != own.shape
+    }
+
+
+def _without_autoep_names(tensors: dict[str, Array]) -> dict[str, Array]:
+    found = {}
+    for name, array in tensors.items():
+        if ".experts.w1" in name:
+            array = np.concatenate([array, tensors[name.replace(".experts.w1", ".experts.w3")]], 1)
+        if ".experts.w3" not in name:
+            found[reduce(lambda each, pair: each.replace(*pair), _AUTOEP_NAMES, name)] = array
+    return found
 
 
 def _steps(folder: Path, names: list[str]) -> list[Any]:

@@ -23,7 +23,7 @@ def is_buffer(model: Model, name: str) -> bool:
 
 def _hold_stage2(model: Model, settings: Settings) -> Holding:
     """Every rank has the whole model, and its range of each group's optimizer state."""
-    whole, world = _whole(model, settings), settings["world"]
+    whole, world = whole_tensors(model, settings), settings["world"]
     ranks = [dict(model.in_memory) for _ in range(world)]
     for group in parameter_groups(model) if settings["optimizer"] else ():
         flat = {name: {k: _flat(v) for k, v in state_of(model, view).items()} for name, view in group.items()}
@@ -37,7 +37,7 @@ def _hold_stage2(model: Model, settings: Settings) -> Holding:
 
 def _hold_stage3(model: Model, settings: Settings) -> Holding:
     """Each parameter is cut by itself, frozen or not."""
-    whole, world = _whole(model, settings), settings["world"]
+    whole, world = whole_tensors(model, settings), settings["world"]
     ranks: list[dict[str, View]] = [{} for _ in range(world)]
     for name, view in whole.items():
         stays_whole = view is STEP or (name in model.in_memory and is_buffer(model, name))
@@ -48,11 +48,11 @@ def _hold_stage3(model: Model, settings: Settings) -> Holding:
 
 
 def _hold_universal(model: Model, settings: Settings) -> Holding:
-    whole = _whole(model, settings)
+    whole = whole_tensors(model, settings)
     return Holding([whole], whole)
 
 
-def _whole(model: Model, settings: Settings) -> dict[str, View]:
+def whole_tensors(model: Model, settings: Settings) -> dict[str, View]:
     groups = parameter_groups(model)
     dtypes = sorted({view.dtype for group in groups for view in group.values()})
     if dtypes not in (["float32"], ["bfloat16"], ["float16"]):

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from shardcheck.checkpoints.files.rank_files import RankFile
 from shardcheck.checkpoints.files.state_dicts import add_rank_states
 from shardcheck.checkpoints.storage.files import SourceFile
 from shardcheck.checkpoints.storage.folders import SourceFolder
@@ -12,7 +11,7 @@ from shardcheck.checkpoints.tensors.inventory import Builder, Inventory, Payload
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.files import sizes, understanding
 from shardcheck.systems.zero import reader, training_state, zero_files
-from shardcheck.systems.zero.reader import Holding
+from shardcheck.systems.zero.slices import Holding, Slices
 from shardcheck.tensors.boxes import Shape
 
 _POINTER = "latest_universal"
@@ -35,13 +34,17 @@ def _is_here(source: SourceFolder) -> bool:
 
 
 def read(source: SourceFolder) -> Inventory:
-    stage, models = _models(source)
-    builder, model = Builder(), models[0].saved
-    with understanding(models[0].file.path, _WHAT):
-        shapes = _trained_shapes(model)
-        pieces = [*reader.buffers(model), *reader.frozen(models, stage)]
+    saves, builder = _models(source), Builder()
+    first = saves[0].models[0]
+    with understanding(first.file.path, _WHAT):
+        model, slices = first.saved, Slices(first, len(saves))
+        shapes = _trained_shapes(model, slices)
+        pieces = [*reader.buffers(model), *reader.frozen(saves, slices)]
         # No load reads the files of buffers and tied names, which may be rounded.
         elsewhere = {*model["buffer_names"], *(model.get("shared_params") or ())}
+        # Beneath TP, a frozen parameter's file has only the first rank's slice.
+        elsewhere |= {piece.name for piece in pieces if piece.extent}
+        elsewhere |= {*filter(slices.is_router_alias, model["module"])}
         for name in dict.fromkeys([*shapes, *_folders(source)]):
             if name in shapes or name not in elsewhere:
                 file = source.file_below(_PARAMETERS, name, _MASTER)
@@ -53,12 +56,13 @@ def read(source: SourceFolder) -> Inventory:
 
 def read_state(source: SourceFolder) -> Inventory:
     """Every file that `read` left. A moment is `exp_avg.NAME`, as in a ZeRO folder."""
-    _, models = _models(source)
+    saves = _models(source)
     builder, shared = Builder(), source.file_below(_PARAMETERS, _SHARED_STATE)
     ranks = [(0, shared, zero_files.load_file(shared))]
-    with understanding(models[0].file.path, _WHAT):
-        shapes = _trained_shapes(models[0].saved)
-        trainers = training_state.trainer_states(models)
+    first = saves[0].models[0]
+    with understanding(first.file.path, _WHAT):
+        slices = Slices(first, len(saves))
+        shapes, trainers = _trained_shapes(first.saved, slices), training_state.trainer_states(saves, slices)
     for name in _folders(source):
         for leaf in (source.root / _PARAMETERS / name).names():
             if leaf.startswith(".") or f"{_PARAMETERS}/{name}/{leaf}" in source.files:
@@ -75,15 +79,16 @@ def read_state(source: SourceFolder) -> Inventory:
     return builder.finish()
 
 
-def _models(source: SourceFolder) -> tuple[int, list[RankFile]]:
-    """The stage that it was made of, and that save's model files."""
+def _models(source: SourceFolder) -> list[zero_files.ZeroFiles]:
+    """The model files of the save that it was made of."""
     if not source.matching(zero_files.ANY_FILE):
         zero_files.follow_pointer(source, _POINTER)
     return zero_files.load_models_alone(source)
 
 
-def _trained_shapes(model: dict[str, Any]) -> dict[str, Shape]:
-    return {name: sizes(shape) for group in model["param_shapes"] for name, shape in group.items()}
+def _trained_shapes(model: dict[str, Any], slices: Slices) -> dict[str, Shape]:
+    own = (entry for group in model["param_shapes"] for entry in group.items())
+    return {name: slices.whole_shape(name, sizes(shape)) for name, shape in own}
 
 
 def _folders(source: SourceFolder) -> Iterator[str]:

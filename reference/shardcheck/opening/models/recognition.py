@@ -14,6 +14,7 @@ from shardcheck.systems.added import as_model as added
 from shardcheck.systems.hf import as_model as transformers
 from shardcheck.systems.megatron import as_model as megatron
 from shardcheck.systems.vllm import as_model as vllm
+from shardcheck.systems.zero import as_model as zero
 from shardcheck.tensors.views import names_in
 
 # Those whose numbers are a weight's values as they stand.
@@ -43,6 +44,8 @@ def recognise(checkpoint: Checkpoint, model: Model, quantisation: object) -> Rea
 def _reader(checkpoint: Checkpoint) -> Callable[[Checkpoint, Model], Reading]:
     if checkpoint.format == "added":
         return added.read
+    if checkpoint.format in ("deepspeed", "deepspeed-universal"):
+        return zero.read
     if megatron.has_ranks(checkpoint):
         return megatron.read_ranks
     if vllm.has_ranks(checkpoint):
