@@ -126,3 +126,9 @@ def test_its_recipe_freezes(tmp_path):
     (tmp_path / "moe.toml").write_text(cli("recipe", tmp_path / "moe.json", "--source=dcp:world=3").stdout)
     assert cli("new", tmp_path / "moe.toml", "--out", tmp_path / "cases").returncode == 0
     assert "1 regenerated" in cli("verify", tmp_path / "cases").stdout
+
+
+def test_a_relative_has_its_roles_though_its_config_leaves_sizes_to_their_defaults():
+    config = {"model_type": "nemotron_h", "hybrid_override_pattern": "M-*E", "torch_dtype": "bfloat16"}
+    (spec,) = specs_for([config], ["vllm"])
+    assert "model.layers.0.mixer.A" in Form.parse("vllm:tp=2").hold(spec.describe()).ranks[1]

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from shardcheck.contract.errors import Refusal
+from shardcheck.models.architectures.relatives import RELATIVES
 from shardcheck.models.assigning import family_roles
 from shardcheck.models.catalogue import ModelSpec, architectures, is_built_in
 from shardcheck.models.configs import Config
@@ -35,7 +36,17 @@ def specify(name: str, config: Config, needs: Needs = USUAL) -> ModelSpec:
     # Without conventions, only the forms that need roles refuse it.
     with suppress(Refusal):
         spec = replace(spec, conventions=asdict(measured(model, family_roles(model, architectures()))))
+    is_relative = any(each.config["model_type"] == tiny["model_type"] for each in RELATIVES)
+    # A table's shapes need the sizes that the config leaves to their defaults.
+    if is_relative and not _has_roles(spec) and _has_roles(full := replace(spec, config=as_saved(tiny))):
+        return full
     return spec
+
+
+def _has_roles(spec: ModelSpec) -> bool:
+    with suppress(Refusal):
+        return bool(spec.describe().roles())
+    return False
 
 
 def listed(name: str, model: Model) -> ModelSpec:
