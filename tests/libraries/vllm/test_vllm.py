@@ -30,6 +30,7 @@ SAVED = [
     ("qwen3-next", "vllm:tp=2,pp=2"),
     ("gemma3", "vllm:tp=2,pp=2"),
     ("gemma3-square", "vllm:pp=2"),
+    ("qwen3-vl-square", "vllm:tp=2,pp=2"),
 ]
 
 
@@ -45,9 +46,11 @@ def test_the_suite_passes_with_the_known_failures():
     run = run_suite("--impl=vllm", "--impl-select=from-hf/*")
     assert run.status == 0, run.output
     passed = [r for r in run.results.values() if r["grade"] == "values" and r["verdict"] == "pass"]
-    unfrozen = {"qwen3-next", "gemma3", "gemma3-square"}
+    unfrozen = {"qwen3-next", "gemma3", "gemma3-square", "qwen3-vl-square"}
     assert {r["model"] for r in passed} >= {model for model, _ in SAVED} - unfrozen | {"qwen3"}
     assert sum("reload" in r["features"] for r in passed) >= 6
+    assert sum("the buffers" in r["judged"] for r in passed) >= 7
+    assert sum("pad_experts=16" in r["target_form"] for r in passed) >= 9
     for kind in QUANT.choices:
         assert sum(f"quant={kind}" in r["target_form"] for r in passed) >= 4
     assert run.verdicts["from-hf/to-vllm-llama-tp2-no-k-proj"] == "accepted"
@@ -91,6 +94,7 @@ def test_it_loads_the_sharded_state_that_we_write(tmp_path, model, form):
         ("qwen3-moe", {"num_experts": 2}, "vllm:tp=4", "greater than the number of experts"),
         ("glm4-moe-square", {}, "vllm:pp=2", "No Glm4MoE layer"),
         ("gpt-oss", {}, "vllm:tp=4", "by zero"),
+        ("qwen3-vl", {}, "vllm:tp=4", "2 is not divisible by 4"),
         ("llama-blocks", {"intermediate_size": 384}, "vllm:tp=2,quant=fp8-block", "block_k = 128"),
         ("llama-blocks", {"intermediate_size": 384}, "vllm:tp=2,quant=pack-quantized", "128"),
         ("qwen3-blocks", {}, "vllm:quant=gptq", "float32 is not supported"),
@@ -119,6 +123,16 @@ def test_a_second_load_that_does_nothing_is_seen(monkeypatch):
     case = model_case("llama", "hf", "vllm:tp=2", reload=True)
     outcome = outcome_of(Vllm().convert_model, case, features=Vllm.features)
     assert (outcome.verdict, outcome.cause) == ("wrong", "stale")
+
+
+def test_a_wake_that_restores_no_buffers_is_seen(monkeypatch):
+    # A woken engine shares RoPE's table with every later one in this process.
+    monkeypatch.setattr("vllm.model_executor.layers.rotary_embedding._ROPE_DICT", {})
+    monkeypatch.setattr("vllm.v1.worker.gpu_worker.Worker.wake_up", lambda self: None)
+    case = model_case("llama", "hf", "vllm", reload=True, sleep=True)
+    outcome = outcome_of(Vllm().convert_model, case, features=Vllm.features)
+    assert (outcome.verdict, outcome.cause) == ("wrong", "lost_in_sleep")
+    assert "cos_sin_cache" in outcome.message
 
 
 @pytest.mark.parametrize("script", sorted((CHECKOUT / "findings").glob("vllm_*.py")), ids=lambda p: p.stem)
