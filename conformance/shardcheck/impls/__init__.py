@@ -41,6 +41,7 @@ BUILTINS = {
     "mbridge-export": Builtin("mbridge:Export", "mbridge"),
     "mbridge-import": Builtin("mbridge:Import", "mbridge"),
     "vllm": Builtin("vllm:Vllm"),
+    "sglang": Builtin("sglang:Sglang"),
     "transformers-dequantise": Builtin("dequantisers:Transformers", "peft"),
     "compressed-tensors": Builtin("dequantisers:CompressedTensors"),
     "ctranslate2": Builtin("engines.ctranslate2:Converter", "ctranslate2"),
