@@ -14,6 +14,7 @@ from shardcheck.authoring.operations import DRAFTERS
 from shardcheck.contract import schemas
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.operations import REQUEST_FILE, SETTINGS
+from shardcheck.contract.progress import counted
 from shardcheck.contract.text import load_text, parse_toml
 from shardcheck.corpus.case import Case, format_json
 from shardcheck.corpus.features import derive_features
@@ -62,7 +63,8 @@ def _check_toml_slips(tensors: Mapping[str, Any], origin: str) -> None:
 
 def make_cases(recipe: Recipe) -> list[Case]:
     """For each variant, its valid case and then one invalid case for each defect."""
-    cases = [case for variant in variants(recipe) for case in _variant_cases(recipe, variant)]
+    each = counted([*variants(recipe)], "Making cases")
+    cases = [case for variant in each for case in _variant_cases(recipe, variant)]
     for case_id, count in Counter(case.id for case in cases).items():
         if count > 1:
             raise InputError(

@@ -126,7 +126,7 @@ class EngineRunner(Runner):
         return outcome
 
     def _logits(self, checkpoint: Path, ids: Array) -> Array | Outcome:
-        with tempfile.TemporaryDirectory(prefix="shardcheck-") as name:
+        with tempfile.TemporaryDirectory(prefix="shardcheck-", dir=self.scratch) as name:
             root, output = Path(name, "input"), Path(name, "output")
             root.mkdir()
             output.mkdir()

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from shardcheck.authoring.sweeps.probing import engine_cases
 from shardcheck.contract.errors import InputError, Refusal
+from shardcheck.contract.progress import counted
 from shardcheck.contract.protocol import Greeting, Reply
 from shardcheck.corpus.case import Case
 from shardcheck.corpus.staging import Stage
@@ -22,7 +23,7 @@ from shardcheck.mappings.files import file_for, load_mapping
 from shardcheck.mappings.learning.fitting import Unfit
 from shardcheck.mappings.learning.learner import Answer, learn
 from shardcheck.models.catalogue import ModelSpec
-from shardcheck.runner.clients import Client, InProcess
+from shardcheck.runner.clients import InProcess
 from shardcheck.runner.cuts import least_cut
 from shardcheck.runner.running import Runner
 
@@ -62,7 +63,8 @@ def lessons(runner: Runner, cases: Sequence[Case], verdicts: Mapping[str, str]) 
     Those with the fewest tensors come first, as they are the quickest to learn and to read.
     """
     taken = _by_architecture(c for c in cases if verdicts.get(c.id, "unsupported") != "unsupported")
-    for alike in sorted(taken, key=lambda some: len(spec_of(some[0].request).describe().tensors)):
+    taken.sort(key=lambda some: len(spec_of(some[0].request).describe().tensors))
+    for alike in counted(taken, "Learning mappings"):
         specs = [*{case.request["model_name"]: spec_of(case.request) for case in alike}.values()]
         model_type, has_engine = specs[0].config["model_type"], alike[0].needs_engine
         bad = (*FAILURES, "unproven") if has_engine else FAILURES
@@ -71,7 +73,7 @@ def lessons(runner: Runner, cases: Sequence[Case], verdicts: Mapping[str, str]) 
             continue
         try:
             is_right = partial(_is_right, runner, alike[0]) if has_engine else None
-            yield Lesson(model_type, learn(specs, _Prober(runner.client, alike[0]).answer, is_right))
+            yield Lesson(model_type, learn(specs, _Prober(runner, alike[0]).answer, is_right))
         except Unfit as unfit:
             yield Lesson(model_type, None, str(unfit))
 
@@ -87,8 +89,9 @@ def _is_right(runner: Runner, like: Case, spec: ModelSpec) -> bool:
 class _Prober(Runner):
     """It keeps each answer, and leaves the judging to the learner."""
 
-    def __init__(self, client: Client, like: Case) -> None:
-        super().__init__(client, {})
+    def __init__(self, runner: Runner, like: Case) -> None:
+        super().__init__(runner.client, {})
+        self.scratch = runner.scratch
         self._like = like
         self._kept: Answer | None = None
 

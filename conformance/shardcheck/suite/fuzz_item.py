@@ -1,6 +1,7 @@
 """`--impl-fuzz`, as one pytest item."""
 
 import json
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,10 @@ from hypothesis.strategies import SearchStrategy
 from shardcheck.authoring.freezing import freeze
 from shardcheck.authoring.recipes import make_cases, parse_recipe
 from shardcheck.contract.errors import InputError
+from shardcheck.contract.progress import counting
 from shardcheck.corpus.case import Case
 from shardcheck.forms.conversion import OPERATION
+from shardcheck.judge.outcome import Outcome
 from shardcheck.runner.forms import declared_forms
 from shardcheck.runner.fuzzing import Campaign, Finding, Generated
 from shardcheck.runner.running import Runner
@@ -31,8 +34,17 @@ class FuzzItem(SuiteItem):
     def runtest(self) -> None:
         options, greeting = self.context.options, self.context.runner.client.greeting
         strategy = self._strategy(options.grade or ("values" if greeting.grades == ("values",) else None))
-        campaign = Campaign(lambda cases: self._runner(cases).run(cases[-1]))
-        with stopping_on_our_errors():
+
+        def ask(cases: list[Case]) -> Outcome:
+            reach(campaign.tried.total())
+            return self._runner(cases).run(cases[-1])
+
+        campaign, capture = Campaign(ask), self.config.pluginmanager.getplugin("capturemanager")
+        with (
+            stopping_on_our_errors(),
+            capture.global_and_fixture_disabled() if capture else nullcontext(),
+            counting("Generated cases", options.fuzz) as reach,
+        ):
             campaign.run(strategy, options.fuzz, options.seed)
         summary: dict[str, Any] = {"seed": options.seed, "verdicts": dict(campaign.tried)}
         if finding := campaign.finding:
@@ -66,7 +78,7 @@ class FuzzItem(SuiteItem):
     def _runner(self, cases: list[Case]) -> Runner:
         # Generated cases share their ids, so each needs a runner that remembers no other.
         runner = Runner(self.context.runner.client, {cases[0].id: cases[0]}, self.context.options.exact_codes)
-        runner.mapping = self.context.runner.mapping
+        runner.mapping, runner.scratch = self.context.runner.mapping, self.context.runner.scratch
         return runner
 
     def _describe(self, finding: Finding, tried: int) -> str:

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from shardcheck.corpus.case import Case
-from shardcheck.forms.conversion import OPERATION, spec_of
 from shardcheck.judge.models.mapped import NO_MAPPING
 from shardcheck.runner.mappings import Lesson, lessons
 from shardcheck.runner.running import Runner
@@ -28,7 +27,7 @@ class Learning:
         if self.options.write_mapping:
             self.lessons = [*lessons(runner, cases, verdicts)]
         elif any(result["message"].startswith(NO_MAPPING) for result in results.values()):
-            for lesson in islice(lessons(runner, sorted(cases, key=_is_no_llama), verdicts), _TRIED):
+            for lesson in islice(lessons(runner, cases, verdicts), _TRIED):
                 self.lessons = [lesson]
                 if lesson.text:
                     break
@@ -72,8 +71,3 @@ class Learning:
             yield f"review and commit what was written, and then run with --impl-mapping={folder}"
         elif self.lessons and not folder:
             yield "to pin that, run once with --impl-write-mapping=DIR, and then with --impl-mapping=DIR"
-
-
-def _is_no_llama(case: Case) -> bool:
-    """Llama is the example that most readers know, and its mapping is short and quick to learn."""
-    return case.operation != OPERATION or spec_of(case.request).config["model_type"] != "llama"

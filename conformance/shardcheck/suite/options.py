@@ -13,7 +13,6 @@ import pytest
 
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.operations import ALL_GRADES
-from shardcheck.mappings.files import check_mappings
 from shardcheck.runner.clients import Limits
 
 _OUTPUT_DTYPES = ("float16", "bfloat16", "float32", "float64")
@@ -121,6 +120,9 @@ def read_options(config: pytest.Config, short_names: Iterable[str]) -> Options:
     if (options.mapping or options.write_mapping) and options.writes != ["any"]:
         raise InputError("a mapping says what is written, so leave out --impl-writes")
     if options.mapping:
+        # Not at the top, where the implementation would have to wait for NumPy before it starts.
+        from shardcheck.mappings.files import check_mappings
+
         check_mappings(Path(options.mapping))
     if options.save and not options.fuzz:
         raise InputError("--impl-save needs --impl-fuzz=N; --impl-keep=DIR keeps the failures of fixed cases")

@@ -14,6 +14,7 @@ from shardcheck.authoring.sweeps.sweeping import sweep, worth_sweeping
 from shardcheck.authoring.sweeps.training import is_out_of_place
 from shardcheck.contract.errors import InputError, Unsupported
 from shardcheck.contract.operations import SETTINGS
+from shardcheck.contract.progress import counted
 from shardcheck.corpus.case import Case
 from shardcheck.forms.conversion import OPERATION, misfit, spec_of
 from shardcheck.forms.form import Form
@@ -52,7 +53,7 @@ def engine_cases(
         name = min(misfits)
         raise InputError(f"there is no case from {reads} to an engine: for the model {name}, {misfits[name]}")
     names, cases = {spec.name for spec in wanted}, list[Case]()
-    for entry in entries:
+    for entry in counted(entries, "Measuring models"):
         name = entry["model"]
         # The settings of a built-in variant are those of its architecture.
         is_variant = name in builtin_models() and any(

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from shardcheck.contract.errors import InputError, Refusal
+from shardcheck.contract.progress import counted
 from shardcheck.contract.text import load_json, suggestion
 from shardcheck.models.catalogue import ModelSpec, builtin_models, models_named
 from shardcheck.models.configs import CONFIG_FILE, Config
@@ -77,7 +78,7 @@ def _every_model(needs: Needs) -> list[ModelSpec]:
     from shardcheck.models.from_transformers.model_types import causal_types
 
     specs: list[ModelSpec] = []
-    for kind in causal_types():
+    for kind in counted(causal_types(), "Making models tiny"):
         with suppress(InputError):
             spec = builtin_models().get(kind)
             is_built_in = spec and spec.config["model_type"] == kind
