@@ -2,11 +2,10 @@
 
 from functools import cache
 
-import ml_dtypes
 import numpy as np
 
 from shardcheck.tensors.boxes import Shape
-from shardcheck.tensors.dtypes import EXPONENT, FLOAT4_PAIR, FLOATS, NUMPY, Array
+from shardcheck.tensors.dtypes import EXPONENT, FLOAT4_PAIR, FLOATS, NUMPY, Array, finfo
 
 PADDING_BYTE = 0x5A
 
@@ -47,7 +46,7 @@ def awkward(dtype: str) -> Array:
         return np.array(
             list(dict.fromkeys(n for n in numbers if bounds.min <= n <= bounds.max)), NUMPY[dtype]
         )
-    info = ml_dtypes.finfo(NUMPY[dtype])
+    info = finfo(NUMPY[dtype])
     sign, unit = 1 << (info.bits - 1), 1 << info.nmant
     infinity, one = sign - unit, (sign >> 1) - unit
     patterns = {

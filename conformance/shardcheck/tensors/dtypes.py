@@ -54,6 +54,16 @@ def _name(dtype: np.dtype[Any]) -> str:
     return FLOAT4_PAIR if dtype.names == (FLOAT4_PAIR,) else dtype.name
 
 
+def finfo(dtype: np.dtype[Any]) -> np.finfo[Any]:
+    """Of any float. NumPy's own do not wait for ml_dtypes to be imported."""
+    if issubclass(dtype.type, np.inexact):
+        return np.finfo(dtype)
+    import ml_dtypes
+
+    info: np.finfo[Any] = ml_dtypes.finfo(dtype)
+    return info
+
+
 class _NumpyDtypes(Mapping[str, np.dtype[Any]]):
     """ml_dtypes can take seconds to import, so that waits until one of its dtypes is looked up."""
 

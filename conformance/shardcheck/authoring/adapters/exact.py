@@ -3,13 +3,12 @@
 import hashlib
 import math
 
-import ml_dtypes
 import numpy as np
 
 from shardcheck.authoring.tensors import MAX_ELEMENTS
 from shardcheck.contract.errors import InputError
 from shardcheck.tensors.boxes import Shape
-from shardcheck.tensors.dtypes import NUMPY, Array
+from shardcheck.tensors.dtypes import NUMPY, Array, finfo
 
 _QUARTERS: Array = np.array([-4, -3, -2, -1, 1, 2, 3, 4]) / 4
 
@@ -44,7 +43,7 @@ def delta(name: str, a: Array, b: Array, scale: float) -> Array:
         raise InputError(f"{name}: not exact: entries of A and B must be multiples of 1/4 from -1 to 1")
     if scale and not is_power_of_two(scale):
         raise InputError(f"{name}: not exact: its scale is {scale:g}, which is not a power of two")
-    if 16 * len(a) > 2 ** (ml_dtypes.finfo(NUMPY[dtype]).nmant + 1):
+    if 16 * len(a) > 2 ** (finfo(NUMPY[dtype]).nmant + 1):
         raise InputError(f"{name}: not exact: a sum of {len(a)} products may round in {dtype}")
     product: Array = scale * np.einsum("or,ri->oi", b, a) + 0.0
     narrowed(product, dtype, f"{name}: the delta")

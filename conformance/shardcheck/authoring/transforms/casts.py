@@ -1,9 +1,8 @@
 """Casts, and which of them a golden may depend on."""
 
-import ml_dtypes
 import numpy as np
 
-from shardcheck.tensors.dtypes import NUMPY, Array
+from shardcheck.tensors.dtypes import NUMPY, Array, finfo
 
 
 def cast(values: Array, dtype: str) -> Array:
@@ -23,6 +22,4 @@ def cast_is_portable(values: Array, dtype: str) -> bool:
         wide = values if values.dtype.kind in "iu" else values.astype(np.float64)
     if not np.isfinite(single).all() or single.tolist() != wide.tolist():
         return False
-    return not dtype.startswith("float8") or bool(
-        (np.abs(single) <= float(ml_dtypes.finfo(NUMPY[dtype]).max)).all()
-    )
+    return not dtype.startswith("float8") or bool((np.abs(single) <= float(finfo(NUMPY[dtype]).max)).all())

@@ -1,6 +1,5 @@
 """These rules serve every kind of case, since they need only what all evidence offers."""
 
-import ml_dtypes
 import numpy as np
 
 from shardcheck.compare.causes import Finding
@@ -9,7 +8,7 @@ from shardcheck.compare.numbers import bits, same
 from shardcheck.compare.pair import ArrayPair
 from shardcheck.compare.rules.constants import scaled_or_shifted
 from shardcheck.judge.diagnosis.evidence import Evidence, is_among
-from shardcheck.tensors.dtypes import FLOATS, Array
+from shardcheck.tensors.dtypes import FLOATS, Array, finfo
 
 # One rounding to bfloat16.
 _SLACK = 2**-8
@@ -80,7 +79,7 @@ def faulty_merge(evidence: Evidence) -> Finding | None:
         return Finding("not_merged", "equals the base")
     factor = (found * delta).sum() / (delta * delta).sum()
     is_telling = len(np.unique(delta[delta != 0])) > 2 and abs(factor - 1) > 0.02 and factor > 0
-    step = float(ml_dtypes.finfo(evidence.actual.dtype).eps)
+    step = float(finfo(evidence.actual.dtype).eps)
     if is_telling and np.allclose(actual, base + factor * delta, step, _SLACK * abs(factor * delta).max()):
         return Finding("scale", f"has its delta times {factor:.3g}")
     if delta.ndim > 1 and np.array_equal(found, delta.swapaxes(-1, -2).reshape(delta.shape)):
@@ -91,4 +90,4 @@ def faulty_merge(evidence: Evidence) -> Finding | None:
 def _is_ordinary(values: Array) -> Array:
     """Code that cleans up the other values also leaves zeros."""
     sizes = np.abs(values.astype(np.float64))
-    return np.asarray(np.isfinite(sizes) & (sizes >= float(ml_dtypes.finfo(values.dtype).smallest_normal)))
+    return np.asarray(np.isfinite(sizes) & (sizes >= float(finfo(values.dtype).smallest_normal)))

@@ -6,12 +6,11 @@ from functools import partial
 from itertools import combinations, pairwise, product
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from shardcheck.logits.causes.suspect import Suspect
 from shardcheck.logits.probe import Values
-from shardcheck.tensors.dtypes import Array
+from shardcheck.tensors.dtypes import NUMPY, Array
 
 OTHER_ROTARY = "q and k have the other rotary order"
 IS_NORM = re.compile(r"(norm|\bln)\w*\.(weight|bias)$", re.IGNORECASE)
@@ -33,7 +32,7 @@ def suspects(values: Values, names: Collection[str], sizes: Mapping[str, Any]) -
 
 def whole_model(values: Values, names: Collection[str]) -> Iterator[Suspect]:
     floats = [name for name, array in values.items() if array.dtype == np.float32]
-    for dtype in map(np.dtype, (ml_dtypes.bfloat16, np.float16)):
+    for dtype in (NUMPY["bfloat16"], NUMPY["float16"]):
         text = f"the weights are rounded to {dtype}; convert to float32"
         yield _each("rounded", text, floats, partial(_rounded, dtype))
     tables = [name for name in floats if re.search(r"embed|wte|lm_head", name) and values[name].ndim == 2]
