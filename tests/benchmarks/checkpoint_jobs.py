@@ -16,6 +16,7 @@ from pathlib import Path
 
 CHECKOUT = Path(__file__).parents[2]
 SOURCE_RANKS, TARGET_RANKS = 8, 3
+RELEASE_TYPES = ("Q4_0", "Q8_0")
 LAYOUT = f"""
 mesh = {{ tp = {TARGET_RANKS} }}
 shard = [{{ match = "*.rows", dims = {{ tp = 0 }} }}, {{ match = "*.columns", dims = {{ tp = 1 }} }}]
@@ -255,7 +256,7 @@ def consolidate(source, destination, count):
 
 
 def make_release(root, layers, width):
-    """A base whose layers are all alike, its Q4_0 file, a LoRA, and their merge."""
+    """A base whose layers are all alike, its GGUF files, a LoRA, and their merge."""
     import copy
     from unittest import mock
 
@@ -281,12 +282,13 @@ def make_release(root, layers, width):
     adapted.merge_and_unload().save_pretrained(root / "merged")
 
     def once(values, kind):
-        if (key := (values.shape, values.ravel()[:64].tobytes())) not in made:
+        if (key := (kind, values.shape, values.ravel()[:64].tobytes())) not in made:
             made[key] = quantize(values, kind)
         return made[key]
 
     with mock.patch("gguf.quantize", once):
-        write_gguf(edit_config(root / "base", rope_theta=1e4), root / "model.gguf", "Q4_0")
+        for kind in RELEASE_TYPES:
+            write_gguf(edit_config(root / "base", rope_theta=1e4), root / f"{kind}.gguf", kind)
     return lambda: None
 
 

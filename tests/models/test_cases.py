@@ -105,7 +105,7 @@ def test_a_config_that_makes_no_sense_names_the_key(key, value):
 
 @pytest.mark.parametrize(
     ("config", "named"),
-    [({"quant_method": "aqlm"}, "'aqlm'"), ({"quant_method": "gptq", "bits": 5}, "bits = 5")],
+    [({"quant_method": "aqlm"}, "'aqlm'"), ({"quant_method": "gptq", "bits": 9}, "bits = 9")],
 )
 def test_an_unknown_quantisation_is_named(config, named):
     with pytest.raises(Refusal, match=named):

@@ -66,6 +66,8 @@ def model_diff_lines(result: Mapping[str, Any]) -> Iterator[str]:
         verdict = verdict.replace("equal", f"equal only within the rounding of {bounds}", 1)
     if result.get("as_loaded"):
         verdict = verdict.replace(":", " as transformers loads them, though stored differently:", 1)
+    if dtype := result.get("after_cast"):
+        verdict = verdict.replace(":", f" once A is cast to {dtype}:", 1)
     verdict = ", ".join([verdict, *(f"{count} {what}" for what, count in counts.items() if count)])
     unchecked = result.get("unchecked", ())
     yield verdict + f"; not compared: {'; '.join(unchecked)}" * bool(unchecked)

@@ -35,6 +35,8 @@ class Grain(NamedTuple):
     is_compensated: bool = False
     # Its scales may be fitted to the few elements that matter most, as in llama.cpp.
     is_searched: bool = False
+    # Where scales are rounded in turn, about their mean, the noise also has this share of the mean peak.
+    of_mean: float = 0
 
     @property
     def is_even(self) -> bool:
@@ -111,7 +113,7 @@ class Tally:
         self._firsts = starts if self._order is None else self._order[starts]
         self._counts = np.diff(starts, append=columns).astype(np.float32)
         self._rows: list[Array] = []
-        self._columns = np.zeros((5, columns))
+        self._columns, self._group_noise = np.zeros((4, columns)), np.zeros(len(starts))
         self.height, self.greatest = 0, 0.0
         # Elements that are not finite on one side, and groups that are too far off.
         self.broken, self.stray = Places(), Places()
@@ -136,44 +138,62 @@ class Tally:
 
     @property
     def columns(self) -> Sums:
-        return Sums(*(self._columns if self._order is None else self._columns[:, np.argsort(self._order)]))
+        size, xx, xe, ee = self._columns
+        noise = np.repeat(self._group_noise / self._counts, self.width)[: len(size)]
+        return Sums(size, xx, xe, ee, noise if self._order is None else noise[np.argsort(self._order)])
 
     @np.errstate(all="ignore")
     def add(self, x: Array, y: Array, base: Array | None = None) -> None:
         e = y - x
-        squares = np.array([_by_column(x, x), _by_column(e, e)])
-        if not (squares < _HUGE**2).all():
+        by_group, by_column, greatest = self._sums(x, e)
+        if not (by_column[::2] < _HUGE**2).all():
             x, e = self._finite(x, y, e)
-            squares = np.array([_by_column(x, x), _by_column(e, e)])
+            by_group, by_column, greatest = self._sums(x, e)
+        self.greatest = max(self.greatest, greatest)
         if base is not None:
             d = x - base
             sums = np.array([_by_column(d, each) for each in (d, x, e)], np.float64)
             self.tuning += sums[:, np.isfinite(sums).all(0)].sum(1)
-        if self._order is not None:
-            x, e, squares = x.take(self._order, 1), e.take(self._order, 1), squares[:, self._order]
-        self.greatest = max(self.greatest, peak_of(e))
-        xs, es, counts = _grouped(x, self.width), _grouped(e, self.width), self._counts
-        xx, xe, ee = (np.einsum("rgi,rgi->rg", *pair) for pair in ((xs, xs), (xs, es), (es, es)))
+        xs, es, counts = self._grouped(x), self._grouped(e), self._counts
+        xx, xe, ee = by_group
         noise, step = self._noise(self.grain, xs, xx, counts)
         for grain in self._others:
             own = _grouped(x, min(grain.block[1], x.shape[1]))
-            more = self._noise(grain, own, np.einsum("rgi,rgi->rg", own, own), own.shape[2])[0]
+            more = self._noise(grain, own, _added(np.square(own)), own.shape[2])[0]
             noise = noise + more.sum(1, keepdims=True) * counts / x.shape[1]
         groups = Sums(np.broadcast_to(counts, xx.shape), xx, xe, ee, noise)
-        self._add_groups(groups)
-        if not self.height and self.grain.is_compensated and self.grain.is_even:
+        steps = np.array([_added(es), _added(xs), step * counts])
+        steps *= step
+        rows = np.vstack([np.full(len(x), x.shape[1]), _added(by_group), _added(noise), _added(steps)])
+        self._add_groups(groups, Sums(*rows[:5, :, None].astype(np.float32)))
+        # At 2 bits, ordinary elements are clipped too, so the error grows with them anyway.
+        is_fine = self.grain.is_even and self.grain.of_block < 0.1
+        if not self.height and self.grain.is_compensated and is_fine:
             self.growth = _growth(xs[:_SAMPLE], es[:_SAMPLE], Sums(*(each[:_SAMPLE] for each in groups)))
-        steps = np.array([np.einsum("rgi->rg", es), np.einsum("rgi->rg", xs), step * counts]) * step
-        self.steps += steps.sum(1)
-        self._rows.append(np.array([each.sum(1) for each in (*groups, *steps)]))
+        self.steps += _down(steps)
+        self._rows.append(rows)
         self.height += len(x)
         # GPTQ may leave a few rows so far off that they would outweigh the rest of each column.
-        is_wild = ee.sum(1) > self.grain.slack**2 * noise.sum(1)
+        is_wild = rows[3] > self.grain.slack**2 * rows[4]
         if self.grain.is_compensated and 0 < is_wild.mean() < 0.05:
-            x, e, noise = x[~is_wild], e[~is_wild], noise[~is_wild]
-            squares = np.array([_by_column(x, x), _by_column(e, e)])
-        of_columns = np.repeat(noise.sum(0) / counts, self.width)[: x.shape[1]]
-        self._columns += [np.full(x.shape[1], len(x)), squares[0], _by_column(x, e), squares[1], of_columns]
+            by_column, noise = self._sums(x[~is_wild], e[~is_wild])[1], noise[~is_wild]
+        self._columns[0] += len(noise)
+        self._columns[1:4] += by_column
+        self._group_noise += _down(noise)
+
+    def _sums(self, x: Array, e: Array) -> tuple[Array, Array, float]:
+        """xx, xe and ee of each group and of each column, and the greatest error."""
+        product, by_group, by_column = np.empty_like(e, order="C"), [], []
+        for pair in ((x, x), (x, e), (e, e)):
+            by_column.append(_down(np.multiply(*pair, out=product)))
+            by_group.append(_added(self._grouped(product)))
+        place = int(product.argmax())
+        # The squares of tiny errors are 0.
+        greatest = abs(float(e.flat[place])) if product.flat[place] > 2**-126 else float(np.abs(e).max())
+        return np.array(by_group), np.array(by_column), greatest
+
+    def _grouped(self, values: Array) -> Array:
+        return _grouped(values if self._order is None else values.take(self._order, 1), self.width)
 
     def _noise(self, grain: Grain, xs: Array, xx: Array, counts: Array | int) -> tuple[Array, Array]:
         """For each group, the noise's sum of squares, and the step of its grid."""
@@ -187,29 +207,36 @@ class Tally:
             if (height := grain.block[0]) > 1:
                 peaks = np.maximum.reduceat(peaks, range(0, len(xx), height))[np.arange(len(xx)) // height]
         spread, floor = peaks * grain.of_block, (grain.of_matrix * self._peak) ** 2 + grain.least**2
+        floor += (grain.of_mean * float(peaks.mean())) ** 2 if grain.of_mean else 0
         return (np.square(spread) + floor) * counts + grain.of_element**2 * xx, spread * 12**0.5
 
-    def _add_groups(self, groups: Sums) -> None:
+    def _add_groups(self, groups: Sums, rows: Sums) -> None:
         # A group may be given the errors of the rest of its row, or share part of its scale with it.
-        noise = np.maximum(groups.noise, groups.noise.mean(1, keepdims=True))
-        slopes, along = groups.slope, groups.along
-        limit = self.grain.slack**2 * noise
+        noise = np.maximum(groups.noise, rows.noise / len(self._counts))
+        gains = ratio(groups.xe, groups.xx)
+        along = gains * groups.xe
+        # Only these can be stray, and most bands have none.
+        if (groups.ee > 0.9 * min(_GROUP_ALONG, _GROUP_ERROR**2) * groups.noise).any():
+            self.stray = self.stray.more(self._is_stray(groups, rows, noise), self.height, self._firsts)
+        self.alike += float((groups.xx + 2 * groups.xe + along).sum())
+        # No one group may weigh much, and nor may a factor that they all have.
+        sample = np.sort(gains.ravel()[:: 1 + 2 * (gains.size // 1000)])
+        usual = (sample[len(sample) // 2] + sample[(len(sample) - 1) // 2]) / 2
+        uneven = np.minimum(np.square(gains - usual) * groups.xx, _GROUP_ALONG * noise)
+        by_chance = (groups.ee - along) / np.maximum(self._counts - 1, 1)
+        self.uneven += [_down(uneven - by_chance), _down(noise)]
+
+    def _is_stray(self, groups: Sums, rows: Sums, noise: Array) -> Array:
+        along, limit = groups.along, self.grain.slack**2 * noise
         if self.grain.is_compensated:
-            others = (groups.ee.sum(1, keepdims=True) - groups.ee) / max(len(self._counts) - 1, 1)
-            limit = np.maximum(limit, others)
+            limit = np.maximum(limit, (rows.ee - groups.ee) / max(len(self._counts) - 1, 1))
         is_stray = (along > _GROUP_ALONG * limit / self.grain.slack**2) & (along > groups.ee / 2)
         is_stray |= groups.ee - along > _GROUP_ERROR**2 * limit
         if self.grain.is_searched:
             is_stray &= groups.ee > _SEARCH**2 * groups.xx
         elif self.width >= 16:
             is_stray |= (along > _GROUP_ALONG * groups.noise) & (along > 0.95 * groups.ee)
-        self.alike += float(np.vdot(np.square(slopes), groups.xx))
-        self.stray = self.stray.more(is_stray, self.height, self._firsts)
-        # No one group may weigh much, and nor may a factor that they all have.
-        usual = np.median(slopes.ravel()[:: 1 + 2 * (slopes.size // 1000)])
-        uneven = np.minimum(np.square(slopes - usual) * groups.xx, _GROUP_ALONG * noise)
-        by_chance = (groups.ee - along) / np.maximum(self._counts - 1, 1)
-        self.uneven += [(uneven - by_chance).sum(0), noise.sum(0)]
+        return np.asarray(is_stray)
 
     def _finite(self, x: Array, y: Array, e: Array) -> tuple[Array, Array]:
         is_usable = (np.abs(x) < _HUGE) & (np.abs(e) < _HUGE)
@@ -239,6 +266,16 @@ def ratio(top: Array, bottom: Array) -> Array:
 def peak_of(values: Array) -> float:
     peak = max(float(values.max()), -float(values.min()))
     return peak if peak < _HUGE else float(np.abs(values).max(where=np.abs(values) < _HUGE, initial=0))
+
+
+def _added(values: Array) -> Array:
+    """Along the last axis. BLAS adds short runs several times as fast as `sum` does."""
+    return np.asarray(values @ np.ones(values.shape[-1], np.float32))
+
+
+def _down(values: Array) -> Array:
+    """Along the last axis but one."""
+    return np.asarray(np.ones(values.shape[-2], np.float32) @ values)
 
 
 def _by_column(a: Array, b: Array) -> Array:

@@ -37,8 +37,8 @@ class Pair:
     # The original is B, and the quantised one A.
     is_reversed: bool = False
 
-    def times(self, factors: Array, axis: int) -> "Pair":
-        """With a factor for each of the original's rows or columns."""
+    def times(self, factors: Array, axis: int, both: bool = False) -> "Pair":
+        """With a factor for each of the original's rows or columns, or for those of both sides."""
         factors = factors.astype(np.float32)
 
         def scaled(source: Source) -> Source:
@@ -50,7 +50,8 @@ class Pair:
 
             return read
 
-        return replace(self, original=scaled(self.original), base=self.base and scaled(self.base))
+        pair = replace(self, original=scaled(self.original), base=self.base and scaled(self.base))
+        return replace(pair, quantised=scaled(self.quantised)) if both else pair
 
     def tally(self) -> Tally:
         needs_peak = any(grain.needs_peak for grain in self.grains)

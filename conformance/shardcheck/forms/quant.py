@@ -9,11 +9,13 @@ from shardcheck.contract.errors import Refusal
 from shardcheck.forms.description import Extra
 from shardcheck.models.model import Model
 from shardcheck.models.quantisation import QUANTIZATION_KEY, Scheme
-from shardcheck.models.schemes import Target, scheme_of
+from shardcheck.models.schemes import Target, scheme_of, turned_scheme_of
 from shardcheck.tensors.boxes import TensorInfo
 
 _GROUP = 128
 _PROJECTION = re.compile(r"\.layers\.\d+\.(.*(?:_proj|_proj_with_mqa|\.w[123]))\.weight")
+_WITH_CONV1D = ("gpt2", "openai-gpt", "imagegpt", "decision_transformer")
+_CONV1D = re.compile(r"\.(c_attn|q_attn|c_proj|c_fc)\.weight")
 _STACKED_EXPERTS = (".experts.gate_up_proj", ".experts.down_proj")
 
 
@@ -22,10 +24,13 @@ def quantised(
 ) -> Model:
     """The model with these weights stored as the `quantization_config` says. Raises `Refusal`."""
     model = replace(model, config={**model.config, QUANTIZATION_KEY: config})
-    schemes = {
-        name: scheme_of(config, Target(name, model.tensors[name].shape, model.tensors[name].dtype, stored))
-        for name in weights
-    }
+    has_conv1d = model.config.get("model_type") in _WITH_CONV1D
+
+    def scheme(name: str) -> Scheme:
+        read = turned_scheme_of if has_conv1d and _CONV1D.search(name) else scheme_of
+        return read(config, Target(name, model.tensors[name].shape, model.tensors[name].dtype, stored))
+
+    schemes = {name: scheme(name) for name in weights}
     stored_as = {name: scheme.companions for name, scheme in schemes.items()}
     return replace(model, schemes=schemes, stored_as={**model.stored_as, **stored_as})
 

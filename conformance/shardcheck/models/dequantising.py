@@ -11,10 +11,11 @@ import numpy as np
 from shardcheck.compare.numbers import bits as bits_of
 from shardcheck.compare.numbers import numbers
 from shardcheck.contract.errors import Refusal
+from shardcheck.models.ggml_blocks import ggml_values
 from shardcheck.models.quantisation import Scheme
 from shardcheck.tensors.boxes import Shape
 from shardcheck.tensors.companions import Companion
-from shardcheck.tensors.dtypes import Array, dtype_of
+from shardcheck.tensors.dtypes import Array, dtype_of, itemsize
 
 # The nibble of a word that holds each of its eight elements.
 _AWQ_NIBBLES = [0, 4, 1, 5, 2, 6, 3, 7]
@@ -44,15 +45,19 @@ Stored: TypeAlias = Callable[[Companion], Matrix | None]
 
 
 def matrix_shape(shape: Shape) -> tuple[int, int]:
+    # ModelOpt's grid of scales.
+    if len(shape) == 4 and shape[1] == shape[3] == 1:
+        return shape[0], shape[2]
     return (math.prod(shape[:-1]), shape[-1]) if len(shape) > 1 else (math.prod(shape), 1)
 
 
 def dequantised(scheme: Scheme, shape: Shape, stored: Stored) -> Array:
     """The whole weight, as float32."""
-    if scheme.layout != "experts":
+    if not scheme.turned:
         return dequantise(scheme, range(math.prod(shape[:-1])), shape[-1], stored).reshape(shape)
-    values = dequantise(scheme, range(shape[0] * shape[2]), shape[1], stored)
-    return values.reshape(shape[0], shape[2], shape[1]).swapaxes(1, 2)
+    *stacked, inputs, outputs = shape
+    values = dequantise(scheme, range(math.prod(stacked) * outputs), inputs, stored)
+    return values.reshape(*stacked, outputs, inputs).swapaxes(-1, -2)
 
 
 def dequantise(scheme: Scheme, rows: range, columns: int, stored: Stored) -> Array:
@@ -65,10 +70,7 @@ def dequantise(scheme: Scheme, rows: range, columns: int, stored: Stored) -> Arr
 
     with np.errstate(all="ignore"):
         if scheme.layout == "ggml":
-            import gguf
-
-            blocks = get(scheme.codes).part(0, rows)
-            return np.asarray(gguf.dequantize(blocks, gguf.GGMLQuantizationType[scheme.kind]))
+            return ggml_values(get(scheme.codes).part(0, rows), scheme.kind)
         if scheme.layout == "bitsandbytes":
             return _bitsandbytes(scheme, rows, columns, get)
         values, groups = _codes(scheme, rows, columns, get(scheme.codes)), groups_of(scheme, columns, stored)
@@ -81,6 +83,8 @@ def dequantise(scheme: Scheme, rows: range, columns: int, stored: Stored) -> Arr
         _apply(np.multiply, values, scales, scheme, groups)
         if scheme.offsets:
             _apply(np.add, values, _grid(scheme, rows, get(scheme.offsets)), scheme, groups)
+        if scheme.input_factors:
+            values *= get(scheme.input_factors).floats().T
         return values
 
 
@@ -97,6 +101,8 @@ def groups_of(scheme: Scheme, columns: int, stored: Stored) -> Array | None:
 def _codes(scheme: Scheme, rows: range, columns: int, stored: Matrix) -> Array:
     if scheme.layout == "awq":
         return _across(scheme, rows, stored, axis=1).astype(np.float32)
+    if scheme.layout == "pairs":
+        return _meant(_across(scheme, rows, stored, axis=0) ^ 8, scheme)
     if stored.dtype == "int8" or stored.dtype.startswith("float8"):
         return stored.floats(0, rows)
     if scheme.layout == "experts":
@@ -127,13 +133,16 @@ def _grid(scheme: Scheme, rows: range, stored: Matrix) -> Array:
 def _zero_points(scheme: Scheme, rows: range, stored: Matrix) -> Array:
     if stored.dtype != "int32":
         return _grid(scheme, rows, stored)
+    if scheme.layout == "gemv":
+        return _meant(_unpacked(stored.part(0, rows), scheme.bits), scheme)
     codes = _across(scheme, rows, stored, axis=int(scheme.layout != "rows"))
     return _meant((codes + scheme.zero_bias) & (2**scheme.bits - 1), scheme)
 
 
 def _across(scheme: Scheme, rows: range, stored: Matrix, axis: int) -> Array:
     """Codes of which each word, along this axis, holds several rows."""
-    words = stored.part(axis, range(rows.start * scheme.bits // 32, -(-rows.stop * scheme.bits // 32)))
+    word = 8 * itemsize(stored.dtype)
+    words = stored.part(axis, range(rows.start * scheme.bits // word, -(-rows.stop * scheme.bits // word)))
     codes = _unpacked(words if axis else words.T, scheme.bits).T
     order = np.arange(len(rows))
     return np.ascontiguousarray(
@@ -145,7 +154,7 @@ def _apply(operation: np.ufunc, values: Array, grid: Array, scheme: Scheme, grou
     columns, width = values.shape[1], scheme.block[1]
     if groups is None and columns % width == 0:
         blocks = values.reshape(len(values), -1, width)
-        operation(blocks, grid[:, :, None], out=blocks)
+        operation(blocks, grid[:, : blocks.shape[1], None], out=blocks)
     else:
         operation(values, grid.take(np.arange(columns) // width if groups is None else groups, 1), out=values)
 
@@ -184,7 +193,8 @@ def _bitsandbytes(scheme: Scheme, rows: range, columns: int, get: Callable[[Comp
         scales = nested[0].floats().take(get(scheme.scales).part(0, blocks)) * outer + offset
     else:
         scales = get(scheme.scales).floats(0, blocks)
-    data = get(scheme.codes).part(0, range(blocks.start * width // 2, blocks.stop * width // 2)).ravel()
+    words = width // 2 // itemsize(get(scheme.codes).dtype)
+    data = get(scheme.codes).part(0, range(blocks.start * words, blocks.stop * words)).ravel().view(np.uint8)
     # The high nibble comes first.
     pairs = table.floats().take(np.divmod(np.arange(256), 16)).T.copy().view(np.uint64)
     values = (

@@ -54,6 +54,9 @@ def grain_of(scheme: Scheme) -> Grain:
     is_compensated = not scheme.kind.startswith(("bnb", "torchao"))
     steps = 2 ** (scheme.bits - 1) - 0.5
     grain = _NUMBERS.get(scheme.numbers) or Grain((1, 1), _uniform(steps), _HALF, least=_LEAST * steps)
+    # With double quantisation, a small scale may be off by a seventh of the mean one.
+    if scheme.layout == "bitsandbytes" and scheme.scales.dtype == "uint8":
+        grain = grain._replace(of_mean=0.014)
     return grain._replace(
         block=scheme.block, slack=4 if is_compensated else 1.5, is_compensated=is_compensated
     )

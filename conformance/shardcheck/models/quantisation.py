@@ -28,8 +28,11 @@ class Scheme:
     bits: int = 8
     # How many rows and columns share a scale.
     block: tuple[int, int] = (1, 1)
-    # In `rows`, each row's codes follow each other, lowest bits first.
-    layout: Literal["rows", "gptq", "awq", "experts", "bitsandbytes", "ggml"] = "rows"
+    # In `rows`, each row's codes follow each other, lowest bits first. In `gemv`, its zero points do too.
+    # In `pairs`, a byte has the codes of two rows, in two's complement.
+    layout: Literal["rows", "gptq", "awq", "gemv", "pairs", "experts", "bitsandbytes", "ggml"] = "rows"
+    # The weight's last two axes are inputs and outputs. Its rows and blocks here are those of its transpose.
+    turned: bool = False
     # The group of each input, where they need not be in order.
     groups: Companion | None = None
     # Added to the values of each block.
@@ -37,6 +40,8 @@ class Scheme:
     # One more scale, for the whole weight.
     multiplier: Companion | None = None
     divisor: Companion | None = None
+    # One for each input, by which the module multiplies it first.
+    input_factors: Companion | None = None
     # What a code is divided by, and what a stored zero point lacks.
     full_scale: int = 1
     zero_bias: int = 0
@@ -48,7 +53,8 @@ class Scheme:
     @property
     def companions(self) -> tuple[Companion, ...]:
         named = self.codes, self.scales, self.zero_points, self.groups, self.record
-        return tuple(filter(None, (*named, self.offsets, self.multiplier, self.divisor, *self.others)))
+        rare = self.offsets, self.multiplier, self.divisor, self.input_factors
+        return tuple(filter(None, (*named, *rare, *self.others)))
 
     def row_multiple(self, rows: int) -> int:
         """Of a weight with so many rows, a multiple of this is read at a time: whole blocks and words."""

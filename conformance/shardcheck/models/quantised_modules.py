@@ -8,7 +8,7 @@ from typing import Any
 
 from shardcheck.models.model import Model
 from shardcheck.models.quantisation import QUANTIZATION_KEY
-from shardcheck.models.schemes import method_of
+from shardcheck.models.schemes import method_of, own_settings
 
 # A router or an embedding may be plain whatever the config says, since not every loader quantises those.
 _LINEAR = re.compile(r"(.*\.)?(lm_head|\w*proj\w*|\w*fc\d|qkv|w[123]|dense\w*|shared_expert_gate)\.weight")
@@ -26,15 +26,18 @@ _OF_ACTIVATIONS = (
 )
 
 
-def misdescribed(model: Model, config: Mapping[str, Any]) -> str | None:
-    """A loader builds each module as the config says, and then finds other tensors than it needs."""
+def misdescribed(model: Model, config: Mapping[str, Any], with_mtp: bool = False) -> str | None:
+    """A loader builds each module as the config says, and then finds other tensors than it needs.
+
+    transformers builds no MTP layer. Engines do, and build its `eh_proj` plain whatever the config says.
+    """
     is_right, wrong = _rule(config), []
     for name in (*model.tensors, *model.ties):
         tensor, is_quantised = model.tensors.get(name), name in model.schemes
         is_linear = _LINEAR.fullmatch(name) and (not tensor or len(tensor.shape) == 2)
         could_be = _EXPERTS.fullmatch(name) if config.get("quant_method") == "mxfp4" else is_linear
-        # transformers builds no MTP layer.
-        if (is_quantised or could_be) and not (tensor and tensor.optional):
+        is_built = not (tensor and tensor.optional) or (with_mtp and ".eh_proj." not in name)
+        if (is_quantised or could_be) and is_built:
             wrong += [] if is_right(name.removesuffix(".weight"), is_quantised) else [name]
     if not wrong:
         return None
@@ -79,6 +82,12 @@ def _rule(config: Mapping[str, Any]) -> Callable[[str, bool], bool]:
     if method == "mlx":
         # Its loader goes by which modules have scales.
         return lambda module, is_quantised: not (is_quantised and config.get(module) is False)
+    if method == "auto-round":
+        blocks = config.get("block_name_to_quantize") or "model.layers"
+        inside = tuple(blocks.split(",") if isinstance(blocks, str) else _texts(blocks))
+        return lambda module, is_quantised: (
+            is_quantised or not module.startswith(inside) or own_settings(config, module).get("bits", 0) >= 16
+        )
     if method == "modelopt":
         globs = _Patterns(
             [each if "*" not in each else translate(each) for each in _texts(config.get("ignore"))]
@@ -101,7 +110,10 @@ def _rule(config: Mapping[str, Any]) -> Callable[[str, bool], bool]:
     )
 
     def is_right(module: str, is_quantised: bool) -> bool:
-        return not skipped.starts_or_ends(module) if is_quantised else skipped.is_within(module)
+        if is_quantised:
+            return not skipped.starts_or_ends(module)
+        # The default is the head, whatever its name, such as Whisper's proj_out.
+        return skipped.is_within(module) or (listed is None and not re.search(r"\.\d+\.", module))
 
     return is_right
 

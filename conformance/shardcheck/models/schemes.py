@@ -4,17 +4,19 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from shardcheck.contract.errors import Refusal
 from shardcheck.models.quantisation import QUANTIZATION_KEY, Scheme
 from shardcheck.tensors.boxes import Shape, TensorInfo
 from shardcheck.tensors.companions import Companion, Tied
-from shardcheck.tensors.dtypes import EXPONENT
+from shardcheck.tensors.dtypes import EXPONENT, itemsize
 
 Config: TypeAlias = Mapping[str, Any]
 FP8, FP6, FP4 = "float8_e4m3fn", "float6_e2m3fn", "float4_e2m1fn"
 _FLOATS = {8: FP8, 6: FP6, 4: FP4}
+_EXPERT = re.compile(r"\.experts\.\d+\.(\w+)")
 _ROWS, _COLUMNS = Tied(0), Tied(1)
 
 
@@ -74,6 +76,21 @@ def scheme_of(config: Config, target: Target) -> Scheme:
         raise _unknown(f"this {method} config ({type(error).__name__}: {error})") from error
 
 
+def turned_scheme_of(config: Config, target: Target) -> Scheme:
+    """For GPT-2's Conv1D, which is [inputs, outputs]. Quantisers store it as they would a linear layer."""
+
+    def turned(part: Companion) -> Companion:
+        return replace(
+            part, axes=tuple(Tied(1 - a.axis, a.ratio) if isinstance(a, Tied) else a for a in part.axes)
+        )
+
+    scheme = scheme_of(config, target._replace(shape=target.shape[::-1]))
+    parts: dict[str, Any] = {
+        key: turned(part) for key, part in vars(scheme).items() if isinstance(part, Companion)
+    }
+    return replace(scheme, turned=True, **parts)
+
+
 def _fp8(config: Config, weight: Target) -> Scheme:
     codes = Companion.like(weight.shape, "{name}", FP8)
     if not config.get("weight_block_size"):
@@ -108,14 +125,44 @@ def _gptq(config: Config, weight: Target) -> Scheme:
 
 
 def _awq(config: Config, weight: Target) -> Scheme:
-    _one_of(config, "bits", 4)
-    _one_of({"version": (config.get("version") or "gemm").lower()}, "version", "gemm")
+    packing = _one_of({"version": (config.get("version") or "gemm").lower()}, "version", "gemm", "gemv")
+    bits = _one_of(config, "bits", *((4, 5, 6, 7) if packing == "gemm" else (4,)))
     block = weight.block(1, config["group_size"])
-    groups = Tied(1, block[1])
-    codes = Companion("{module}.qweight", "int32", (_COLUMNS, Tied(0, 8)))
-    scales = Companion("{module}.scales", weight.dtype, (groups, _ROWS))
-    zeros = Companion("{module}.qzeros", "int32", (groups, Tied(0, 8)))
-    return Scheme("awq", codes, scales, zeros, numbers="uint", bits=4, block=block, layout="awq")
+    groups, outputs = Tied(1, block[1]), weight.packed(0, bits)
+    axes: list[tuple[Tied | int, ...]] = [(_COLUMNS, outputs), (groups, _ROWS), (groups, outputs)]
+    if packing == "gemv":
+        # Its kernel reads the zero points of 1024 inputs at a time.
+        step = max(128 // block[1], 1)
+        words = math.ceil(weight.shape[1] / (8 * step * block[1])) * step
+        axes = [(_ROWS, Tied(1, 8)), (_ROWS, 8 * words), (_ROWS, words)]
+    return Scheme(
+        _named("awq" if packing == "gemm" else "awq-gemv", bits),
+        Companion("{module}.qweight", "int32", axes[0]),
+        Companion("{module}.scales", weight.dtype, axes[1]),
+        Companion("{module}.qzeros", "int32", axes[2]),
+        numbers="uint",
+        bits=bits,
+        block=block,
+        layout="awq" if packing == "gemm" else "gemv",
+    )
+
+
+def _auto_round(config: Config, weight: Target) -> Scheme:
+    """It packs as GPTQ or AWQ does."""
+    config = {**config, **own_settings(config, weight.module)}
+    _one_of(config, "data_type", "int")
+    packing = _one_of(config, "packing_format", "auto_round:auto_gptq", "auto_round", "auto_round:auto_awq")
+    if packing.endswith("awq"):
+        return _awq(config, weight)
+    return _gptq({**config, "checkpoint_format": "gptq" if packing.endswith("gptq") else "gptq_v2"}, weight)
+
+
+def own_settings(config: Config, module: str) -> Config:
+    """What AutoRound's config says of this module, by its name or else by a regular expression."""
+    listed = config.get("extra_config") or {}
+    patterns = (key for key in listed if "*" in key and re.search(key, module))
+    own: Config = listed.get(module) or listed.get(next(patterns, None)) or {}
+    return own
 
 
 def _compressed_tensors(config: Config, weight: Target) -> Scheme:
@@ -188,16 +235,45 @@ def _group_of(config: Config, module: str) -> Config:
 
 def _modelopt(config: Config, weight: Target) -> Scheme:
     config = (config.get("quantized_layers") or {}).get(weight.module, config)
-    kind = _one_of(config, "quant_algo", "FP8", "FP8_PER_CHANNEL_PER_TOKEN", "NVFP4", "W4A16_NVFP4")
-    if kind == "FP8":
-        return _fp8({}, weight)
-    if kind.startswith("FP8"):
-        codes, block = Companion.like(weight.shape, "{name}", FP8), weight.block(1, -1)
-        scales = weight.grid("{name}_scale", "float32", block)
-        return Scheme("fp8-channel", codes, scales, numbers=FP8, block=block)
-    codes, block = Companion("{name}", "uint8", (_ROWS, Tied(1, 2))), weight.block(1, 16)
-    scales, overall = weight.grid("{name}_scale", FP8, block), weight.single("{name}_scale_2", "float32")
-    return Scheme("nvfp4", codes, scales, numbers=FP4, bits=4, block=block, multiplier=overall)
+    scheme = _MODELOPT[_one_of(config, "quant_algo", *_MODELOPT)](config.get("group_size"), weight)
+    # Its AWQ and SmoothQuant store the factors that they cannot move into a neighbour.
+    factors = Companion("{module}.pre_quant_scale", weight.dtype, (_COLUMNS,))
+    return replace(scheme, input_factors=factors) if weight.find(factors.pattern) else scheme
+
+
+def _by_channel(numbers: str, group: int | None, weight: Target) -> Scheme:
+    block, dtype = weight.block(1, -1), FP8 if numbers == FP8 else "int8"
+    codes, scales = (
+        Companion.like(weight.shape, "{name}", dtype),
+        weight.grid("{name}_scale", "float32", block),
+    )
+    return Scheme(
+        f"{'fp8' if numbers == FP8 else dtype}-channel", codes, scales, numbers=numbers, block=block
+    )
+
+
+def _by_block(group: int | None, weight: Target) -> Scheme:
+    scheme = _fp8({"weight_block_size": [group or 128] * 2}, weight)
+    rows, columns = scheme.scales.axes
+    found = weight.find("{name}_scale")
+    axes = (rows, 1, columns, 1) if found and len(found.shape) == 4 else (rows, columns)
+    return replace(scheme, scales=Companion("{name}_scale", "float32", axes))
+
+
+def _in_pairs(group: int | None, weight: Target) -> Scheme:
+    codes, block = Companion("{name}", "uint8", (Tied(0, 2), _COLUMNS)), weight.block(1, group or 128)
+    scales = weight.grid("{name}_scale", "float32", block)
+    # W4A8's kernel passes the weight through FP8 with this scale, and takes it out again.
+    record = replace(weight.single("{name}_scale_2", "float32"), shapes_value=False)
+    return Scheme("modelopt-int4", codes, scales, record=record, bits=4, block=block, layout="pairs")
+
+
+def _microscaled(kind: str, group: int | None, weight: Target) -> Scheme:
+    bits, block = int(kind[-1]), weight.block(1, group or (16 if kind == "nvfp4" else 32))
+    codes = Companion("{name}", FP8 if bits == 8 else "uint8", (_ROWS, Tied(1, 8 // bits)))
+    scales = weight.grid("{name}_scale", FP8 if kind == "nvfp4" else "uint8", block)
+    overall = weight.single("{name}_scale_2", "float32") if kind == "nvfp4" else None
+    return Scheme(kind, codes, scales, numbers=_FLOATS[bits], bits=bits, block=block, multiplier=overall)
 
 
 def _mxfp4(config: Config, weight: Target) -> Scheme:
@@ -207,7 +283,7 @@ def _mxfp4(config: Config, weight: Target) -> Scheme:
         Companion("{name}_blocks", "uint8", (*blocks, 16)),
         Companion("{name}_scales", "uint8", blocks),
     )
-    return Scheme("mxfp4", codes, scales, numbers=FP4, bits=4, block=(1, 32), layout="experts")
+    return Scheme("mxfp4", codes, scales, numbers=FP4, bits=4, block=(1, 32), layout="experts", turned=True)
 
 
 def _bitsandbytes(config: Config, weight: Target) -> Scheme:
@@ -218,7 +294,8 @@ def _bitsandbytes(config: Config, weight: Target) -> Scheme:
         )
         record = Companion("{name}_format", "uint8", (), shapes_value=False)
         return Scheme("bnb-int8", codes, scales, record=record, block=weight.block(1, -1), full_scale=127)
-    _one_of(config, "bnb_4bit_quant_storage", "uint8")
+    # FSDP needs the bytes to pose as floats.
+    storage = _one_of(config, "bnb_4bit_quant_storage", "uint8", "bfloat16", "float16", "float32")
     numbers, size = _one_of(config, "bnb_4bit_quant_type", "fp4", "nf4"), math.prod(weight.shape)
     state = f"{{name}}.quant_state.bitsandbytes__{numbers}"
     count, length = (
@@ -231,7 +308,7 @@ def _bitsandbytes(config: Config, weight: Target) -> Scheme:
         others.append(Companion("{name}.nested_absmax", "float32", (-(-count // 256),)))
     return Scheme(
         f"bnb-{numbers}",
-        Companion("{name}", "uint8", (-(-size // 2), 1)),
+        Companion("{name}", storage, (-(-size // (2 * itemsize(storage))), 1)),
         Companion("{name}.absmax", "uint8" if is_nested else "float32", (count,)),
         numbers=numbers,
         bits=4,
@@ -264,7 +341,8 @@ def _torchao(config: Config, weight: Target) -> Scheme:
 
 
 def _mlx(config: Config, weight: Target) -> Scheme:
-    config = own if isinstance(own := config.get(weight.module), dict) else config
+    own = config.get(in_mlx(weight.module))
+    config = own if isinstance(own, dict) else config
     mode, bits = (
         _one_of(config, "mode", "affine", "mxfp4", "nvfp4", "mxfp8"),
         _one_of(config, "bits", 4, 2, 3, 5, 6, 8),
@@ -284,6 +362,12 @@ def _mlx(config: Config, weight: Target) -> Scheme:
     )
 
 
+def in_mlx(name: str) -> str:
+    """The name that mlx-lm has for a module or a tensor. It stacks the experts."""
+    names = {"w1": "gate_proj", "w2": "down_proj", "w3": "up_proj"}
+    return _EXPERT.sub(lambda found: f".switch_mlp.{names.get(found[1], found[1])}", name)
+
+
 def _named(kind: str, bits: int) -> str:
     return kind if bits == 4 else f"{kind}-{bits}bit"
 
@@ -300,10 +384,21 @@ def _unknown(what: str) -> Refusal:
     return Refusal(f"{QUANTIZATION_KEY}: shardcheck does not know {what}", "invalid_document")
 
 
+_MODELOPT: dict[str, Callable[[int | None, Target], Scheme]] = {
+    "FP8": lambda group, weight: _fp8({}, weight),
+    "FP8_PER_CHANNEL_PER_TOKEN": partial(_by_channel, FP8),
+    "FP8_PB_WO": _by_block,
+    **dict.fromkeys(("W8A16", "W8A8_SQ_PER_CHANNEL"), partial(_by_channel, "int")),
+    **dict.fromkeys(("W4A16_AWQ", "W4A8_AWQ"), _in_pairs),
+    **dict.fromkeys(("NVFP4", "W4A16_NVFP4", "NVFP4_AWQ", "W4A8_NVFP4_FP8"), partial(_microscaled, "nvfp4")),
+    **dict.fromkeys(("MXFP4", "W4A8_MXFP4_FP8"), partial(_microscaled, "mxfp4")),
+    "MXFP8": partial(_microscaled, "mxfp8"),
+}
 _METHODS: dict[str, Callable[[Config, Target], Scheme]] = {
     "fp8": _fp8,
     "gptq": _gptq,
     "awq": _awq,
+    "auto-round": _auto_round,
     "compressed-tensors": _compressed_tensors,
     "mxfp4": _mxfp4,
     "modelopt": _modelopt,

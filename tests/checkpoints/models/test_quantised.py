@@ -1,12 +1,15 @@
+import json
+
 import gguf
 import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
 
+from shardcheck.models.ggml_blocks import ggml_values
 from shardcheck.opening.models import values
 from shardcheck.tensors.arrays import to_torch
-from tests.checkpoints.models.editing import edit_config, edit_weights
+from tests.checkpoints.models.editing import GONE, edit_config, edit_weights
 from tests.checkpoints.models.ggufs import write_gguf
 from tests.model_helpers import staged_model
 
@@ -131,6 +134,38 @@ def test_quantised_gguf(kind, saved, diff, tmp_path):
     assert diff(write_gguf(hf, tmp_path / "b.gguf", "Q8_0"), file)["equal"]
     edit_weights(hf, lambda tensors: swap(tensors, UP, GATE))
     assert wrong(diff(hf, file)) == {UP: f"B's is A's {GATE}", GATE: f"B's is A's {UP}"}
+
+
+@pytest.mark.parametrize("kind", ["Q4_0", "Q8_0", "Q4_K"])
+def test_our_own_dequantisers_give_what_gguf_py_does(kind):
+    size = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[kind]][1]
+    rows = np.random.default_rng(0).integers(256, size=(40, 7 * size), dtype=np.uint8)[:, size:]
+    with np.errstate(all="ignore"):
+        theirs = gguf.dequantize(rows, gguf.GGMLQuantizationType[kind])
+        np.testing.assert_array_equal(ggml_values(rows, kind), theirs, strict=True)
+
+
+def test_what_modelopt_says_in_its_own_file_and_a_config_in_float16(saved, diff, run):
+    plain, coded = (gaussian(saved("llama-blocks")) for _ in range(2))
+
+    def smooth(tensors):
+        factors = torch.logspace(-1, 1, tensors[UP].shape[1]).bfloat16()
+        weight = tensors[UP].float() / factors
+        scales = weight.abs().amax(1) / 127
+        tensors |= {UP: (weight / scales[:, None]).round().to(torch.int8), f"{UP}_scale": scales}
+        tensors[UP.replace("weight", "pre_quant_scale")] = factors
+
+    edit_config(edit_weights(coded, smooth), dtype="float16", torch_dtype=GONE)
+    said = {
+        "quant_algo": "W8A8_SQ_PER_CHANNEL",
+        "exclude_modules": ["*self_attn*", "*gate*", "*down*", "lm_head"],
+    }
+    (file := coded / "hf_quant_config.json").write_text(json.dumps({"quantization": said}))
+    assert diff(plain, coded)["equal"]
+    edit_weights(coded, lambda tensors: tensors[UP.replace("weight", "pre_quant_scale")][:3].mul_(2))
+    assert [*wrong(diff(plain, coded))] == [UP]
+    file.write_text("[]")
+    run("diff", plain, coded, "--as-model").assert_refused(file.name, '"quantization"')
 
 
 def test_a_gguf_head_beside_a_tied_embedding(saved, diff, tmp_path):

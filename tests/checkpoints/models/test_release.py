@@ -37,7 +37,10 @@ def test_a_cast(as_model, saved, diff, run, tmp_path):
     def different(other, dtype="bfloat16"):
         return {*diff(a, other, "--cast", dtype, as_model=as_model)["different"]}
 
-    assert diff(a, b, "--cast", "bf16", as_model=as_model)["equal"]
+    assert (
+        "\nequal once A is cast to bfloat16: "
+        in "\n" + diff(a, b, "--cast", "bf16", as_model=as_model)["text"]
+    )
     assert {name.rpartition(".")[2] for name in different(eager)} == {BIAS}
     assert different(b, "float16") and different(a)
     edit_weights(b, lambda tensors: tensors[UP].view(torch.int16)[0, :1].add_(1))

@@ -5,6 +5,7 @@ import json
 import shutil
 import sys
 import types
+from ast import literal_eval
 from functools import partial
 from importlib import import_module
 from importlib.metadata import distribution
@@ -36,7 +37,8 @@ def cut_down(source, folder, layers=2, vocabulary=2048):
 
 
 def _loaded(source, **options):
-    return transformers.AutoModelForCausalLM.from_pretrained(source, **options)
+    kind = transformers.AutoConfig.from_pretrained(source).architectures[0]
+    return getattr(transformers, kind).from_pretrained(source, **options)
 
 
 def _tokenizer():
@@ -97,7 +99,7 @@ def auto_gptq(source, out, bits=4, sym=True, desc_act=False, group=GROUP):
     _save_packed(source, out, packed, config)
 
 
-def autoawq(source, out):
+def autoawq(source, out, version="gemm"):
     """Its search for factors, its clipping and its packer."""
     search = _bare("autoawq", "awq", "quantize.quantizer").AwqQuantizer
     base = type("Base", (), {"model_type": "llama"})
@@ -109,10 +111,10 @@ def autoawq(source, out):
     # It restores weights from the copies that `cpu()` makes of them on a GPU.
     with mock.patch("torch.Tensor.cpu", torch.Tensor.clone):
         search(
-            llama, model, None, w_bit=4, group_size=GROUP, zero_point=True, version="gemm", **data, **rest
+            llama, model, None, w_bit=4, group_size=GROUP, zero_point=True, version=version, **data, **rest
         ).quantize()
     model.half().save_pretrained(out)
-    config = {"quant_method": "awq", "bits": 4, "group_size": GROUP, "zero_point": True, "version": "gemm"}
+    config = {"quant_method": "awq", "bits": 4, "group_size": GROUP, "zero_point": True, "version": version}
     edit_config(out, quantization_config=config)
 
 
@@ -159,15 +161,37 @@ def modelopt(source, out, preset):
     from modelopt.torch.export import export_hf_checkpoint
 
     model = _loaded(source)
-    mtq.quantize(model, getattr(mtq, preset), lambda model: model(_samples(model, 1, 64)))
+    # Only FP8 may end in a short block.
+    recipe = literal_eval(repr(getattr(mtq, preset)).replace("{-1: 128, 't", f"{{-1: {GROUP}, 't"))
+    mtq.quantize(model, recipe, lambda model: model(_samples(model, 1, 64)))
     export_hf_checkpoint(model, export_dir=out)
 
 
-def mlx(source, out, bits=None, mode="affine"):
+def older_modelopt(source, out):
+    """Only hf_quant_config.json says how it is quantised."""
+    modelopt(source, out, "NVFP4_DEFAULT_CFG")
+    config = json.loads((out / "config.json").read_text())
+    del config["quantization_config"]
+    (out / "config.json").write_text(json.dumps(config))
+
+
+def auto_round(source, out, packing, iters=0, **settings):
+    from auto_round import AutoRound
+
+    model = _loaded(source)
+    data = {"dataset": [each[None] for each in _samples(model, 2, 64)], "nsamples": 2, "seqlen": 64}
+    settings |= {"iters": iters, "disable_opt_rtn": True, "batch_size": 1, "enable_torch_compile": False}
+    tool = AutoRound(model, _tokenizer(), group_size=GROUP, device_map="cpu", **data, **settings)
+    tool.quantize_and_save(str(staging := out.with_suffix(".all")), format=packing)
+    next(staging.rglob("config.json")).parent.rename(out)
+
+
+def mlx(source, out, bits=None, mode="affine", recipe=None):
     from mlx_lm import utils
 
     model, config = utils.load_model(source)
-    model, config = utils.quantize_model(model, config, None, bits, mode=mode)
+    chosen = recipe and import_module("mlx_lm.convert").mixed_quant_predicate_builder(recipe, model)
+    model, config = utils.quantize_model(model, config, None, bits, mode=mode, quant_predicate=chosen)
     utils.save_model(out, model)
     utils.save_config(config, out / "config.json")
 
@@ -201,12 +225,23 @@ _PRESETS = ("W4A16", "W4A16_ASYM", "W8A16", "W8A8", "W2A16", "W3A16", "W5A16", "
 _PRESETS += ("FP8", "FP8_DYNAMIC", "FP8_BLOCK", "NVFP4", "MXFP4A16", "MXFP6A16", "MXFP8A16", "W4A8")
 _GGUF = ("Q8_0", "Q6_K", "Q5_K_M", "Q5_1", "Q4_K_M", "Q4_0", "Q4_1", "IQ4_XS", "Q3_K_S", "Q2_K", "TQ2_0")
 _WEIGHTED = ("Q4_K_M", "Q4_K_S", "Q4_0", "Q6_K", "IQ4_XS", "Q3_K_S", "Q2_K", "IQ3_XXS", "IQ2_XS", "IQ1_S")
+_MODELOPT = ("INT4_AWQ", "W4A8_AWQ_BETA", "INT8_SMOOTHQUANT", "INT8_WEIGHT_ONLY")
+_MODELOPT += ("FP8_PER_CHANNEL_PER_TOKEN", "FP8_2D_BLOCKWISE_WEIGHT_ONLY", "MXFP8_DEFAULT", "MXFP4_DEFAULT")
+_MODELOPT += ("W4A8_NVFP4_FP8", "W4A8_MXFP4_FP8")
 WAYS = {
     "gptq": auto_gptq,
     "gptq-asymmetric-ordered": partial(auto_gptq, sym=False, desc_act=True),
     **{f"gptq-{bits}": partial(auto_gptq, bits=bits) for bits in (2, 3, 8)},
     "gptq-rows": partial(auto_gptq, group=-1),
     "awq": autoawq,
+    "awq-gemv": partial(autoawq, version="gemv"),
+    **{f"awq-{n}": partial(auto_round, packing="auto_round:auto_awq", bits=n, sym=False) for n in (5, 7)},
+    "auto-round-3": partial(auto_round, packing="auto_round", bits=3, sym=False),
+    "auto-round": partial(auto_round, packing="auto_round", bits=4, iters=200),
+    "auto-round-asymmetric": partial(auto_round, packing="auto_round", bits=4, sym=False),
+    "auto-round-mixed": partial(
+        auto_round, packing="auto_round", bits=8, layer_config={"k_proj": {"bits": 16}, "o_proj": {"bits": 4}}
+    ),
     "ct-gptq": partial(llm_compressor, preset="W4A16", method="gptq"),
     "ct-awq": partial(llm_compressor, preset="W4A16_ASYM", moves="awq"),
     "ct-smoothquant": partial(llm_compressor, preset="W8A8", method="gptq", moves="smooth"),
@@ -218,12 +253,16 @@ WAYS = {
         bitsandbytes, load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True
     ),
     "bnb-fp4": partial(bitsandbytes, load_in_4bit=True),
+    "bnb-in-bfloat16": partial(bitsandbytes, load_in_4bit=True, bnb_4bit_quant_storage="bfloat16"),
     "bnb-int8": partial(bitsandbytes, load_in_8bit=True),
     "torchao-int8": partial(torchao, kind="Int8WeightOnlyConfig", version=2),
     "torchao-fp8": partial(torchao, kind="Float8WeightOnlyConfig"),
     "torchao-intx": partial(torchao, kind="IntxWeightOnlyConfig", weight_dtype=torch.int4),
     **{f"mlx-{bits}": partial(mlx, bits=bits) for bits in (3, 4, 6, 8)},
+    "mlx-mixed": partial(mlx, bits=4, recipe="mixed_4_6"),
     **{f"mlx-{mode}": partial(mlx, mode=mode) for mode in ("mxfp4", "nvfp4", "mxfp8")},
     "modelopt-fp8": partial(modelopt, preset="FP8_DEFAULT_CFG"),
     "modelopt-nvfp4": partial(modelopt, preset="NVFP4_DEFAULT_CFG"),
+    "modelopt-older": older_modelopt,
+    **{f"modelopt-{preset}": partial(modelopt, preset=f"{preset}_CFG") for preset in _MODELOPT},
 }

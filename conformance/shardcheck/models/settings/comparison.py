@@ -62,6 +62,10 @@ def compare(a: Saved, b: Saved, as_model: bool = False, may_cast: bool = False) 
     def counts(key: str) -> bool:
         name = key.rpartition(".")[2]
         if key == "dtype" and (as_model or may_cast):
+            # A quantiser may set float16 for its kernels, which rounds far less than it did itself.
+            coded = [values for values in (first, second) if _METHOD in values]
+            if as_model and len(coded) == 1 and coded[0].get(key) == "float16":
+                return False
             return _rounds(first.get(key), a, b) or _rounds(second.get(key), b, a)
         if name == "dtype" and not key.startswith(QUANTIZATION_KEY):
             # The outer one is given to each nested config on loading.

@@ -8,9 +8,10 @@ from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
 from shardcheck.models.companions import with_companions
 from shardcheck.models.configs import CONFIG_FILE
 from shardcheck.models.model import Model
+from shardcheck.models.schemes import in_mlx
 from shardcheck.systems.hf import peft_names as peft
 from shardcheck.systems.hf.layout import HF
-from shardcheck.tensors.views import Stack, View
+from shardcheck.tensors.views import Stack, View, stack
 
 # torch.compile, activation checkpointing and FSDP1 put these anywhere in a name.
 _WRAPPER = re.compile(r"(?<![^.])_(orig_mod|checkpoint_wrapped_module|fsdp_wrapped_module)\.")
@@ -25,6 +26,8 @@ def read(checkpoint: Checkpoint, model: Model) -> Reading:
     }
     if checkpoint.format in ("hf", "torch") and CONFIG_FILE in checkpoint.source.names:
         known |= dict(_as_loaded(checkpoint, model, holding.whole or {}, known))
+    if any(".switch_mlp." in name and name.endswith(".scales") for name in checkpoint.tensors):
+        known |= with_companions(model, _mlx_experts(model))
     adapter = peft.in_adapter_file(checkpoint)
     wrapped = {name: _WRAPPER.sub("", name) for name in checkpoint.tensors if name not in adapter}
     plain = {stored: peft.unwrapped(name) for stored, name in wrapped.items()}
@@ -35,6 +38,15 @@ def read(checkpoint: Checkpoint, model: Model) -> Reading:
     adapter = adapter or peft.adapter_names(wrapped, prefix)
     own = {n: bare.removeprefix(prefix) for n, bare in plain.items() if n in views and n not in known}
     return Reading(_form(checkpoint, is_stacked), model, views, prefix, own, adapter=adapter)
+
+
+def _mlx_experts(model: Model) -> dict[str, View]:
+    """A mapping cannot say where quantised weights lie, so mlx-lm's stacks of them are known by name."""
+    stacks: dict[str, list[View]] = {}
+    for name, view in model.on_disk.items():
+        if in_mlx(name) != name:
+            stacks.setdefault(in_mlx(name), []).append(view)
+    return {name: stack(experts) for name, experts in stacks.items()}
 
 
 def _as_loaded(

@@ -26,10 +26,10 @@ from shardcheck.compare.name_patterns import folded
 from shardcheck.contract.errors import InputError, Refusal
 from shardcheck.contract.files import naming
 from shardcheck.models.configs import CONFIG_FILE
-from shardcheck.models.quantisation import MLX_KEY, QUANTIZATION_KEY
 from shardcheck.opening.formats import collector_spared
 from shardcheck.opening.models.configs import ConfigFile, given_config, own_config
 from shardcheck.opening.models.copies import disagreements
+from shardcheck.opening.models.quantisers import quantisation_of
 from shardcheck.opening.models.recognition import PLAIN_DTYPES
 from shardcheck.opening.models.stored import StoredModel, open_by, open_model
 from shardcheck.opening.parts.discovery import Parts, open_parts
@@ -103,7 +103,7 @@ def diff_models(
     if model:
         result["model"] = model
         findings += [model["lacking"], model["a"]["faults"], model["b"]["faults"]]
-    return result | {"equal": not any(findings)}
+    return result | {"equal": not any(findings)} | ({"after_cast": cast} if cast else {})
 
 
 def reconsidered(
@@ -135,7 +135,7 @@ def open_sides(paths: Sequence[str | Path]) -> tuple[StoredModel, StoredModel]:
 
 
 def _is_quantised(main: Checkpoint, config: ConfigFile | None) -> bool:
-    return main.format == "gguf" or bool(config and config.values.keys() & {QUANTIZATION_KEY, MLX_KEY})
+    return main.format == "gguf" or bool(quantisation_of(main, config))
 
 
 def _open_base(path: str, sides: tuple[StoredModel, StoredModel], config: ConfigFile | None) -> StoredModel:

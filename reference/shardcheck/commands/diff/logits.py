@@ -161,7 +161,7 @@ def _as_rounded(sides: Sides, coded: Collection[str], names: Collection[str]) ->
         ours, theirs = (weight_of(side, name) for side in sides)
         if ours and theirs:
             weight = theirs if name in coded else ours
-            weight = replace(weight, turned=bool(weight.scheme and weight.scheme.layout == "experts"))
+            weight = replace(weight, turned=bool(weight.scheme and weight.scheme.turned))
             values = np.concatenate([*weight.read(bands(weight))])
             values = values.reshape([weight.shape[axis] for axis in weight.order]).transpose(weight.order)
             is_half = theirs.dtype in ("bfloat16", "float16")

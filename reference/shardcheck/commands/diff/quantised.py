@@ -115,7 +115,7 @@ def _weights(sides: Sides, name: str) -> tuple[Weight, Weight] | None:
     a, b = (weight_of(side, name) for side in sides)
     if not (a and b) or a.shape != b.shape or not math.prod(a.shape):
         return None
-    is_turned = any(each.scheme and each.scheme.layout == "experts" for each in (a, b))
+    is_turned = any(each.scheme and each.scheme.turned for each in (a, b))
     return (replace(a, turned=True), replace(b, turned=True)) if is_turned else (a, b)
 
 
@@ -148,7 +148,12 @@ def _pair(a: Weight, b: Weight, sources: Sources) -> Pair:
     grains = [_grain(coarse), *[_grain(fine)] * bool(fine.scheme)]
     grains[0] = grains[0]._replace(slack=max(each.slack for each in grains))
     x, y = (b.read, original) if is_reversed else (original, b.read)
-    return Pair(x, y, [*bands(a, b)], a.columns, grains, replace(coarse).groups(), base, is_reversed)
+    pair = Pair(x, y, [*bands(a, b)], a.columns, grains, replace(coarse).groups(), base, is_reversed)
+    if (factors := replace(coarse).input_factors()) is None:
+        return pair
+    # The noise is that of the weight as it was rounded, which is without them.
+    with np.errstate(all="ignore"):
+        return pair.times(1 / factors, 1, both=True)
 
 
 def _entry(bound: str, weights: Sequence[Weight], verdict: Verdict | None) -> dict[str, Any]:

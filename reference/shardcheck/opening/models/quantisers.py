@@ -4,12 +4,30 @@ import math
 from collections.abc import Mapping
 
 from shardcheck.checkpoints.engine.streaming import read_range
+from shardcheck.checkpoints.storage.files import SourceFile
 from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
 from shardcheck.checkpoints.tensors.outputs import Output
+from shardcheck.contract.errors import Refusal
 from shardcheck.models.model import Model
-from shardcheck.models.quantisation import QUANTIZATION_KEY
+from shardcheck.models.quantisation import MLX_KEY, QUANTIZATION_KEY
 from shardcheck.models.quantised_modules import added_biases, lacking_input_scale, misdescribed
-from shardcheck.opening.models.configs import is_for_transformers
+from shardcheck.opening.models.configs import ConfigFile, is_for_transformers
+
+_MODELOPT_FILE = "hf_quant_config.json"
+
+
+def quantisation_of(checkpoint: Checkpoint, own: ConfigFile | None) -> object:
+    """Its `quantization_config`, if any. ModelOpt's older exports say the same only in a file of its own."""
+    if found := own and (own.values.get(MLX_KEY) or own.values.get(QUANTIZATION_KEY)):
+        return found
+    if not (checkpoint.source.is_folder and _MODELOPT_FILE in checkpoint.source.names):
+        return None
+    file = SourceFile(checkpoint.source.root / _MODELOPT_FILE)
+    if not (isinstance(values := file.json(), dict) and isinstance(said := values.get("quantization"), dict)):
+        raise Refusal(f'{file.path}: must have a JSON object under "quantization"', "invalid_document")
+    # It may quantise only the KV cache.
+    ignored = said.get("exclude_modules") or ["lm_head"]
+    return {**said, "quant_method": "modelopt", "ignore": ignored} if said.get("quant_algo") else None
 
 
 def zero_biases(model: Model, unknown: Mapping[str, Output]) -> set[str]:

@@ -59,6 +59,8 @@ def _not_plain(checkpoint: Checkpoint, reading: Reading) -> Iterator[str]:
     for name, view in reading.views.items():
         if name in checkpoint.tensors:
             is_coded = checkpoint.tensors[name].info.dtype not in PLAIN_DTYPES
+            # bitsandbytes may store its bytes as floats.
+            is_coded |= f"{name}.absmax" in checkpoint.tensors
         else:
             stem = name.removesuffix("weight")
             following = names[(at := bisect_left(names, stem)) : at + 2]

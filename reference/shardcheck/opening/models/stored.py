@@ -24,7 +24,7 @@ from shardcheck.models.settings.comparison import contradictions
 from shardcheck.opening.formats import collector_paused
 from shardcheck.opening.models.assembly import Copies, assemble
 from shardcheck.opening.models.configs import ConfigFile, given_config, is_for_transformers, own_config
-from shardcheck.opening.models.quantisers import quantisation_clashes, zero_biases
+from shardcheck.opening.models.quantisers import quantisation_clashes, quantisation_of, zero_biases
 from shardcheck.opening.models.recognition import PLAIN_DTYPES, recognise
 from shardcheck.systems.hf.loading import RECOMPUTED
 from shardcheck.tensors.views import View, Whole, first_name
@@ -145,7 +145,7 @@ def open_by(
     checkpoint: Checkpoint, config: ConfigFile, own: ConfigFile | None, known: Model | None = None
 ) -> StoredModel:
     """`config` describes the model, but the checkpoint's `own` knows best how it is quantised."""
-    quantisation = own and (own.values.get(MLX_KEY) or own.values.get(QUANTIZATION_KEY))
+    quantisation = quantisation_of(checkpoint, own)
     values = {**config.values, QUANTIZATION_KEY: quantisation} if quantisation else config.values
     return open_model(checkpoint, values, config.file.path, bool(quantisation), known)
 

@@ -15,7 +15,7 @@ from shardcheck.tensors.boxes import Shape
 from shardcheck.tensors.companions import Companion
 from shardcheck.tensors.dtypes import Array, itemsize
 
-_BAND_ELEMENTS = 2**18
+_BAND_ELEMENTS = 2**19
 _READ_AHEAD_BYTES = 2**21
 
 
@@ -73,6 +73,10 @@ class Weight:
     def groups(self) -> Array | None:
         with naming(self.name):
             return groups_of(self.scheme, self.columns, self._stored) if self.scheme else None
+
+    def input_factors(self) -> Array | None:
+        found = self.scheme and self.scheme.input_factors and self._stored(self.scheme.input_factors)
+        return found.floats().ravel() if found else None
 
     def _stored(self, companion: Companion) -> Matrix | None:
         if (name := companion.name(self.name)) not in self._matrices and name in self.tensors:
