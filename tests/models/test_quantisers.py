@@ -5,10 +5,14 @@ import shutil
 import pytest
 import torch
 
+from shardcheck.corpus.discovery import load_corpus
 from shardcheck.judge.models import judge_model
+from shardcheck.mutants.bugs import model_quantisers
+from shardcheck.mutants.catalogue import catalogue
 from tests.checkpoints.models.editing import edit_config, edit_weights
-from tests.model_helpers import staged_model
+from tests.model_helpers import outcome_of, staged_model
 
+BUGS = [bug for bug in catalogue() if bug.implementation.__module__ == model_quantisers.__name__]
 UP = "model.layers.0.mlp.up_proj.weight"
 CONFIG = {
     "quant_method": "fp8",
@@ -52,3 +56,21 @@ def test_only_a_right_answer_passes(change, config, cause, staged, tmp_path):
     )
     outcome = judge_model(case, edit_config(answer, **{"quantization_config": CONFIG} | config), {})
     assert (outcome.verdict, outcome.cause or None) == ("wrong" if cause else "pass", cause)
+
+
+@pytest.fixture(scope="module")
+def export():
+    case = load_corpus().cases["quantised/export-fp8-block"]
+    return lambda kind, **declared: outcome_of(kind().convert_model, case, features=["quantise"], **declared)
+
+
+@pytest.mark.parametrize("bug", BUGS, ids=lambda bug: bug.name)
+def test_each_seeded_bug_gets_its_cause(bug, export):
+    outcome = export(bug.implementation)
+    assert outcome.verdict == "wrong" and outcome.cause in bug.causes, outcome.message
+
+
+def test_the_mtp_layer_is_copied_and_named_or_else_declared_to_go(export):
+    assert export(model_quantisers.Exporter).verdict == "pass"
+    outcome = export(model_quantisers.ExportsOnlyWhatItLoaded, drops=["mtp"])
+    assert outcome.verdict == "pass" and "the MTP layer" in outcome.not_judged

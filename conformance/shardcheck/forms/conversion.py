@@ -112,6 +112,10 @@ def _check(source: Form, target: Form, config: Config, is_for_engine: bool) -> N
         raise Refusal("under the target any, nothing says whether an adapter is to be merged")
     if is_for_engine and "quant" in source.extras:
         raise Refusal("engines round a quantised model in their own ways, so its logits show nothing")
+    if source.extras.get("adapter") == "lora-mix" and (source.name != "hf" or target.extras):
+        raise Refusal("a mix of adapters lies only beside the form hf, and is there to be merged")
+    if is_for_engine and source.extras.get("adapter") not in (None, "lora"):
+        raise Refusal("of the adapters, only adapter=lora has cases for an engine")
     for extra, choice in target.extras.items():
         quantises = extra == "quant" and source.name == target.name == "hf" and not source.extras
         if source.extras.get(extra) != choice and not quantises:
@@ -120,7 +124,12 @@ def _check(source: Form, target: Form, config: Config, is_for_engine: bool) -> N
 
 def _conversion(spec: str, source: Form, target: Form, dtype: str | None) -> Conversion:
     model = _model(spec, None)
-    stored, asked = _side(source, spec, None), _side(target, spec, dtype)
+    stored = _side(source, spec, None)
+    if stored.model.adapter and stored.model.adapter.unties(model.ties) and "adapter" not in target.extras:
+        config, *rest = json.loads(spec)
+        if _model(spec := json.dumps([config | {"tie_word_embeddings": False}, *rest]), dtype).ties:
+            raise Refusal("its adapter unties the head, which its config cannot say")
+    asked = _side(target, spec, dtype)
     groups = {tensor.optional for tensor in model.tensors.values() if tensor.optional}
     if lacking := groups and groups - _groups_in(model, stored.holding.ranks):
         if asked.holding.also is None and (needed := lacking & _groups_in(model, asked.holding.ranks)):

@@ -15,10 +15,11 @@ from transformers.pytorch_utils import Conv1D
 from shardcheck import reference
 from shardcheck.contract.errors import Refusal, Unsupported, refusing
 from shardcheck.contract.operations import RawRequest
+from shardcheck.contract.text import load_json
 from shardcheck.kit.models import ModelRequest
 from shardcheck.kit.request import Request
 from shardcheck.layouts.fragments import Part, parse
-from shardcheck.models.adapter import FOLDER
+from shardcheck.models.adapter import FOLDER, MIX_FILE
 from shardcheck.models.adapter_requests import LoadPeftDocument, MergeDocument, ModuleKind
 
 T = TypeVar("T")
@@ -29,15 +30,19 @@ _ADAPTER = "default"
 
 class Peft:
     version = peft.__version__
-    reads, writes = "hf:adapter=lora", "hf"
+    reads, writes = ("hf:adapter=lora", "hf:adapter=lora-embedding", "hf:adapter=lora-mix"), "hf"
     drops = ("mtp",)
 
     def convert_model(self, request: ModelRequest) -> None:
         kind = getattr(transformers, request.config["architectures"][0])
-        base, info = kind.from_pretrained(request.checkpoint, output_loading_info=True)
-        if info["missing_keys"]:
+        options = {"output_loading_info": True, "ignore_mismatched_sizes": True}
+        base, info = kind.from_pretrained(request.checkpoint, **options)
+        if info["missing_keys"] or info["mismatched_keys"]:
             raise Unsupported("PEFT never sees the base's checkpoint")
-        _adapted(base, request.checkpoint / FOLDER).merge_and_unload().save_pretrained(request.output)
+        model = _adapted(base, request.checkpoint / FOLDER)
+        if (request.checkpoint / MIX_FILE).exists():
+            _mix(model, request.checkpoint)
+        model.merge_and_unload().save_pretrained(request.output)
 
     def load_adapter(self, request: Request) -> dict[str, torch.Tensor]:
         if request.document.get("container") != "peft":
@@ -83,6 +88,18 @@ def _adapted(model: nn.Module, folder: Path, **options: Any) -> Any:
     # A warning is no refusal, since the caller still gets a model.
     with warnings.catch_warnings(action="ignore"), refusing(RuntimeError, ValueError, SafetensorError):
         return peft.PeftModel.from_pretrained(model, str(folder), local_files_only=True, **options)
+
+
+def _mix(model: Any, root: Path) -> None:
+    """Only `cat` joins adapters of different ranks exactly."""
+    weights = load_json(root / MIX_FILE)
+    names = [_ADAPTER if folder == FOLDER else Path(folder).name for folder in weights]
+    with warnings.catch_warnings(action="ignore"), refusing(RuntimeError, ValueError, SafetensorError):
+        for folder, name in zip(weights, names, strict=True):
+            if name != _ADAPTER:
+                model.load_adapter(str(root / folder), name, local_files_only=True)
+    model.add_weighted_adapter(names, [*weights.values()], "mix", combination_type="cat")
+    model.set_adapter("mix")
 
 
 def _build(kinds: Mapping[str, ModuleKind], base: Mapping[str, nn.Parameter]) -> nn.Module:

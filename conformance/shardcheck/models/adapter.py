@@ -10,6 +10,8 @@ from shardcheck.tensors.views import View
 FOLDER = "adapter"
 # Before each key of the adapter's file.
 PREFIX = f"{FOLDER}/"
+# Beside that folder: the weight of each adapter in a mix, by its folder.
+MIX_FILE = "adapter_mix.json"
 
 
 @dataclass(frozen=True)
@@ -31,11 +33,25 @@ class Adapter:
     saved: Mapping[str, str]
     # The state dict of the model that PEFT has wrapped.
     wrapped: Mapping[str, View]
+    # Its deltas are multiplied by this.
+    weight: float = 1
+    # The rest of its mix. PEFT saves each in a subfolder of the first one's.
+    others: tuple["Adapter", ...] = ()
+    folder: str = FOLDER
+
+    @property
+    def mix(self) -> tuple["Adapter", ...]:
+        return self, *self.others
 
     @property
     def names(self) -> list[str]:
-        return [*(name for pair in self.adapted.values() for name in (pair.a, pair.b)), *self.saved.values()]
+        pairs = (pair for each in self.mix for pair in each.adapted.values())
+        return [*(name for pair in pairs for name in (pair.a, pair.b)), *self.saved.values()]
+
+    def unties(self, ties: Mapping[str, str]) -> bool:
+        """A saved module belongs to its own name alone, so what was tied to it comes apart."""
+        return any(name in self.saved for tie in ties.items() for name in tie)
 
 
-def stored_name(key: str) -> str:
-    return PREFIX + PEFT_PREFIX + key
+def stored_name(key: str, folder: str = FOLDER) -> str:
+    return f"{folder}/{PEFT_PREFIX}{key}"

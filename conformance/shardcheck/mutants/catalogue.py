@@ -15,6 +15,7 @@ from shardcheck.mutants.bugs import (  # noqa: F401
     model_names,
     model_optimizer,
     model_parallel,
+    model_quantisers,
     model_scales,
     model_sources,
     model_vllm_scales,

@@ -14,7 +14,6 @@ from shardcheck.authoring.restating import Declaration
 from shardcheck.contract.errors import Unsupported
 from shardcheck.contract.protocol import Reply
 from shardcheck.corpus.case import Case
-from shardcheck.corpus.features.opt_in import undeclared
 from shardcheck.corpus.staging import Stage, staged
 from shardcheck.judge.grading import judge
 from shardcheck.judge.outcome import Outcome
@@ -22,7 +21,7 @@ from shardcheck.runner import answer_files
 from shardcheck.runner.clients import Client, Remote
 from shardcheck.runner.commands.client import Command
 from shardcheck.runner.cuts import Cuts
-from shardcheck.runner.forms import misfit
+from shardcheck.runner.forms import misfit, undeclared_features
 
 
 class _Ready(NamedTuple):
@@ -111,7 +110,7 @@ class Runner:
         greeting = self.client.greeting
         if case.operation not in greeting.operations:
             raise Unsupported(f"does not offer {case.operation}")
-        if missing := undeclared(case.features, greeting.features):
+        if missing := undeclared_features(case, greeting):
             raise Unsupported(f"does not declare {', '.join(missing)}")
         if greeting.grades is not None and case.grade not in greeting.grades:
             raise Unsupported(f"does not declare the grade {case.grade}")

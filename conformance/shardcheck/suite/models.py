@@ -13,7 +13,7 @@ from shardcheck.contract.operations import LOGITS_OPERATION, SETTINGS
 from shardcheck.contract.protocol import Greeting
 from shardcheck.corpus.case import Case
 from shardcheck.corpus.discovery import Corpus
-from shardcheck.corpus.features.opt_in import OPT_IN, STANDARD, undeclared
+from shardcheck.corpus.features.opt_in import OPT_IN, STANDARD
 from shardcheck.forms.catalogue import form_names
 from shardcheck.forms.conversion import OPERATION, forms_of, spec_of
 from shardcheck.forms.form import Form
@@ -24,7 +24,7 @@ from shardcheck.runner.commands import template
 from shardcheck.runner.commands.client import Command
 from shardcheck.runner.declarations import refuse_unused
 from shardcheck.runner.engines import has_engine, with_engine
-from shardcheck.runner.forms import declared_forms, misfit
+from shardcheck.runner.forms import declared_forms, misfit, undeclared_features
 from shardcheck.runner.mappings import narrow_cases
 from shardcheck.suite.options import Options
 
@@ -153,7 +153,7 @@ def result_fields(case: Case) -> dict[str, str]:
 
 
 def _needs_opting_in(case: Case, greeting: Greeting) -> bool:
-    return any(feature in OPT_IN for feature in undeclared(case.features, greeting.features))
+    return any(feature in OPT_IN for feature in undeclared_features(case, greeting))
 
 
 def _is_unasked(case: Case, greeting: Greeting) -> bool:

@@ -31,7 +31,8 @@ def settings_of(kind):
             sizes |= dict.fromkeys(marks)
             chosen.append(settings)
     choices = {key: values[1:] for key, values in kind.settings.items() if isinstance(values, tuple)}
-    choices |= {name: EXTRAS[name].choices for name in kind.extras}
+    # A mix is only ever merged, so test_merges.py has it.
+    choices |= {name: [each for each in EXTRAS[name].choices if each != "lora-mix"] for name in kind.extras}
     return chosen + [{**kind.sweep[0], key: value} for key, values in choices.items() for value in values]
 
 

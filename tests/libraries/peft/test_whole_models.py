@@ -13,9 +13,9 @@ from tests.helpers import run_suite
 from tests.model_helpers import diff_as_model, model_case, outcome_of, staged_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-LORA = "hf:adapter=lora"
 MODELS = ["llama-tied", "llama-many-heads", "qwen2-tied", "mixtral", "qwen3-moe-square", "deepseek-v3"]
 MODELS += ["gpt-oss", "qwen3-next", "qwen3-vl"]
+KINDS = [(name, "lora") for name in MODELS] + [(name, "lora-embedding") for name in MODELS[:3]]
 
 
 def base_in(folder):
@@ -27,22 +27,22 @@ def loaded(folder):
     return PeftModel.from_pretrained(base_in(folder), folder / "adapter", strict_adapter_check="error")
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_it_holds_what_our_training_saves_hold(name, tmp_path):
-    case, inputs = staged_model(tmp_path, name, LORA, "verl-fsdp:adapter=lora")
+@pytest.mark.parametrize(("name", "kind"), KINDS)
+def test_it_holds_what_our_training_saves_hold(name, kind, tmp_path):
+    case, inputs = staged_model(tmp_path, name, f"hf:adapter={kind}", f"verl-fsdp:adapter={kind}")
     ours = Evaluator(case.origins["stored"]).all(conversion_of(case.request).target.holding.whole)
     held = loaded(inputs / "checkpoint").state_dict()
     assert held.keys() == ours.keys()
     assert [key for key in held if not torch.equal(held[key].double(), to_torch(ours[key]).double())] == []
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_the_adapter_that_it_saves_is_judged_right(name):
+@pytest.mark.parametrize(("name", "kind"), KINDS)
+def test_the_adapter_that_it_saves_is_judged_right(name, kind):
     def saves(request):
         base_in(request.checkpoint).save_pretrained(request.output)
         loaded(request.checkpoint).save_pretrained(request.output / "adapter")
 
-    outcome = outcome_of(saves, model_case(name, LORA, LORA))
+    outcome = outcome_of(saves, model_case(name, *[f"hf:adapter={kind}"] * 2))
     assert outcome.verdict == "pass", outcome.message
 
 
@@ -86,5 +86,5 @@ def test_the_reference_has_the_deltas_of_an_adapter_that_peft_made(name, tmp_pat
 
 
 def test_its_merge_passes_the_suite():
-    run = run_suite("--impl=peft", "--impl-select=lora/*", "--impl-min-pass=17")
+    run = run_suite("--impl=peft", "--impl-select=lora/*", "--impl-min-pass=26")
     assert run.status == 0, run.output

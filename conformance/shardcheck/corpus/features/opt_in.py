@@ -8,7 +8,14 @@ from collections.abc import Collection, Iterable
 # In a declaration, this stands for every feature that is not opt-in.
 STANDARD = "standard"
 
+# A converter that names such a form has asked for these. One that reads or writes "*" has not.
+OF_FORMS = {
+    "trained_embedding": "An adapter has a trained copy of the embedding",
+    "adapter_mix": "Several adapters are merged, each with a weight",
+    "quantise": "A plain model is to be quantised",
+}
 VOCABULARY = {
+    **OF_FORMS,
     "reload": "An older checkpoint is loaded into the same engine first",
     "sleep": "Between its two loads the engine sleeps, which frees its memory, and wakes",
     "interrupted": "The source may be a save whose last file or marker was never written",

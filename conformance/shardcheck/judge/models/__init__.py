@@ -64,10 +64,10 @@ def judge_model(case: Case, output: Path, facts: Mapping[str, Any]) -> Outcome:
 def _judge_quantiser(case: Case, conversion: Conversion, found: Found, path: Path) -> Outcome:
     if isinstance(judged := judge_quantised(case, conversion, found), Outcome):
         return judged
-    conversion = replace(conversion, target=replace(conversion.target, model=judged[0]))
-    if found.config is not None and (difference := config_difference(conversion, found)):
+    chosen = replace(conversion, target=replace(conversion.target, model=judged[0]))
+    if found.config is not None and (difference := config_difference(chosen, found)):
         return Outcome("wrong", f"config.json describes another model: {difference}", "config_changed")
-    passed = _passed(conversion, found, judge_accessories(case, conversion, path, found.config))
+    passed = _passed(conversion, found, judge_accessories(case, chosen, path, found.config))
     return replace(passed, not_judged=[*passed.not_judged, *judged[1]])
 
 

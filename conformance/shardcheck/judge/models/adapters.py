@@ -9,7 +9,7 @@ from shardcheck.compare.causes import Finding
 from shardcheck.compare.naming import pattern, place
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.schemas import validate
-from shardcheck.corpus.peft_sites import weight_sites
+from shardcheck.corpus.peft_sites import is_copied, weight_sites
 from shardcheck.judge.models.evidence import ModelTensor
 from shardcheck.models.model import Model
 from shardcheck.tensors.dtypes import Array
@@ -23,7 +23,8 @@ def saved_ignored(tensor: ModelTensor) -> Finding | None:
     model, base = tensor.scene.conversion.source.model, tensor.base()
     if base is None or not model.adapter:
         return None
-    saved = {part for name in model.adapter.saved for part in names_in(model.in_memory[name])}
+    views = tensor.scene.conversion.target.model.in_memory
+    saved = {part for name in model.adapter.saved for part in names_in(views[name])}
     if saved & {*names_in(tensor.view)} and np.allclose(
         tensor.actual.astype(float), base.astype(float), _SLACK, 0
     ):
@@ -41,6 +42,28 @@ def other_delta(tensor: ModelTensor) -> Finding | None:
     if all(matrix.tobytes() in others for matrix in _matrices(found)):
         return Finding("expert_delta", "has another expert's delta")
     return None
+
+
+def other_mix(tensor: ModelTensor) -> Finding | None:
+    model, stored = tensor.scene.conversion.source.model, tensor.scene.case.origins["stored"]
+    held = (name for name, view in model.in_memory.items() if view == tensor.view)
+    name, mix = next(held, ""), model.adapter.mix if model.adapter else ()
+    if len(mix := tuple(each for each in mix if name in each.adapted)) < 2 or (base := tensor.base()) is None:
+        return None
+    deltas = np.column_stack(
+        [
+            (stored[pair.b].astype(float) @ stored[pair.a].astype(float)).ravel() * site.scale
+            for each in mix
+            for pair, site in [(each.adapted[name], weight_sites(each.config, model)[name])]
+        ]
+    )
+    found = np.nan_to_num(tensor.actual.astype(float) - base.astype(float)).ravel()
+    weights = np.linalg.lstsq(deltas, found)[0]
+    wanted = [each.weight for each in mix]
+    if np.allclose(weights, wanted, 0.02) or np.std(found - deltas @ weights) > 0.02 * np.std(found):
+        return None
+    given, asked = (" and ".join(f"{round(one, 2) + 0:g}" for one in each) for each in (weights, wanted))
+    return Finding("scale", f"has its adapters at the weights {given}, not {asked}")
 
 
 def _matrices(array: Array) -> Array:
@@ -70,6 +93,10 @@ def adapter_difference(model: Model, config: Any) -> str | None:
         return str(error)
     if config.get("use_dora"):
         return "use_dora is set"
+    # Otherwise PEFT would load the copy into the weight that both names share.
+    for name in model.adapter.saved if model.adapter.unties(model.ties) else ():
+        if not is_copied(config, name):
+            return f"its modules_to_save does not have {name}"
     for name, ours in weight_sites(model.adapter.config, model).items():
         if name not in theirs:
             return f"it does not select {name}"

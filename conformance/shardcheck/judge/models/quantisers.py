@@ -14,13 +14,19 @@ from shardcheck.corpus.case import Case
 from shardcheck.fixtures.saving import Found
 from shardcheck.forms.conversion import Conversion
 from shardcheck.forms.quant import quantised
+from shardcheck.judge.models import mtp
 from shardcheck.judge.outcome import Outcome
 from shardcheck.models.dequantising import Matrix, dequantised, groups_of
 from shardcheck.models.grains import grain_of, grain_of_cast
 from shardcheck.models.links import links_of
 from shardcheck.models.model import Model
 from shardcheck.models.quantisation import QUANTIZATION_KEY
-from shardcheck.models.quantised_modules import activation_scales, added_biases, lacking_input_scale
+from shardcheck.models.quantised_modules import (
+    activation_scales,
+    added_biases,
+    lacking_input_scale,
+    misdescribed,
+)
 from shardcheck.tensors.boxes import TensorInfo
 from shardcheck.tensors.companions import Companion
 from shardcheck.tensors.dtypes import FLOATS, Array
@@ -34,6 +40,10 @@ def judge_quantised(case: Case, conversion: Conversion, found: Found) -> Outcome
     config = found.config if isinstance(found.config, dict) else asked.model.config
     if not isinstance(method := config.get(QUANTIZATION_KEY), dict):
         return Outcome("wrong", f"config.json has no {QUANTIZATION_KEY}", "config_changed")
+    if mtp.is_left_out(asked, found):
+        if objection := mtp.objection(case, found):
+            return Outcome("wrong", objection, "dropped")
+        plain = plain.without({"mtp"})
     stems = {name.rpartition(".")[0] for name in held if not name.endswith(".bias")}
     coded = [
         name
@@ -48,7 +58,11 @@ def judge_quantised(case: Case, conversion: Conversion, found: Found) -> Outcome
         kinds, kind = {each.kind for each in model.schemes.values()}, asked.form.extras["quant"]
         if kind not in kinds:
             return Outcome("wrong", f"no weight is stored as {kind}", "config_changed")
-        return _misfit(model, held) or _values(model, case.origins["stored"], held)
+        if misfit := _misfit(model, held):
+            return misfit
+        if clash := misdescribed(model, method, with_mtp=True):
+            return Outcome("wrong", f"config.json describes another model: {clash}", "config_changed")
+        return _values(model, case.origins["stored"], held)
     except Refusal as refusal:
         return Outcome("wrong", refusal.message, "config_changed")
 
@@ -86,8 +100,8 @@ def _values(
             return None
         scheme, x = model.schemes.get(name), original[name]
         y = dequantised(scheme, x.shape, stored) if scheme else held[name]
-        if scheme and scheme.layout == "experts":
-            x, y = x.swapaxes(1, 2), y.swapaxes(1, 2)
+        if scheme and scheme.turned:
+            x, y = x.swapaxes(-1, -2), y.swapaxes(-1, -2)
         columns = x.shape[-1]
         grain = grain_of(scheme) if scheme else grain_of_cast(y.dtype.name, columns)
         groups = groups_of(scheme, columns, stored) if scheme else None

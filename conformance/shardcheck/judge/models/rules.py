@@ -36,7 +36,8 @@ def _faulty_cast(tensor: ModelTensor) -> Finding | None:
 
 FIRST: tuple[Rule[ModelTensor], ...] = (
     of_values(optimizer.step, values.dirty_padding, _stale, adapters.saved_ignored, values.faulty_merge),
-    of_values(adapters.other_delta, _faulty_cast, optimizer.state, places.own_shards_moved),
+    of_values(adapters.other_delta, adapters.other_mix),
+    of_values(_faulty_cast, optimizer.state, places.own_shards_moved),
     quantised.dequantised,
     values.lost_padding,
     values.one_shard,

@@ -98,3 +98,56 @@ class IgnoresSavedModules(Merger):
 
     def misread(self, adapter: Adapter, held: Tensors) -> Tensors:
         return {copy: held[name] for name, copy in adapter.saved.items()}
+
+
+@bug("adapter-keys", "saved_ignored")
+class IgnoresTheTrainedEmbedding(Merger):
+    """Takes a saved head from the adapter, but never looks for a saved embedding."""
+
+    reads = "hf:adapter=lora-embedding"
+
+    def misread(self, adapter: Adapter, held: Tensors) -> Tensors:
+        return {copy: held[name] for name, copy in adapter.saved.items() if "embed" in name}
+
+
+@bug("ties", "other_tensor")
+class KeepsTheHeadTied(Merger):
+    """Writes the trained embedding into the weight that the head shares."""
+
+    reads = "hf:adapter=lora-embedding"
+
+    def misread(self, adapter: Adapter, held: Tensors) -> Tensors:
+        return {}
+
+    def model(self, tensors: Tensors) -> Tensors:
+        return tensors | {head: tensors[owner] for head, owner in self.conversion.source.model.ties.items()}
+
+
+class Mixer(Merger):
+    """Gives each adapter of a mix a wrong share."""
+
+    reads = "hf:adapter=lora-mix"
+
+    def misread(self, adapter: Adapter, held: Tensors) -> Tensors:
+        pairs = ((each, pair) for each in adapter.mix for pair in each.adapted.values())
+        return {pair.b: held[pair.b] * self.factor(each, adapter) for each, pair in pairs}
+
+    def factor(self, adapter: Adapter, first: Adapter) -> float:
+        raise NotImplementedError
+
+
+@bug("lora-scale", "scale")
+class LosesTheSignOfWeights(Mixer):
+    """Gives A and B each the root of the weight's size, so an adapter that is to be subtracted is added."""
+
+    def factor(self, adapter: Adapter, first: Adapter) -> float:
+        return -1 if adapter.weight < 0 else 1
+
+
+@bug("lora-scale", "scale")
+class MixesWithTheFirstScale(Mixer):
+    """Reads only the first adapter's config, and uses its rank and alpha for all."""
+
+    def factor(self, adapter: Adapter, first: Adapter) -> float:
+        own, used = (each.config["lora_alpha"] / each.config["r"] for each in (adapter, first))
+        return float(used / own)

@@ -5,12 +5,12 @@ from typing import Any
 
 import torch
 
-from shardcheck.contract.errors import Refusal, Unsupported
+from shardcheck.contract.errors import Refusal
 from shardcheck.contract.operations import RawRequest
 from shardcheck.forms.conversion import RANKS_FILE, Conversion, by_rank, conversion_of
 from shardcheck.forms.optimizer import STEP
 from shardcheck.models.model import Model
-from shardcheck.reference.models import dequantising, merging
+from shardcheck.reference.models import dequantising, merging, quantising
 from shardcheck.reference.models.assembly import Assembly
 from shardcheck.tensors import tensorfile
 from shardcheck.tensors.arrays import to_torch
@@ -55,6 +55,6 @@ def assemble(conversion: Conversion, held: Mapping[str, Any]) -> Assembly:
 
 def distribute(conversion: Conversion, assembly: Assembly) -> list[dict[str, torch.Tensor]]:
     if conversion.quantises:
-        raise Unsupported("the reference does not quantise")
+        assembly.replace(quantising.quantise(conversion.target.model, assembly))
     ranks = conversion.target.holding.ranks
     return [{name: assembly.make(view) for name, view in held.items()} for held in ranks]
