@@ -8,6 +8,7 @@ import json
 import os
 import re
 import shutil
+import statistics
 import subprocess
 import sys
 import time
@@ -15,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 CHECKOUT = Path(__file__).parents[2]
+COMMAND = sys.executable, "-m", "shardcheck"
 SOURCE_RANKS, TARGET_RANKS = 8, 3
 RELEASE_TYPES = ("Q4_0", "Q8_0")
 LAYOUT = f"""
@@ -42,6 +44,28 @@ def measure(job, *arguments, output=None, ranks=1, warm_up=()):
         shutil.rmtree(output)
     results = [json.loads(found) for found in re.findall(r"\{.*?\}", done.stdout)]
     return {key: (max if key == "seconds" else sum)(each[key] for each in results) for key in results[0]}
+
+
+def whole_process(*command, status=0):
+    """Seconds, CPU seconds and peak MiB of a command, from its start to its exit."""
+    # A child's peak starts at its parent's, so a small process starts it.
+    return json.loads(
+        subprocess.check_output([sys.executable, "-c", _TIMER, str(status), *map(str, command)])
+    )
+
+
+_TIMER = """
+import json, os, resource, subprocess, sys, time
+# As after a plain `pip install`, compiled modules are kept.
+os.environ["PYTHONDONTWRITEBYTECODE"], start = "", time.perf_counter()
+assert subprocess.run(sys.argv[2:], stdout=subprocess.DEVNULL).returncode == int(sys.argv[1]), sys.argv
+seconds, used = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
+print(json.dumps({"seconds": seconds, "cpu": used.ru_utime + used.ru_stime, "mib": used.ru_maxrss / 1024}))
+"""
+
+
+def medians(results):
+    return {key: statistics.median(each[key] for each in results) for key in results[0]}
 
 
 def names(count):

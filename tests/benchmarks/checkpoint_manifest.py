@@ -1,7 +1,8 @@
 """Validating and planning large manifests. Usage: python tests/benchmarks/checkpoint_manifest.py
 
 Times `reshard --dry-run` to 3 ranks, from reading manifest.json on, for two shapes of manifest: many tensors
-of 100 fragments each, and one tensor in a grid of tiles. Exits 1 if a target is missed.
+of 100 fragments each, and one tensor in a grid of tiles. The memory is the peak of the whole
+process. Exits 1 if a target is missed.
 """
 
 import argparse
@@ -19,7 +20,7 @@ from shardcheck.layouts.records import fragments_of, rank_file, record
 from shardcheck.tensors.boxes import Box, TensorInfo
 from shardcheck.tensors.tensorfile import make_header
 
-TILE, FILES = 4, 100
+TILE, FILES, MOST_GB = 4, 100, 1
 DIGEST = "sha256:" + "0" * 64
 
 
@@ -45,14 +46,18 @@ def write_checkpoint(folder, tiles):
     info = TensorInfo((TILE, TILE), "float32")
     (typical,) = fragments_of([Piece("w", 0, Box.whole(info.shape), (0, 0), (0, 0))], {"w": info})
     typical, keys = (
-        record(typical) | {"fragment_digest": DIGEST, "shard_digest_ref": DIGEST},
+        record(typical) | {"shard_digest_ref": DIGEST},
         defaultdict(list),
     )
     with (folder / "manifest.json").open("w") as manifest:
         for number, (name, shape, offset) in enumerate(tiles):
-            key, rank = f"{name}@{number}", number % FILES
+            rank = number % FILES
+            # As `reshard` names them.
+            suffix = f"#{number // FILES + 1}" if name == "w.rows" else ""
+            key = name + suffix
             keys[rank_file(rank)].append((key, info))
-            ids = {"fragment_id": key, "payload_key": key, "logical_tensor_id": name, "fqn": name}
+            ids = {"fragment_id": f"{name}@{rank}{suffix}", "fragment_digest": f"sha256:{number:064x}"}
+            ids |= {"payload_key": key, "logical_tensor_id": name, "fqn": name}
             place = {
                 "global_shape": shape,
                 "element_offset": offset,
@@ -74,8 +79,8 @@ def dry_run(tiles):
         source.mkdir()
         layout.write_text(jobs.LAYOUT)
         write_checkpoint(source, tiles)
-        return jobs.measure(
-            jobs.shardcheck, "reshard", source, Path(name, "out"), "--layout", layout, "--dry-run"
+        return jobs.whole_process(
+            *jobs.COMMAND, "reshard", source, Path(name, "out"), "--layout", layout, "--dry-run"
         )
 
 
@@ -95,6 +100,9 @@ def main():
             print(f"{tiles.__name__:13}{fragments:9} fragments {figures}", flush=True)
         print(f"{seconds[1] / seconds[0]:.1f} times as long (targets: under 10 s, and at most 13 times)")
         missed |= seconds[0] >= 10 or seconds[1] > 13 * seconds[0]
+        gb, judged = result["mib"] * 2**20 / 1e9, fragments == 1_000_000
+        print(f"A plan of {fragments:,} fragments: {gb:.2f} GB" + f" (target: at most {MOST_GB})" * judged)
+        missed |= judged and gb > MOST_GB
     sys.exit(missed)
 
 

@@ -11,7 +11,7 @@ _LEAF_SIZE = 8
 
 
 class BoxIndex(Generic[T]):
-    """A tree over disjoint boxes. Each node splits them on the axis that has the most distinct offsets."""
+    """A tree over boxes. Each node splits them on the axis that has the most distinct offsets."""
 
     def __init__(self, items: list[tuple[Box, T]]) -> None:
         self._items = items
@@ -19,6 +19,8 @@ class BoxIndex(Generic[T]):
         if len(items) <= _LEAF_SIZE:
             return
         offsets = [set(column) for column in zip(*(box.offset for box, _ in items), strict=True)]
+        if all(len(each) == 1 for each in offsets):
+            return
         axis = self._axis = max(range(len(offsets)), key=lambda axis: len(offsets[axis]))
         self._high_start = sorted(offsets[axis])[len(offsets[axis]) // 2]
         low = [item for item in items if item[0].offset[axis] < self._high_start]

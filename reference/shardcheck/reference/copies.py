@@ -29,5 +29,6 @@ class TargetPlan(NamedTuple):
 def whole_copies(tensor: StoredTensor) -> list[Copy]:
     whole = Block(Box.whole(tensor.info.shape), 0, strides_of(tensor.info.shape))
     return [
-        Copy(fragment, block.window(block.box), whole.window(block.box)) for fragment, block in tensor.blocks
+        Copy(fragment, block.window(block.box), whole.window(block.box))
+        for fragment, block in tensor.blocks()
     ]

@@ -1,7 +1,6 @@
 """Do some boxes hold every element of a tensor exactly once?"""
 
 import itertools
-from collections import defaultdict
 from collections.abc import Iterable
 from operator import ne
 
@@ -19,14 +18,15 @@ def check_coverage(name: str, shape: Shape, boxes: Iterable[Box]) -> None:
     """
     if 0 in shape:
         return
-    weights: dict[Shape, int] = defaultdict(int, {(0,) * len(shape): -1})
+    weights: dict[Shape, int] = {(0,) * len(shape): -1}
     for box in boxes:
         # A corner on the tensor's own far side comes before no element.
         sides = [(a, b) if b < size else (a,) for a, b, size in zip(box.offset, box.stop, shape, strict=True)]
         for corner in itertools.product(*sides):
             far_sides = sum(map(ne, corner, box.offset))
-            weights[corner] += -1 if far_sides % 2 else 1
-    element = min((corner for corner, weight in weights.items() if weight), default=None)
+            if weight := weights.pop(corner, 0) + (-1 if far_sides % 2 else 1):
+                weights[corner] = weight
+    element = min(weights, default=None)
     if element is None:
         return
     if weights[element] < 0:

@@ -32,13 +32,17 @@ class Block(NamedTuple):
 
     def window(self, inner: Box) -> Window:
         steps = map(sub, inner.offset, self.box.offset)
-        return Window(self.start + _dot(steps, self.strides), inner.extent, self.strides)
+        return _window(self.start + _dot(steps, self.strides), inner.extent, self.strides)
+
+
+# Most pieces are read whole and lie alike, so a large plan needs few windows.
+_window = lru_cache(maxsize=4096)(Window)
 
 
 def blocks_of(part: Part) -> list[Block]:
     """One block for a box, a few for a flat range, none if the part is empty."""
     if part.flat_range is None:
-        shapes = part.element_offset, part.element_extent, part.padding.before, part.padded_shape
+        shapes = part.element_offset, part.element_extent, part.padding.before, part.padding.after
         return [] if 0 in part.element_extent else [_block(*map(tuple, shapes))]
     start, stop = part.flat_range
     strides = strides_of(part.element_extent)
@@ -54,8 +58,10 @@ def blocks_of(part: Part) -> list[Block]:
 
 # Layers and experts are cut alike.
 @lru_cache(maxsize=4096)
-def _block(offset: Shape, extent: Shape, before: Shape, padded_shape: Shape) -> Block:
-    strides = strides_of(padded_shape)
+def _block(offset: Shape, extent: Shape, before: Shape, after: Shape) -> Block:
+    if not (any(before) or any(after)):
+        return Block(Box(offset, extent), 0, _strides_of(extent))
+    strides = _strides_of(tuple(map(add, map(add, before, extent), after)))
     return Block(Box(offset, extent), _dot(before, strides), strides)
 
 
@@ -78,7 +84,9 @@ def intersection(a: Box, b: Box) -> Box | None:
     offset = tuple(map(max, a.offset, b.offset))
     stop = map(min, map(add, a.offset, a.extent), map(add, b.offset, b.extent))
     extent = tuple(map(sub, stop, offset))
-    return None if extent and min(extent) <= 0 else Box(offset, extent)
+    if extent and min(extent) <= 0:
+        return None
+    return b if extent == b.extent else Box(offset, extent)
 
 
 def strides_of(shape: Shape) -> Shape:

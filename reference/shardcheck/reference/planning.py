@@ -1,5 +1,6 @@
 """Which stored elements each target needs. Works on metadata alone."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from operator import add, sub
 
@@ -7,6 +8,7 @@ from shardcheck.contract.errors import Refusal
 from shardcheck.contract.text import suggestion
 from shardcheck.layouts.companion_rules import CompanionRule
 from shardcheck.layouts.fragments import Target
+from shardcheck.reference.box_index import BoxIndex
 from shardcheck.reference.copies import Copy, TargetPlan
 from shardcheck.reference.geometry import blocks_of
 from shardcheck.reference.transforms import Planner
@@ -25,30 +27,50 @@ def plan_targets(
     companions: Sequence[CompanionRule] = (),
 ) -> list[TargetPlan]:
     check_unique("target payload_key", (target.payload_key for target in targets))
+    planner = None
     if statements or companions:
         planner = Planner(statements, source_table(tensors), _target_table(targets), reverse, companions)
-        return plan_with(planner, tensors, targets)
-    for target in targets:
+    return plan_with(planner, tensors, targets)
+
+
+def plan_with(
+    planner: Planner | None, tensors: Mapping[str, StoredTensor], targets: Sequence[Target]
+) -> list[TargetPlan]:
+    plans = [TargetPlan(target, []) for target in targets]
+    for number, copy in copies_for(planner, tensors, targets):
+        plans[number].copies.append(copy)
+    return plans
+
+
+def copies_for(
+    planner: Planner | None, tensors: Mapping[str, StoredTensor], targets: Sequence[Target]
+) -> Iterator[tuple[int, Copy]]:
+    """Each with its target's number. If there is a planner, the targets must agree with its own."""
+    if planner is None:
+        return _plain_copies(tensors, targets)
+    return (
+        (n, copy)
+        for n, target in enumerate(targets)
+        for copy in _transformed_copies(target, planner, tensors)
+    )
+
+
+def _plain_copies(
+    tensors: Mapping[str, StoredTensor], targets: Sequence[Target]
+) -> Iterator[tuple[int, Copy]]:
+    """Each stored block looks for its targets, which are most often the fewer."""
+    numbers = defaultdict(list)
+    for number, target in enumerate(targets):
         name = target.logical_tensor_id
         if name not in tensors:
             raise Refusal(f"there is no tensor {name!r}{suggestion(name, tensors)}", "missing_tensor")
         check_target(target, tensors[name].info)
-    return [
-        TargetPlan(target, list(_copies(target, tensors[target.logical_tensor_id]))) for target in targets
-    ]
-
-
-def plan_with(
-    planner: Planner, tensors: Mapping[str, StoredTensor], targets: Sequence[Target]
-) -> list[TargetPlan]:
-    """For targets that are known to agree with the planner's."""
-    return [TargetPlan(target, list(_transformed_copies(target, planner, tensors))) for target in targets]
-
-
-def _copies(target: Target, tensor: StoredTensor) -> Iterator[Copy]:
-    for wanted in blocks_of(target):
-        for shared, (fragment, stored) in tensor.index.meeting(wanted.box):
-            yield Copy(fragment, stored.window(shared), wanted.window(shared))
+        numbers[name].append(number)
+    for name, own in numbers.items():
+        index = BoxIndex([(block.box, (n, block)) for n in own for block in blocks_of(targets[n])])
+        for fragment, stored in tensors[name].blocks():
+            for shared, (number, wanted) in index.meeting(stored.box):
+                yield number, Copy(fragment, stored.window(shared), wanted.window(shared))
 
 
 def _transformed_copies(

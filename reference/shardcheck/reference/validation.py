@@ -1,7 +1,7 @@
 """The rules that metadata alone can decide."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from operator import add, gt
@@ -21,14 +21,22 @@ class StoredTensor:
     name: str
     info: TensorInfo
     tie_group_id: str | None
-    # One list for each replica group, in member order. A unique fragment is a group of one.
-    groups: list[list[Fragment]]
-    # Of each group's first member.
-    blocks: list[tuple[Fragment, Block]]
+    # Group by group.
+    fragments: list[Fragment]
+
+    @cached_property
+    def groups(self) -> list[list[Fragment]]:
+        """One list for each replica group, in member order. A unique fragment is a group of one."""
+        return _replica_groups(self.fragments)
+
+    def blocks(self) -> Iterator[tuple[Fragment, Block]]:
+        """Of each group's first member. They are not kept, since a checkpoint may have millions."""
+        firsts = (fragment for fragment in self.fragments if not fragment.replica.member_index)
+        return ((fragment, block) for fragment in firsts for block in blocks_of(fragment))
 
     @cached_property
     def index(self) -> BoxIndex[tuple[Fragment, Block]]:
-        return BoxIndex([(block.box, (fragment, block)) for fragment, block in self.blocks])
+        return BoxIndex([(block.box, (fragment, block)) for fragment, block in self.blocks()])
 
 
 def check_manifest(manifest: Manifest) -> dict[str, StoredTensor]:
@@ -103,12 +111,12 @@ def _check_tensor(name: str, fragments: list[Fragment]) -> StoredTensor:
         if fragment.local_shape != fragment.padded_shape:
             shapes = f"local_shape {list(fragment.local_shape)}, not {list(fragment.padded_shape)}"
             raise Refusal(f"{what} has {shapes} as its box and padding say", "shape_mismatch")
-    groups = _replica_groups(fragments)
-    blocks = [(group[0], block) for group in groups for block in blocks_of(group[0])]
+    fragments = [member for group in _replica_groups(fragments) for member in group]
+    tensor = StoredTensor(name, info, first.tie_group_id, fragments)
     # One box of the tensor's own size, and within its bounds, is all of it.
-    if len(blocks) != 1 or blocks[0][1].box.extent != info.shape:
-        check_coverage(name, info.shape, (block.box for _, block in blocks))
-    return StoredTensor(name, info, first.tie_group_id, groups, blocks)
+    if len(fragments) > 1 or first.flat_range or first.element_extent != info.shape:
+        check_coverage(name, info.shape, (block.box for _, block in tensor.blocks()))
+    return tensor
 
 
 def _check_agrees(what: str, part: Part, tensor: TensorInfo) -> None:

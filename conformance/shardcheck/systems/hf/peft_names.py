@@ -23,7 +23,7 @@ def in_adapter_file(checkpoint: Checkpoint) -> dict[str, str]:
     """From stored names to `adapter/KEY`, for an adapter's own file that lies beside the base's."""
     tensors = checkpoint.tensors.items()
     return {
-        name: PREFIX + name for name, each in tensors if each.groups[0][0].component_id == ADAPTER_COMPONENT
+        name: PREFIX + name for name, each in tensors if each.fragments[0].component_id == ADAPTER_COMPONENT
     }
 
 

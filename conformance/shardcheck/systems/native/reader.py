@@ -1,22 +1,15 @@
 """Our own format: manifest.json, and the safetensors files that it lists."""
 
-import contextlib
-
-import msgspec
-
 from shardcheck.checkpoints.files.safetensors_files import read_payloads
 from shardcheck.checkpoints.storage.files import SourceFile
 from shardcheck.checkpoints.storage.folders import SourceFolder
 from shardcheck.checkpoints.tensors.inventory import Extras, Inventory, Payload
-from shardcheck.checkpoints.tensors.windows import content_window, is_run
-from shardcheck.contract import limits
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.files import naming
-from shardcheck.contract.text import parse_json
-from shardcheck.layouts.fragments import Fragment, parse
+from shardcheck.layouts.fragments import Fragment
 from shardcheck.reference.validation import check_file_name, check_unique
+from shardcheck.systems.native.decoding import read_manifest
 from shardcheck.systems.native.manifest import MANIFEST_FILE, FolderManifest
-from shardcheck.tensors.dtypes import itemsize
 
 
 def detect(source: SourceFolder) -> bool:
@@ -32,7 +25,7 @@ def detect(source: SourceFolder) -> bool:
 def read(source: SourceFolder) -> Inventory:
     origin = source.file(MANIFEST_FILE).path
     with naming(origin):
-        manifest = _decode(source.file(MANIFEST_FILE).text())
+        manifest = read_manifest(source.file(MANIFEST_FILE))
         check_unique("file name", (file.name for file in manifest.files))
         for file in manifest.files:
             check_file_name(file.name)
@@ -48,13 +41,13 @@ def read(source: SourceFolder) -> Inventory:
             raise Refusal(f"{origin}: uses {name!r}, which `files` does not list", "missing_file")
         return files[name]
 
-    used = {fragment.payload_file for fragment in manifest.fragments}
-    tensor_files = sorted(used | {name for name in files if name.endswith(".safetensors")})
-    headers = {name: read_payloads(listed(name)).payloads for name in tensor_files}
-    payloads = {
-        each.fragment_id: _payload(each, files[each.payload_file], headers[each.payload_file])
-        for each in manifest.fragments
-    }
+    tensor_files: dict[str, list[Fragment]] = {name: [] for name in files if name.endswith(".safetensors")}
+    for fragment in manifest.fragments:
+        tensor_files.setdefault(fragment.payload_file, []).append(fragment)
+    payloads = {}
+    for name, fragments in sorted(tensor_files.items()):
+        stored = read_payloads(listed(name)).payloads
+        payloads |= {each.fragment_id: _payload(each, files[name], stored) for each in fragments}
     extras = Extras(
         entries={
             each.name: listed(each.file).blob(each.offset, each.length, f"the entry {each.name!r}")
@@ -68,14 +61,6 @@ def read(source: SourceFolder) -> Inventory:
     explained = {*tensor_files, *(e.file for e in manifest.entries), *(s.file for s in manifest.side_files)}
     extras.side_files |= {name: file.whole for name, file in files.items() if name not in explained}
     return Inventory(list(manifest.fragments), payloads, extras)
-
-
-def _decode(data: bytes) -> FolderManifest:
-    """Straight into dataclasses if all is well. Otherwise the slow way, which words the refusal."""
-    if data.count(b'"fragment_id"') <= limits.MAX_FRAGMENTS:
-        with contextlib.suppress(msgspec.MsgspecError, RecursionError, UnicodeError):
-            return msgspec.json.decode(data, type=FolderManifest)
-    return parse(parse_json(data), FolderManifest)
 
 
 def _listed_files(source: SourceFolder, manifest: FolderManifest) -> dict[str, SourceFile]:
@@ -109,13 +94,4 @@ def _payload(fragment: Fragment, file: SourceFile, payloads: dict[str, Payload])
         )
         code = "shape_mismatch" if payload.dtype == fragment.dtype else "dtype_mismatch"
         raise Refusal(f"{file.path}: {what} is stored as {stored}, not {wanted}", code)
-    # `verification` takes those whose elements lie apart, and validation those that do not fit.
-    if fragment.fragment_digest and fragment.element_extent == payload.shape and not fragment.flat_range:
-        file.expect(payload.start, payload.nbytes, fragment.fragment_digest, what)
-    elif fragment.fragment_digest and fragment.padded_shape == payload.shape:
-        content = content_window(fragment)
-        if is_run(content):
-            size, count = itemsize(payload.dtype), fragment.content.size
-            start = payload.start + content.start * size if count else payload.start
-            file.expect(start, count * size, fragment.fragment_digest, what)
     return payload

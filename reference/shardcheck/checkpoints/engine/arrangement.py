@@ -9,18 +9,18 @@ from typing import Any, NamedTuple
 from shardcheck.checkpoints.engine.conversion import converted, degrees_used
 from shardcheck.checkpoints.engine.degrees import LayoutDegrees
 from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
-from shardcheck.checkpoints.tensors.outputs import Output, joined, output_of, plain_boxes
+from shardcheck.checkpoints.tensors.outputs import Output, joined, move_of, plain_boxes
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.files import naming
 from shardcheck.layouts.companion_placement import place_with_companions, without_companions
 from shardcheck.layouts.companion_rules import CompanionRule
-from shardcheck.layouts.fragments import Fragment
+from shardcheck.layouts.fragments import Fragment, Target
 from shardcheck.layouts.layout import Layout
 from shardcheck.layouts.placement import Piece
 from shardcheck.layouts.records import fragments_of, targets_of
-from shardcheck.reference.copies import TargetPlan
-from shardcheck.reference.planning import plan_targets, plan_with
-from shardcheck.reference.validation import check_fragments
+from shardcheck.reference.planning import copies_for
+from shardcheck.reference.transforms import Planner
+from shardcheck.reference.validation import check_fragments, check_unique
 from shardcheck.tensors.boxes import TensorInfo
 from shardcheck.tensors.dtypes import itemsize
 
@@ -74,15 +74,10 @@ def arrange(
     fragments = fragments_of(pieces, tensors)
     _check_complete(layout, tensors, fragments)
     targets = targets_of(pieces, tensors)
-    plans = (
-        plan_with(conversion, checkpoint.tensors, targets)
-        if conversion
-        else plan_targets(checkpoint.tensors, targets)
-    )
-    made = (output_of(plan, checkpoint.payloads) for plan in plans)
-    placed = list(map(Placed, pieces, fragments, made))
+    outputs, origins = _planned(checkpoint, conversion, targets)
+    placed = list(map(Placed, pieces, fragments, outputs))
     used = degrees_used(conversion) if conversion else []
-    return Arrangement(tensors, _grouped(placed, tensors), _origins(checkpoint, plans), used)
+    return Arrangement(tensors, _grouped(placed, tensors), origins, used)
 
 
 def _check_complete(layout: Layout, tensors: Mapping[str, TensorInfo], fragments: list[Fragment]) -> None:
@@ -111,14 +106,20 @@ def _grouped(placed: list[Placed], tensors: Mapping[str, TensorInfo]) -> list[li
     return [groups[key] for key in sorted(groups)]
 
 
-def _origins(checkpoint: Checkpoint, plans: list[TargetPlan]) -> dict[str, list[Fragment]]:
-    found: dict[str, dict[str, Fragment]] = {}
-    for target, copies in plans:
-        sources = found.setdefault(target.logical_tensor_id, {})
-        for copy in copies:
-            sources.setdefault(copy.fragment.logical_tensor_id, copy.fragment)
+def _planned(
+    checkpoint: Checkpoint, conversion: Planner | None, targets: list[Target]
+) -> tuple[list[Output], dict[str, list[Fragment]]]:
+    """Each target's output, and each tensor's origins."""
+    if not conversion:
+        check_unique("target payload_key", (target.payload_key for target in targets))
+    outputs = [Output(target, []) for target in targets]
+    found: dict[str, dict[str, Fragment]] = {target.logical_tensor_id: {} for target in targets}
+    for number, copy in copies_for(conversion, checkpoint.tensors, targets):
+        target, moves = outputs[number]
+        moves.append(move_of(copy, checkpoint.payloads[copy.fragment.fragment_id]))
+        found[target.logical_tensor_id].setdefault(copy.fragment.logical_tensor_id, copy.fragment)
     # A tensor without elements has no copies.
     for name, sources in found.items():
         if not sources and name in checkpoint.tensors:
-            sources[name] = checkpoint.tensors[name].groups[0][0]
-    return {name: list(sources.values()) for name, sources in found.items()}
+            sources[name] = checkpoint.tensors[name].fragments[0]
+    return outputs, {name: list(sources.values()) for name, sources in found.items()}

@@ -8,7 +8,7 @@ from shardcheck.checkpoints.engine.ranks import RankGroup
 from shardcheck.checkpoints.engine.streaming import in_parallel
 from shardcheck.checkpoints.engine.workers import Workers
 from shardcheck.checkpoints.storage.checksums import Checksum, follow
-from shardcheck.checkpoints.storage.files import SourceFile
+from shardcheck.checkpoints.storage.files import Expectation, SourceFile
 from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
 from shardcheck.checkpoints.tensors.outputs import Output, box_target, move_of
 from shardcheck.checkpoints.tensors.windows import box_window, content_window, is_run
@@ -17,6 +17,7 @@ from shardcheck.layouts.fragments import Fragment
 from shardcheck.reference.copies import Copy
 from shardcheck.reference.validation import tie_groups
 from shardcheck.tensors.boxes import Box, TensorInfo
+from shardcheck.tensors.dtypes import itemsize
 
 _SLICE_BYTES = 64 * 2**20
 
@@ -55,9 +56,10 @@ def _follow_checksums(
             readers[move.payload.file, move.payload.start].add(rank)
     mine: list[Checksum] = []
     loads = [0] * ranks.size
+    digests = _digests_of_ranges(checkpoint)
     for file in checkpoint.source.files.values():
         followed = []
-        for wanted in file.expectations:
+        for wanted in file.expectations + digests.pop(file, []):
             owner = min(sorted(readers.get((file, wanted.start), range(ranks.size))), key=loads.__getitem__)
             loads[owner] += wanted.length
             if owner == ranks.rank:
@@ -65,6 +67,18 @@ def _follow_checksums(
         follow(file, followed)
         mine += followed
     return mine
+
+
+def _digests_of_ranges(checkpoint: Checkpoint) -> dict[SourceFile, list[Expectation]]:
+    """Those of the fragments whose elements lie side by side. `_check_fragments` takes the others."""
+    found = defaultdict(list)
+    for fragment in (each for tensor in checkpoint.tensors.values() for each in tensor.fragments):
+        if fragment.fragment_digest and is_run(content := content_window(fragment)):
+            payload, what = checkpoint.payloads[fragment.fragment_id], f"fragment {fragment.fragment_id!r}"
+            size, count = itemsize(payload.dtype), fragment.content.size
+            start = payload.start + content.start * size if count else payload.start
+            found[payload.file].append(Expectation(start, count * size, fragment.fragment_digest, what))
+    return found
 
 
 def _finish(checksums: list[Checksum], workers: Workers) -> None:
@@ -79,7 +93,7 @@ def _finish(checksums: list[Checksum], workers: Workers) -> None:
 
 
 def _check_fragments(checkpoint: Checkpoint, workers: Workers) -> None:
-    """Replicas, and the digests that a reader could not give as a range of a file."""
+    """Replicas, and the digests that are not of a range of a file."""
     groups = [group for tensor in checkpoint.tensors.values() for group in tensor.groups]
     unknown = [
         member

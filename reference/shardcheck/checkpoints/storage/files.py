@@ -24,10 +24,10 @@ class Blob:
     start: int
     length: int
 
-    def blocks(self) -> Iterator[bytes]:
+    def blocks(self, size: int = _BLOCK_BYTES) -> Iterator[bytes]:
         stop = self.start + self.length
-        for start in range(self.start, stop, _BLOCK_BYTES):
-            yield self.file.read(start, min(_BLOCK_BYTES, stop - start))
+        for start in range(self.start, stop, size):
+            yield self.file.read(start, min(size, stop - start))
 
 
 class Expectation(NamedTuple):

@@ -27,7 +27,7 @@ def shrunk_layout(checkpoint: Checkpoint) -> dict[str, Any]:
         families[tensor.name if tensor.tie_group_id is None else (tensor.tie_group_id,)].append(tensor)
     tensors, boxes = {}, []
     for family in families.values():
-        fragments = [member for tensor in family for group in tensor.groups for member in group]
+        fragments = [member for tensor in family for member in tensor.fragments]
         axes = _shrunk_axes(family[0].info.shape, fragments)
         for tensor in family:
             tensors[tensor.name] = _tensor_table(tensor, family[0], _moved(tensor.info.shape, axes))
@@ -80,7 +80,7 @@ def _moved(corner: Iterable[int], axes: list[dict[int, int]]) -> list[int]:
 
 
 def _tensor_table(tensor: StoredTensor, first: StoredTensor, shape: list[int]) -> dict[str, Any]:
-    fragment = tensor.groups[0][0]
+    fragment = tensor.fragments[0]
     table: dict[str, Any] = {"shape": shape, "dtype": tensor.info.dtype}
     if "{" in tensor.name:
         table["literal"] = True

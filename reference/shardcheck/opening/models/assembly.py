@@ -47,7 +47,7 @@ class _Source:
         tensor = checkpoint.tensors[name]
         self._checkpoint, self._shape, self.name, self.dtype = checkpoint, shape, name, tensor.info.dtype
         # A piece is most often one whole block, which needs no search.
-        self._blocks = {each[1].box: each for each in tensor.blocks}
+        self._blocks = {each[1].box: each for each in tensor.blocks()}
 
     def boxes(self, bounds: Box) -> Iterator[tuple[Box, Move]]:
         """Each stored box that lies within the bounds, with a move that reads it."""

@@ -103,7 +103,7 @@ class _Walk:
             limit = f"more than {MAX_FILES} files, or folders more than {MAX_DEPTH} deep"
             raise InputError(f"{source.path}: the checkpoint has {limit}; leave some out with --ignore")
         main = self._main(source, prefix, holds, rest)
-        components = {each.groups[0][0].component_id for each in main.tensors.values()} if main else set()
+        components = {each.fragments[0].component_id for each in main.tensors.values()} if main else set()
         vacant = {"model", "adapter"} - {"adapter" if each == "adapter" else "model" for each in components}
         folders, weights = [], []
         for name, path in sorted(rest.items()):
