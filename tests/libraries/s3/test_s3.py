@@ -1,4 +1,4 @@
-"""The commands, each in a process of its own, against a real S3 server."""
+"""The commands and their reading against a real S3 server."""
 
 import contextlib
 import json
@@ -9,6 +9,9 @@ import threading
 import pytest
 import torch
 
+from shardcheck.checkpoints.storage.files import SourceFile
+from shardcheck.checkpoints.storage.folders import locate
+from shardcheck.checkpoints.storage.signed import SignedRanges
 from tests.checkpoints import samples
 from tests.checkpoints.samples import described, model
 from tests.helpers import cli
@@ -70,6 +73,29 @@ def test_a_refused_key_is_no_verdict(store, upload, tmp_path, wrong):
     url = upload(folder)
     done = cli("diff", folder, url, env=server.environment(store[0], **wrong))
     assert_refused(done, f"{url}: cannot be read: PermissionError")
+
+
+@pytest.mark.parametrize("spoilt", [False, True])
+def test_ranges_come_by_signed_urls_unless_the_server_refuses_them(upload, tmp_path, monkeypatch, spoilt):
+    def noting(method, calls, suffix=""):
+        return lambda *arguments, **keywords: (
+            calls.append(arguments) or method(*arguments, **keywords) + suffix
+        )
+
+    path = samples.save_single(tmp_path / "hf/model.safetensors", {"w": torch.randn(2**18)})
+    place, signed, plain = locate(upload(path.parent)) / path.name, [], []
+    monkeypatch.setattr(SignedRanges, "_url", noting(SignedRanges._url, signed, "0" * spoilt))
+    monkeypatch.setattr(place._store.system, "cat_file", noting(place._store.system.cat_file, plain, b""))
+    assert b"".join(SourceFile(place).whole.blocks(400_000)) == path.read_bytes()
+    assert (len(signed), len(plain)) == ((1, 3) if spoilt else (3, 0))
+
+
+def test_no_signed_url_goes_round_a_proxy(store, upload, tmp_path, monkeypatch):
+    place = locate(upload(samples.save_single(tmp_path / "hf/model.safetensors", model()).parent))
+    (name,) = place.names()
+    for variable, value in {"http_proxy": store[0], "no_proxy": "", "NO_PROXY": ""}.items():
+        monkeypatch.setenv(variable, value)
+    assert place._store._signed.fetch((place / name)._path, 0, 8) is None
 
 
 @contextlib.contextmanager

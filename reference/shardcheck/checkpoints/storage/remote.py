@@ -50,6 +50,11 @@ class _Store:
         with self.asking(path):
             self.system = fsspec.filesystem(scheme)
             self.system.invalidate_cache()
+            self._signed = None
+            if scheme == "s3":
+                from shardcheck.checkpoints.storage.signed import SignedRanges
+
+                self._signed = SignedRanges(self.system)
 
     def facts(self, path: str) -> Any:
         """None if nothing is there."""
@@ -90,8 +95,10 @@ class _Store:
             raise InputError(f"{url}: cannot be read: {cause}") from error
 
     def _fetch(self, path: str, start: int, stop: int) -> bytes:
-        with self.asking(path):
-            data: bytes = self.system.cat_file(path, start=start, end=stop, **SCHEMES[self.scheme])
+        data = self._signed.fetch(path, start, stop) if self._signed else None
+        if data is None:
+            with self.asking(path):
+                data = self.system.cat_file(path, start=start, end=stop, **SCHEMES[self.scheme])
         if len(data) != stop - start:
             cause = f"{stop - start} bytes were asked for and {len(data)} came"
             raise InputError(f"{self.scheme}://{path}: changed, or cannot be read by ranges: {cause}")
