@@ -20,7 +20,7 @@ from shardcheck.models.adapter import PREFIX
 from shardcheck.models.adapter_requests import PEFT_CONFIG_FILE
 from shardcheck.models.configs import CONFIG_FILE
 from shardcheck.models.quantisation import QUANTIZATION_KEY
-from shardcheck.opening.models.configs import ConfigFile, adapter_folder, own_config
+from shardcheck.opening.models.configs import SIDE_FOLDER, ConfigFile, adapter_folder, own_config
 from shardcheck.opening.models.copies import disagreements
 from shardcheck.opening.models.stored import StoredModel, open_alone
 from shardcheck.systems.hf.as_model import mtp_copies
@@ -62,6 +62,12 @@ def plan_export(checkpoint: Checkpoint, config: str | Path | None, selection: Se
     of_adapter = [name for name in ordered if name in adapter]
     folder, extras = lay_out_wholes(ordered, Extras(side_files=files), of_adapter), checkpoint.extras
     carried = {f"the folder {name.partition('/')[0]!r}" for name in files}
+    if (
+        own
+        and (beside := own.file.path.parent).name == SIDE_FOLDER
+        and {*beside.names()} <= {n.partition("/")[0] for n in files}
+    ):
+        carried.add(f"the folder {SIDE_FOLDER!r}")
     folder.left_behind += [
         *(f"the tensor {name!r}" for name in (*stored.tensors, *stored.unknown) if name not in tensors),
         *(f"the tensor {name!r}" for name in stored.adapter if name.removeprefix(PREFIX) not in adapter),

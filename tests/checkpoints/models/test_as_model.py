@@ -323,3 +323,18 @@ def test_a_universal_checkpoint(original, saved, diff, run):
     run("diff", universal, zero, "--as-model").assert_refused(NORM)
     master.unlink()
     run("diff", universal, zero, "--as-model").assert_refused(f"{NORM}/fp32.pt", "missing")
+
+
+def test_verls_folder_of_configs_is_left_behind_only_if_some_of_it_is(saved, run, tmp_path):
+    export = (
+        "reshard",
+        (verl := saved("llama", "verl-fsdp:world=2")),
+        tmp_path / "out",
+        "--to",
+        "hf",
+        "--as-model",
+        "--dry-run",
+    )
+    assert (done := run(*export)).status == 0 and "'huggingface'" not in done.out
+    (verl / "huggingface/notes.txt").touch()
+    assert "left behind: the folder 'huggingface'" in run(*export).out
