@@ -5,7 +5,6 @@ disk, and in the page cache. Every contender first does a tiny job, untimed. Exi
 """
 
 import argparse
-import statistics
 import sys
 import tempfile
 from pathlib import Path
@@ -13,15 +12,15 @@ from pathlib import Path
 import checkpoint_jobs as jobs
 
 LIMIT_MIB = 256
-# The two sides with any options, the contender to hold it against, and the greatest ratio of their times.
+# The two sides with any options, and the target in times cmp's time. checkpoint_models.py has the others.
 DIFFS = {
-    "equal": ("plain copy", "cmp", 1.25),
-    "equal, DCP on 8 and safetensors": ("dcp plain", "cmp", 2),
-    "equal, DCP on 8 and ours on 3": ("dcp ours", "cmp", 2),
-    "all differ, by noise": ("plain noisy", "equal", 3),
-    "all differ, by noise, --json": ("plain noisy --json", "equal", 3),
-    "all differ, by a factor": ("plain scaled", "equal", 3),
-    "all differ, by swapped halves": ("plain swapped", "equal", 3),
+    "equal": ("plain copy", 1.25),
+    "equal, DCP on 8 and safetensors": ("dcp plain", 2),
+    "equal, DCP on 8 and ours on 3": ("dcp ours", 2),
+    "all differ, by noise": ("plain noisy", None),
+    "all differ, by noise, --json": ("plain noisy --json", None),
+    "all differ, by a factor": ("plain scaled", None),
+    "all differ, by swapped halves": ("plain swapped", None),
 }
 
 
@@ -29,7 +28,7 @@ def contenders(root, count, side):
     root.mkdir()
     jobs.measure(jobs.make_variants, root, count, side)
     found = {"cmp": (jobs.cmp, [root / name / "model.safetensors" for name in ("plain", "copy")])}
-    for name, (words, _, _) in DIFFS.items():
+    for name, (words, _) in DIFFS.items():
         a, b, *options = words.split()
         found[name] = jobs.diff, [int(not name.startswith("equal")), root / a, root / b, *options]
     return found
@@ -50,18 +49,14 @@ def main():
             for _ in range(options.repeats)
         ]
     print(f"{options.tensors * options.side**2 * 2 / 2**30:g} GiB a side, median of {options.repeats}")
-    results = {
-        name: {key: statistics.median(each[name][key] for each in rounds) for key in rounds[0][name]}
-        for name in real
-    }
+    results = {name: jobs.medians([each[name] for each in rounds]) for name in real}
     missed = False
     for name, result in results.items():
-        line = f"{name:34}{result['seconds']:6.2f} s {result['cpu']:6.2f} s CPU {result['mib']:4.0f} MiB"
+        line = f"{name:34}{jobs.costs(result)}"
         if name in DIFFS:
-            _, other, most = DIFFS[name]
-            ratio = result["seconds"] / results[other]["seconds"]
-            line += f"  {ratio:5.2f} times {other} (target: at most {most})"
-            missed |= result["mib"] > LIMIT_MIB or ratio > most
+            ratio, most = result["seconds"] / results["cmp"]["seconds"], DIFFS[name][1]
+            line += f"  {ratio:5.2f} times cmp" + f" (target: at most {most})" * bool(most)
+            missed |= result["mib"] > LIMIT_MIB or bool(most and ratio > most)
         print(line)
     print(f"MiB are above the import of torch (target: at most {LIMIT_MIB})")
     sys.exit(missed)

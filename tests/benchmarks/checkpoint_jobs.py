@@ -1,7 +1,6 @@
 """The jobs that the checkpoint benchmarks measure, each in a process of its own."""
 
 import contextlib
-import functools
 import hashlib
 import io
 import json
@@ -62,6 +61,10 @@ assert subprocess.run(sys.argv[2:], stdout=subprocess.DEVNULL).returncode == int
 seconds, used = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
 print(json.dumps({"seconds": seconds, "cpu": used.ru_utime + used.ru_stime, "mib": used.ru_maxrss / 1024}))
 """
+
+
+def costs(result):
+    return f"{result['seconds']:6.2f} s {result['cpu']:6.2f} s CPU {result['mib']:6.0f} MiB"
 
 
 def medians(results):
@@ -209,41 +212,18 @@ def diff_and_its_plan(*arguments):
     return work
 
 
-def _count_fetches():
-    import s3fs
-
-    get = s3fs.S3FileSystem._call_s3
-    get = getattr(get, "__wrapped__", get)
-    COUNTS.update(fetched=0, requests=0)
-
-    @functools.wraps(get)
-    async def counted(self, method, *arguments, **keywords):
-        reply = await get(self, method, *arguments, **keywords)
-        COUNTS["requests"] += 1
-        COUNTS["fetched"] += reply["ContentLength"] if method == "get_object" else 0
-        return reply
-
-    s3fs.S3FileSystem._call_s3 = counted
-
-
 def s3_digest(url):
-    _count_fetches()
-    return shardcheck("digest", url)
+    """It counts what is fetched."""
+    from shardcheck.checkpoints.storage.remote import _Store
 
-
-def s3_download(url):
-    """Every object, in ranges of 8 MiB on 8 threads, and kept nowhere."""
-    import fsspec
-
-    _count_fetches()
-    system, step = fsspec.filesystem("s3"), 8 * 2**20
+    fetch, lengths, run = _Store._fetch, [], shardcheck("digest", url)
+    _Store._fetch = lambda store, path, start, stop: (
+        lengths.append(stop - start) or fetch(store, path, start, stop)
+    )
 
     def work():
-        parts = [(each["name"], at) for each in system.ls(url, True) for at in range(0, each["size"], step)]
-        with ThreadPoolExecutor(8) as pool:
-            list(
-                pool.map(lambda part: len(system.cat_file(part[0], start=part[1], end=part[1] + step)), parts)
-            )
+        run()
+        COUNTS.update(fetched=sum(lengths), requests=len(lengths))
 
     return work
 

@@ -96,8 +96,7 @@ def main():
         for fragments in (count, 10 * count):
             result = dry_run(tiles(fragments))
             seconds.append(result["seconds"])
-            figures = f"{result['seconds']:6.2f} s {result['cpu']:6.2f} s CPU {result['mib']:6.0f} MiB"
-            print(f"{tiles.__name__:13}{fragments:9} fragments {figures}", flush=True)
+            print(f"{tiles.__name__:13}{fragments:9} fragments {jobs.costs(result)}", flush=True)
         print(f"{seconds[1] / seconds[0]:.1f} times as long (targets: under 10 s, and at most 13 times)")
         missed |= seconds[0] >= 10 or seconds[1] > 13 * seconds[0]
         gb, judged = result["mib"] * 2**20 / 1e9, fragments == 1_000_000

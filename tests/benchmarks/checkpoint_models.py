@@ -10,7 +10,6 @@ import argparse
 import json
 import math
 import shutil
-import statistics
 import sys
 import tempfile
 from pathlib import Path
@@ -73,10 +72,7 @@ def compare(root, gib, repeats):
             rounds[name].append(jobs.measure(job, *arguments, warm_up=tiny[name][1]))
             for out in root.glob("*/out"):
                 shutil.rmtree(out)
-    return {
-        name: {key: statistics.median(each[key] for each in results) for key in results[0]}
-        for name, results in rounds.items()
-    }
+    return {name: jobs.medians(results) for name, results in rounds.items()}
 
 
 def plan(root):
@@ -97,7 +93,7 @@ def main():
     with tempfile.TemporaryDirectory(dir=options.scratch) as root:
         results = compare(Path(root), options.gib, options.repeats) | plan(Path(root, "deepseek"))
     for name, result in results.items():
-        print(f"{name:36}{result['seconds']:6.2f} s {result['cpu']:6.2f} s CPU {result['mib']:6.0f} MiB")
+        print(f"{name:36}{jobs.costs(result)}")
     cmp, diff, cp, reshard, planning, both = results.values()
     figures = [
         ("diff, in times the time of cmp", diff["seconds"] / cmp["seconds"], 2),

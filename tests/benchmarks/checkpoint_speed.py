@@ -7,7 +7,6 @@ Exits 1 if a target is missed. That of twice DCP's speed applies only on a CPU w
 
 import argparse
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -48,10 +47,7 @@ def compare(root, count, side, repeats):
             jobs.measure(job, *arguments)
             subprocess.run([sys.executable, "-m", "shardcheck", "diff", root / "real/dcp", out], check=True)
             shutil.rmtree(out)
-    return {
-        name: {key: statistics.median(each[key] for each in results) for key in results[0]}
-        for name, results in rounds.items()
-    }
+    return {name: jobs.medians(results) for name, results in rounds.items()}
 
 
 def has_sha_instructions():
@@ -70,7 +66,7 @@ def main():
         results = compare(Path(root), options.tensors, options.side, options.repeats)
     print(f"{options.tensors * options.side**2 * 2 / 2**30:g} GiB, median of {options.repeats}")
     for name, result in results.items():
-        print(f"{name:36}{result['seconds']:6.2f} s {result['cpu']:6.2f} s CPU {result['mib']:6.0f} MiB")
+        print(f"{name:36}{jobs.costs(result)}")
     cp, sha256, ours, dcp, ours_to_hf, consolidate = (result["seconds"] for result in results.values())
     applies = has_sha_instructions()
     target = f"at least 2 on a CPU with SHA instructions, which this one {'has' if applies else 'lacks'}"

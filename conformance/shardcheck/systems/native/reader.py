@@ -44,7 +44,7 @@ def read(source: SourceFolder) -> Inventory:
     tensor_files: dict[str, list[Fragment]] = {name: [] for name in files if name.endswith(".safetensors")}
     for fragment in manifest.fragments:
         tensor_files.setdefault(fragment.payload_file, []).append(fragment)
-    payloads = {}
+    payloads: dict[str, Payload] = {}
     for name, fragments in sorted(tensor_files.items()):
         stored = read_payloads(listed(name)).payloads
         payloads |= {each.fragment_id: _payload(each, files[name], stored) for each in fragments}
