@@ -160,17 +160,37 @@ def test_everything_is_synced_unless_declined(run, tmp_path, source, monkeypatch
     }
 
 
-def test_progress_goes_to_a_terminal_and_not_into_the_result(source):
+@pytest.mark.parametrize(
+    ("words", "stages", "lead"),
+    [
+        ("digest dcp", ["Hashing"], described(model())["embed.weight"]["sha256"]),
+        ("diff dcp dcp", ["Comparing"], "equal: "),
+        ("reshard dcp out --json", ["Planning", "Writing", "Flushing"], "{"),
+        ("capture dcp --out cases", ["Making the case"], "wrote "),
+    ],
+    ids=["digest", "diff", "reshard", "capture"],
+)
+def test_progress_goes_to_a_terminal_and_not_into_the_result(source, words, stages, lead):
     reader, terminal = pty.openpty()
-    command = [sys.executable, "-m", "shardcheck", "digest", source]
+    command = [sys.executable, "-m", "shardcheck", *words.split()]
     environment = os.environ | {"TERM": "xterm"}
     shown = b""
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=terminal, env=environment) as process:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=terminal, env=environment, cwd=source.parent
+    ) as process:
         os.close(terminal)
         with contextlib.suppress(OSError):
             while data := os.read(reader, 4096):
                 shown += data
         result = process.stdout.read().decode()
     os.close(reader)
-    assert b"Hashing" in shown
-    assert result.startswith(described(model())["embed.weight"]["sha256"])
+    assert [stage for stage in ["Opening", *stages] if stage.encode() not in shown] == []
+    assert result.startswith(lead)
+
+
+def test_an_interrupted_diff_gives_no_verdict(run, source, monkeypatch):
+    monkeypatch.setattr(
+        "shardcheck.commands.diff.comparison.measure", lambda *_: signal.default_int_handler(2, None)
+    )
+    done = run("diff", source, source)
+    assert (done.status, done.out) == (130, "")

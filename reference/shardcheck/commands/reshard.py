@@ -148,8 +148,11 @@ def _write_files(
     for file in files:
         _finish(file, root / file.name)
         advance(file.size - sum(job.nbytes for job in file.jobs))
-        if sync:
+    if sync:
+        advance = workers.progress("Flushing to the disk", sum(file.size for file in files))
+        for file in files:
             staging.flush(root / file.name)
+            advance(file.size)
     return {
         file.name: Written(
             file.hash.value if file.hash else "",

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from shardcheck.cli.commands.checkpoints import AS_JSON, AS_MODEL, CONFIG, check_as_model
+from shardcheck.cli.progress import progress_bar
 from shardcheck.cli.terminal import say
 from shardcheck.contract.errors import InputError
 from shardcheck.contract.text import inert_json
@@ -52,25 +53,27 @@ def capture(
     check_outside(out, locate(path))
     target = read_layout_file(layout) if layout else {}
     parse_layout(target, str(layout))
-    checkpoint = open_checkpoint(path)
     name = (
         name
         or re.sub(r"[^A-Za-z0-9._-]+", "-", Path(path).absolute().name).strip("-._")[:100]
         or "checkpoint"
     )
-    document: dict[str, Any] = {"family": "captured", "name": name}
-    if as_model:
-        document |= _model_recipe(checkpoint, config, name)
-    else:
-        purpose = f"The names, dtypes and cuts of a real checkpoint in the {checkpoint.format} format."
-        document |= {
-            "purpose": purpose,
-            **shrunk_layout(checkpoint),
-            **({"target": target} if target else {}),
-        }
-    checkpoint.source.check_unchanged()
-    recipe = parse_recipe(document, f"the recipe for {path}")
-    freeze([recipe], out, force)
+    with progress_bar() as stage:
+        checkpoint = open_checkpoint(path)
+        stage("Making the case", None)
+        document: dict[str, Any] = {"family": "captured", "name": name}
+        if as_model:
+            document |= _model_recipe(checkpoint, config, name)
+        else:
+            purpose = f"The names, dtypes and cuts of a real checkpoint in the {checkpoint.format} format."
+            document |= {
+                "purpose": purpose,
+                **shrunk_layout(checkpoint),
+                **({"target": target} if target else {}),
+            }
+        checkpoint.source.check_unchanged()
+        recipe = parse_recipe(document, f"the recipe for {path}")
+        freeze([recipe], out, force)
     folder = out / "captured" / name
     result = {
         "case": f"captured/{name}",

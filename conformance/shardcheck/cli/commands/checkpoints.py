@@ -257,6 +257,7 @@ def reshard(
         rules = load_layout(layout) if layout else Layout()
         program, selection = _statements(statements, reverse), _selection(only, ignore, strip_prefix)
         checkpoint = open_checkpoint(source, lambda name: selection.ignores(name, by_suffix=True))
+        workers.progress("Planning", None)
         if as_model:
             from shardcheck.commands.export import plan_export
 

@@ -10,8 +10,8 @@ from shardcheck.checkpoints.engine.streaming import stream
 from shardcheck.checkpoints.storage.checksums import Hash
 from shardcheck.checkpoints.tensors.outputs import Output
 
-# Takes a stage's name and its bytes. Gives a function that any thread may tell of bytes done.
-Progress: TypeAlias = Callable[[str, int], Callable[[int], None]]
+# Takes a stage's name and its bytes, if any. Gives a function that any thread may tell of bytes done.
+Progress: TypeAlias = Callable[[str, int | None], Callable[[int], None]]
 
 
 @dataclass(frozen=True)
