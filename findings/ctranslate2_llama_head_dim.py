@@ -4,6 +4,7 @@
 the count of heads.
 
 Seen in ctranslate2 4.9.5. Exits 1 while the fault is there.
+It exits 2 if it cannot tell.
 """
 
 import sys
@@ -16,32 +17,27 @@ import transformers
 from ctranslate2.converters import TransformersConverter
 from tokenizers import Tokenizer, models
 
-torch.manual_seed(0)
-sizes = {"vocab_size": 32, "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2}
-sizes |= {
-    "num_attention_heads": 2,
-    "pad_token_id": 0,
-    "bos_token_id": 1,
-    "eos_token_id": 2,
-    "initializer_range": 0.2,
-}
-config = transformers.LlamaConfig(**sizes, head_dim=8)
-model = transformers.AutoModelForCausalLM.from_config(config).eval()
-ids = [*range(3, 15)]
-expected = model(torch.tensor([ids])).logits[0].detach().numpy()
+SIZES = dict(vocab_size=64, hidden_size=64, intermediate_size=64, num_hidden_layers=2, num_attention_heads=2)
+SIZES |= dict(num_key_value_heads=2, pad_token_id=0, bos_token_id=1, eos_token_id=2, initializer_range=0.2)
+IDS = [*range(3, 64)]
 
-with tempfile.TemporaryDirectory() as folder:
-    model.save_pretrained(folder)
-    words = Tokenizer(models.WordLevel({f"t{n}": n for n in range(32)}, "t0"))
-    special = {"unk_token": "t0", "bos_token": "t1", "eos_token": "t2"}
-    transformers.PreTrainedTokenizerFast(tokenizer_object=words, **special).save_pretrained(folder)
-    try:
+
+def difference(config):
+    """The greatest between the two libraries' logits."""
+    torch.manual_seed(0)
+    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
+    expected = model(torch.tensor([IDS])).logits[0].detach().numpy()
+    with tempfile.TemporaryDirectory() as folder:
+        model.save_pretrained(folder)
+        words = Tokenizer(models.WordLevel({f"t{n}": n for n in range(64)}, "t0"))
+        special = {"unk_token": "t0", "bos_token": "t1", "eos_token": "t2"}
+        transformers.PreTrainedTokenizerFast(tokenizer_object=words, **special).save_pretrained(folder)
         converted = TransformersConverter(folder).convert(f"{folder}/converted")
-        logits = np.array(ctranslate2.Generator(converted).forward_batch([ids]))[0]
-        actual = float(abs(logits - expected).max())
-    except Exception as error:
-        actual = f"{type(error).__name__}: {error}"[:200]
+        return abs(np.array(ctranslate2.Generator(converted).forward_batch([IDS]))[0] - expected).max()
 
-print("expected: the logits of transformers, to 1e-3")
-print("actual:  ", actual if isinstance(actual, str) else f"they differ by {actual:.2g}")
-sys.exit(int(isinstance(actual, str) or actual > 1e-3))
+
+control = difference(transformers.MistralConfig(**SIZES, head_dim=16, sliding_window=None))
+faulty = difference(transformers.LlamaConfig(**SIZES, head_dim=16))
+print(f"Mistral: expected a difference under 0.01, actual {control:.1g}")
+print(f"Llama: expected a difference under 0.01, actual {faulty:.1g}")
+sys.exit(2 if control > 0.01 else int(faulty > 0.01))

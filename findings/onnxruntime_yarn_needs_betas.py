@@ -17,7 +17,7 @@ import transformers
 from tokenizers import Tokenizer, models
 
 sys.path.append(BUILDER := f"{genai.__path__[0]}/models")
-SIZES = dict(vocab_size=64, hidden_size=64, intermediate_size=64, num_hidden_layers=2, num_attention_heads=2)
+SIZES = dict(vocab_size=80, hidden_size=64, intermediate_size=64, num_hidden_layers=2, num_attention_heads=2)
 SIZES |= dict(num_key_value_heads=2, pad_token_id=0, bos_token_id=1, eos_token_id=2, initializer_range=0.2)
 IDS = [*range(3, 64)]
 
@@ -29,7 +29,7 @@ def difference(config):
     expected = model(torch.tensor([IDS])).logits[0].detach().numpy()
     with tempfile.TemporaryDirectory() as folder:
         model.save_pretrained(folder)
-        words = Tokenizer(models.WordLevel({f"t{n}": n for n in range(64)}, "t0"))
+        words = Tokenizer(models.WordLevel({f"t{n}": n for n in range(80)}, "t0"))
         special = {"unk_token": "t0", "bos_token": "t1", "eos_token": "t2"}
         transformers.PreTrainedTokenizerFast(tokenizer_object=words, **special).save_pretrained(folder)
         sys.argv[1:] = ["-p", "fp32", "-e", "cpu", "-i", folder, "-o", f"{folder}/o", "-c", f"{folder}/c"]
