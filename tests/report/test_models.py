@@ -53,6 +53,13 @@ def rows_of(*results):
     return conversions([Run("x", "", "", {one.case: one for one in results})])
 
 
+def test_an_architecture_with_no_column_is_called_right_only_if_it_passed():
+    verdicts = {"llama": "pass", "opt": "pass", "bloom": "unproven", "mpt": "crash", "phi": "wrong"}
+    (row,) = rows_of(*(result(model, verdict=verdict) for model, verdict in verdicts.items()))
+    assert row.others(["llama"], failed=True) == ["phi", "mpt"]
+    assert row.others(["llama"], failed=False) == ["opt"]
+
+
 def test_rows_are_by_forms_with_the_wrong_first_and_count_only_valid_cases():
     wrong, right = rows_of(
         result(verdict="pass"),

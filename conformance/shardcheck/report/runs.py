@@ -28,7 +28,7 @@ MEANINGS = {
     "crash": "raised an unexpected error, or died",
     "timeout": "gave no answer in time",
     "unsupported": "declined the case",
-    "unproven": "refused, but did not pass the valid twin",
+    "unproven": "nothing shows that it is right, as when its valid twin failed",
     NOT_CHECKED: "accepted invalid input, or crashed on it; outside the totals",
 }
 

@@ -42,9 +42,9 @@ class Conversions:
         return {architecture_of(group[0].model): _tally(group) for group in groups}
 
     def others(self, columns: Collection[str], failed: bool) -> list[str]:
-        """Of the architectures that it took and that have no column, those that failed, or the rest."""
-        scores = {name: s for name, s in self.by_architecture.items() if s.taken and name not in columns}
-        names = (name for name, score in scores.items() if bool(score.failed) == failed)
+        """Of the architectures that have no column, those that failed, or else those that only passed."""
+        scores = {name: s for name, s in self.by_architecture.items() if name not in columns}
+        names = (name for name, s in scores.items() if (s.failed if failed else s["pass"] and not s.failed))
         return sorted(names, key=lambda name: (not scores[name]["wrong"], not self.ignored[name], name))
 
     @property

@@ -139,5 +139,5 @@ def test_architectures_that_are_not_built_in_get_no_column_and_failures_stay_in_
     expect(page.locator(".other:visible")).to_have_text(["model-179 wrong"])
     page.get_by_text("179 more right").click()
     expect(page.locator(".other:visible")).to_have_count(180)
-    page.get_by_text("≈1 settings").click()
+    page.get_by_text("≈1 setting").click()
     expect(page.locator(".case")).to_have_text(["swept/changed"])
