@@ -46,7 +46,7 @@ def rows_under(heading, text):
 
 
 def test_every_built_in_is_measured_and_every_script_is_of_one_fault():
-    assert {name for name, row in ROWS.items() if not row.impl} == BUILTINS.keys()
+    assert ROWS.keys() == BUILTINS.keys()
     assert all(map(catalogue.environment_of, SCRIPTS))
     assert sorted(script for fault in FAULTS for script in fault.scripts) == [s.stem for s in SCRIPTS]
     assert all(fault.note for fault in FAULTS if fault.standing != "undisputed")

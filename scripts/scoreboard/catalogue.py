@@ -24,7 +24,6 @@ class Row:
     runs: str
     leaves_out: str
     parts: tuple[tuple[str, ...], ...] = ((),)
-    impl: str = ""
 
 
 class Fault(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

@@ -97,7 +97,7 @@ def _linked(text: str) -> str:
 
 def _other_causes(causes: Causes) -> Iterator[str]:
     yield "## Other causes"
-    yield "These have no script, and are not counted. Most are limits that a port accepts."
+    yield "These have no script, and are not counted. Many are sizes or names that a port takes as fixed."
     rows = (
         [str(causes.numbers[name, reason]), name, _prose(reason), f"`{results[0].case}`"]
         for (name, reason), results in causes.others.items()

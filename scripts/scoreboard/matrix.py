@@ -33,7 +33,8 @@ def render(ports: Mapping[str, Port], causes: Causes) -> Iterator[str]:
         f"{RIGHT} is right in every case. {WRONG} is a wrong answer with no error, and {RAISES} an error on "
         f"valid input, in at least one case. {IGNORES} is right until one setting is changed, which it "
         f"ignores or misreads. {UNSUPPORTED} is not supported, or has no case. A number in brackets is a "
-        "cause in the tables below. The last column counts transformers' other architectures."
+        "cause in the tables below. The last column counts transformers' other architectures. "
+        "[Each row's scope](#what-each-row-runs) says where settings were not changed."
     )
     rows = (
         [name, *(_cell(name, port.get(column, ()), causes) for column in _COLUMNS), _count_others(port)]
@@ -76,7 +77,7 @@ def _count_others(port: Port) -> str:
 def _others(name: str, port: Port, wanted: str, causes: Causes) -> str:
     marked = {other: _mark(results) for other, results in port.items() if other not in _COLUMNS}
     return ", ".join(
-        f"{escape(other)} ({causes.cite(name, failures)})"
+        f"{escape(other.removeprefix('own-'))} ({causes.cite(name, failures)})"
         for other, (mark, failures) in marked.items()
         if mark == wanted
     )

@@ -131,7 +131,7 @@ def _run_suite(command: list[str], name: str, part: int) -> None:
     row, report, start = ROWS[name], reports_of(name)[part], time.monotonic()
     # A run that is interrupted writes a report too.
     unfinished = report.with_suffix(".unfinished.json")
-    options = [f"--impl={row.impl or name}", f"--impl-report={unfinished}", *row.parts[part]]
+    options = [f"--impl={name}", f"--impl-report={unfinished}", *row.parts[part]]
     # Ranks on a busy machine can be slow, and a timeout would count against the library.
     options += ["--impl-timeout=900", *["--impl-exact-codes"] * (name == "reference")]
     unfinished.unlink(missing_ok=True)
