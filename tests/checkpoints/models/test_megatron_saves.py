@@ -9,8 +9,9 @@ import torch
 import torch.distributed.checkpoint as dcp
 from safetensors.torch import load_file
 
+from shardcheck.models.catalogue import builtin_model
 from tests.checkpoints.models.editing import edit_config, edit_weights
-from tests.model_helpers import diff_as_model, model_case, outcome_of
+from tests.model_helpers import diff_as_model, model_case, outcome_of, staged_model
 
 GONE = object()
 NORM, TRACKER = "model.norm.weight", "latest_checkpointed_iteration.txt"
@@ -211,3 +212,12 @@ def test_transformers_fixes_the_epsilon_of_latent_norms(epsilon, equal, named, s
         named,
     )
     assert ("latent norms" in faults(a, b)) != equal
+
+
+def test_its_yarn_turns_the_whole_head(original, saved, tmp_path):
+    a = edit_args(saved("glm4-moe", "megatron-dist"), position_embedding_type="yarn")
+    assert "partial_rotary_factor is 1.0" in faults(a, original("glm4-moe", "hf"))
+    yarn = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 16}
+    config = builtin_model("glm4-moe").config | {"rope_scaling": yarn}
+    a, b = (staged_model(tmp_path / form, "glm4-moe", form, config=config)[1] for form in ("megatron", "hf"))
+    assert "partial_rotary_factor is 1.0" in faults(a / "checkpoint", b / "checkpoint")

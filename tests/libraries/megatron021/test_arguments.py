@@ -52,7 +52,9 @@ def changes(args):
     yield from ({"layernorm_epsilon": 0.1}, *SPECIAL)
 
 
-@pytest.mark.parametrize(("name", "least"), [("llama", 20), ("mixtral", 25), ("deepseek-yarn", 20)])
+@pytest.mark.parametrize(
+    ("name", "least"), [("llama", 20), ("mixtral", 25), ("deepseek-yarn", 20), ("groups", 25)]
+)
 def test_whatever_changes_the_logits_is_unequal_or_refused(name, least, tmp_path):
     ours, original = folders(tmp_path, *MODELS[name])
     noticed, missed = [], []

@@ -84,7 +84,6 @@ def test_the_epsilon_of_latent_norms_is_named_if_slight_and_else_a_difference(ep
         actual, saved = logits_of(model), save(model, args, tmp_path / "saved")
     expected, result = expected_of(original), diff_as_model(saved, original)
     error = (actual[..., : expected.shape[-1]] - expected).abs().max() / expected.std()
-    print(epsilon, error)
     assert (error < 2e-2, result["equal"]) == (is_slight, is_slight)
     assert "MLA's latent norms" in str(result["unchecked"] if is_slight else result)
 

@@ -233,7 +233,9 @@ def _rope_base(args: Args, own: Args) -> Stated:
 def _rope_share(args: Args, own: Args) -> Stated:
     if own["position_embedding_type"] != "none":
         size = own["qk_pos_emb_head_dim" if own["multi_latent_attention"] else "kv_channels"]
-        yield "partial_rotary_factor", int(size * min(args["rotary_percent"], 1)) / size
+        # Its YaRN turns the whole head, whatever the argument says. `own` says what the model does.
+        is_yarn = args is not own and args.get("position_embedding_type") == "yarn"
+        yield "partial_rotary_factor", 1.0 if is_yarn else int(size * min(args["rotary_percent"], 1)) / size
 
 
 def _rope_layers(args: Args, own: Args) -> Stated:
