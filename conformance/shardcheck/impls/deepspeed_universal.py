@@ -9,7 +9,7 @@ import deepspeed
 import torch._dynamo
 from deepspeed.checkpoint import ds_to_universal
 
-from shardcheck.contract.errors import Unsupported, refusing
+from shardcheck.contract.errors import Refusal, Unsupported, refusing
 from shardcheck.forms.conversion import Side, conversion_of
 from shardcheck.impls.forking import on_ranks
 from shardcheck.impls.training import adam_for, blank_module
@@ -92,6 +92,12 @@ def to_universal(checkpoint: Path, folder: Path) -> Path:
         strict=True,
         inject_missing_state=False,
     )
-    with refusing(*_ERRORS):
-        ds_to_universal.main(arguments)
+    try:
+        with refusing(*_ERRORS):
+            ds_to_universal.main(arguments)
+    except RuntimeError as error:
+        # Its checks of the TP ranks' files raise this too.
+        if "checkpoint" in str(error).lower():
+            raise Refusal(str(error)) from error
+        raise
     return folder

@@ -7,14 +7,21 @@ from tests.helpers import CHECKOUT, python, run_suite
 FINDINGS = sorted((CHECKOUT / "findings").glob("deepspeed_universal_*.py"))
 
 
-def test_ds_to_universal_passes_every_valid_case():
-    run = run_suite("--impl=ds-to-universal", "--impl-min-pass=11")
+def test_ds_to_universal_passes_every_valid_case_but_frozen_parameters_beneath_tp():
+    run = run_suite("--impl=ds-to-universal", "--impl-min-pass=25")
     assert run.status == 0, run.output
-    assert {r["verdict"] for r in run.results.values() if r["grade"] == "values"} == {"pass"}
+    for name, result in run.results.items():
+        if result["grade"] == "values" and result["verdict"] != "unsupported":
+            assert result["verdict"] == ("refused" if "frozen" in name and "-tp" in name else "pass"), name
 
 
 def test_a_resumed_engine_has_everything_but_its_frozen_parameters():
-    run = run_suite("--impl=deepspeed-resume", "--impl-select=optimizer/*", "--impl-min-pass=9")
+    run = run_suite(
+        "--impl=deepspeed-resume",
+        "--impl-select=optimizer/*",
+        "--impl-select=zero-parallel/*",
+        "--impl-min-pass=11",
+    )
     assert run.status == 0, run.output
     for name, result in run.results.items():
         if result["grade"] == "values":
@@ -28,3 +35,9 @@ def test_a_resumed_engine_has_everything_but_its_frozen_parameters():
 def test_a_finding_still_shows_its_fault(script):
     done = python(script)
     assert (done.returncode, "actual:" in done.stdout) == (1, True), done.stderr
+
+
+def test_zero_to_fp32_writes_no_part_of_a_model_that_lies_beneath_tp_or_ep():
+    forms = "--impl-reads=zero2-parallel", "--impl-reads=zero3-parallel"
+    run = run_suite("--impl=deepspeed", *forms, "--impl-select=zero-parallel/*", "--impl-grade=values")
+    assert len(run.verdicts) >= 22 and {*run.verdicts.values()} == {"refused"}, run.output
