@@ -81,12 +81,16 @@ def flat_boxes(shape: Shape, start: int, stop: int) -> Iterator[Box]:
 
 
 def intersection(a: Box, b: Box) -> Box | None:
+    holds_b = True
+    for start, length, at, size in zip(*a, *b, strict=True):
+        if at >= start + length or start >= at + size or not (length and size):
+            return None
+        holds_b = holds_b and start <= at and at + size <= start + length
+    if holds_b:
+        return b
     offset = tuple(map(max, a.offset, b.offset))
     stop = map(min, map(add, a.offset, a.extent), map(add, b.offset, b.extent))
-    extent = tuple(map(sub, stop, offset))
-    if extent and min(extent) <= 0:
-        return None
-    return b if extent == b.extent else Box(offset, extent)
+    return Box(offset, tuple(map(sub, stop, offset)))
 
 
 def strides_of(shape: Shape) -> Shape:

@@ -12,7 +12,7 @@ import msgspec
 from shardcheck.checkpoints.storage.files import SourceFile
 from shardcheck.contract import limits
 from shardcheck.contract.text import clean, parse_json
-from shardcheck.layouts.fragments import Fragment, parse
+from shardcheck.layouts.fragments import DeclaredPadding, Fragment, Replica, parse
 from shardcheck.systems.native.manifest import FolderManifest
 
 _BATCH_BYTES = 4 * 2**20
@@ -22,6 +22,11 @@ _START = re.compile(_KEY + rb"\s*:\s*\[")
 # The last place that looks like the comma between two fragments. Only decoding shows whether it is one.
 _LAST_COMMA = re.compile(rb".*\}\s*(,)\s*\{", re.DOTALL)
 _SHARED = [each.name for each in fields(Fragment) if each.name not in ("fragment_id", "fragment_digest")]
+# A dataclass is slow to hash.
+_KEYS = {
+    name: attrgetter(*(each.name for each in fields(kind)))
+    for name, kind in (("padding", DeclaredPadding), ("replica", Replica))
+}
 
 
 def read_manifest(file: SourceFile) -> FolderManifest:
@@ -77,6 +82,10 @@ def _sharing(batch: Sequence[Fragment], known: dict[object, object]) -> Sequence
         known.clear()
     for name in _SHARED:
         values = list(map(attrgetter(name), batch))
+        if name == "element_offset":
+            # A grid has few numbers in many offsets.
+            values = [tuple(map(known.setdefault, offset, offset)) for offset in values]
+        keys = map(_KEYS[name], values) if name in _KEYS else values
         # The slot itself can be set, though the class is frozen.
-        list(map(getattr(Fragment, name).__set__, batch, map(known.setdefault, values, values)))
+        list(map(getattr(Fragment, name).__set__, batch, map(known.setdefault, keys, values)))
     return batch

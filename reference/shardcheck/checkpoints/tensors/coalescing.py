@@ -13,7 +13,7 @@ _MANY = 64
 
 def coalesced(moves: Sequence[Move]) -> Sequence[Move]:
     """The same copying. A target is no longer a box, but its elements still lie in C order."""
-    if len(moves) < _MANY:
+    if len(moves) < _MANY or len({id(move.payload) for move in moves}) == len(moves):
         return moves
     merged: list[Move] = []
     for alike in grouped(moves, lambda move: (move.payload, move.casts, move.source[1:], move.target[1:])):
