@@ -13,7 +13,9 @@ for command, status in ("digest a", 0), ("diff a a", 0), ("diff a b", 1), ("dige
         main()
     except SystemExit as exit:
         assert exit.code == status, command
-assert not (heavy := {"torch", "ml_dtypes", "jsonschema", "rich.console", "gguf"} & set(sys.modules)), heavy
+heavy = {"torch", "ml_dtypes", "jsonschema", "rich.console", "gguf", "pydantic"}
+heavy |= {"shardcheck.statements", "shardcheck.commands.reshard"}
+assert not heavy & set(sys.modules), heavy & set(sys.modules)
 """
 
 

@@ -331,12 +331,13 @@ def _selection(*options: Sequence[str]) -> "Selection":
 
 
 def _statements(path: Path | None, reverse: bool) -> tuple[str, ...]:
-    from shardcheck.statements import read_statements
-
     if reverse and not path:
         raise InputError("--reverse: needs --statements")
-    statements = read_statements(path) if path else ()
-    if path and not statements:
+    if not path:
+        return ()
+    from shardcheck.statements import read_statements
+
+    if not (statements := read_statements(path)):
         warnings.warn(f"{path}: holds no statements, so nothing is converted", stacklevel=1)
     return statements
 

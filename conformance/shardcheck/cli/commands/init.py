@@ -1,7 +1,6 @@
 """The command `init`, which writes an implementation to start from."""
 
 import shlex
-from importlib import resources
 from pathlib import Path
 
 import click
@@ -16,6 +15,8 @@ app = click.Group()
 @click.argument("file", metavar="[FILE]", type=Path, default="my_impl.py")
 def init(file: Path) -> None:
     """Write a working starter implementation to edit."""
+    from importlib import resources
+
     if file.suffix != ".py":
         raise InputError(f"{file}: the name must end in .py")
     command = shlex.join(["pytest", f"--impl={file}:MyLoader"])

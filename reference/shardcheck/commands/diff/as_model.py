@@ -20,7 +20,6 @@ from shardcheck.commands.diff.model_parts import model_parts, only_noted
 from shardcheck.commands.diff.mtp import set_mtp_aside
 from shardcheck.commands.diff.operands import Operand
 from shardcheck.commands.diff.part_findings import some
-from shardcheck.commands.diff.quantised import against_base, compare_quantised
 from shardcheck.commands.digest import is_digest_file
 from shardcheck.compare.name_patterns import folded
 from shardcheck.contract.errors import InputError, Refusal
@@ -82,10 +81,16 @@ def diff_models(
         )
         selection = selection.without("tokenizer") if has_grown else selection
     elif sides and base:
+        from shardcheck.commands.diff.quantised import against_base, compare_quantised
+
         sources = against_base(_open_base(base, sides, given or own[0] or own[1]))
         by_values = compare_quantised(sides, tensors, unchecked, selection, workers, sources)
+    elif sides and any(side.may_be_quantised for side in sides):
+        from shardcheck.commands.diff.quantised import compare_quantised
+
+        by_values = compare_quantised(sides, tensors, unchecked, selection, workers)
     else:
-        by_values = compare_quantised(sides, tensors, unchecked, selection, workers) if sides else {}
+        by_values = {}
     model = _report(*sides, selection, workers) if sides else None
     a, b = (
         Operand(path, model_parts(each, settings), {}, rest)

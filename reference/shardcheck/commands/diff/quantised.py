@@ -39,7 +39,7 @@ def compare_quantised(
 
     `changed` has the weights of which `sources` gives other values than A's.
     """
-    if not any(side.model.schemes or side.checkpoint.format == "gguf" for side in sides):
+    if not any(side.may_be_quantised for side in sides):
         return {}
     weights = {
         name: both

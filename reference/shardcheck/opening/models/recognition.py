@@ -10,11 +10,9 @@ from shardcheck.forms.quant import quantised
 from shardcheck.models.model import Model
 from shardcheck.models.quantisation import QUANTIZATION_KEY
 from shardcheck.models.schemes import Target, scheme_of
-from shardcheck.systems.added import as_model as added
 from shardcheck.systems.hf import as_model as transformers
 from shardcheck.systems.megatron import as_model as megatron
 from shardcheck.systems.vllm import as_model as vllm
-from shardcheck.systems.zero import as_model as zero
 from shardcheck.tensors.views import names_in
 
 # Those whose numbers are a weight's values as they stand.
@@ -43,8 +41,12 @@ def recognise(checkpoint: Checkpoint, model: Model, quantisation: object) -> Rea
 
 def _reader(checkpoint: Checkpoint) -> Callable[[Checkpoint, Model], Reading]:
     if checkpoint.format == "added":
+        from shardcheck.systems.added import as_model as added
+
         return added.read
     if checkpoint.format in ("deepspeed", "deepspeed-universal"):
+        from shardcheck.systems.zero import as_model as zero
+
         return zero.read
     if megatron.has_ranks(checkpoint):
         return megatron.read_ranks

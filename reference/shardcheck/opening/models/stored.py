@@ -101,6 +101,10 @@ class StoredModel:
         weights = [name for name, tensor in self.model.tensors.items() if tensor.optional == group]
         return weights + [each.name(name) for name in weights for each in self.model.stored_as.get(name, ())]
 
+    @property
+    def may_be_quantised(self) -> bool:
+        return bool(self.model.schemes) or self.checkpoint.format == "gguf"
+
     def cast_dtypes(self) -> list[str]:
         """Of the weights that transformers loads in the config's dtype, in the order of their names."""
         names = (n for n, t in self.model.tensors.items() if t.is_cast and n not in self.model.schemes)
