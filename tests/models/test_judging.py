@@ -202,3 +202,20 @@ def test_a_tensor_under_a_wrong_name_counts_once():
     case = model_case("llama")
     renamed = editing(lambda held: {name.replace("lm_head", "head"): tensor for name, tensor in held.items()})
     assert "\n1 of 21 tensors is wrong" in outcome_of(renamed, case).message
+
+
+@pytest.mark.parametrize(
+    ("copied", "lost", "verdict"),
+    [
+        ("model.embed_tokens.weight", None, "pass"),
+        ("lm_head.weight", None, "wrong"),
+        ("model.embed_tokens.weight", "model.embed_tokens.weight", "wrong"),
+    ],
+)
+def test_an_mtp_layer_may_have_right_copies_of_the_embedding_and_the_head(copied, lost, verdict):
+    def as_published(tensors):
+        tensors["model.layers.2.embed_tokens.weight"] = tensors[copied].clone()
+        tensors["model.layers.2.shared_head.head.weight"] = tensors["lm_head.weight"].clone()
+        return {name: tensor for name, tensor in tensors.items() if name != lost}
+
+    assert outcome_of(editing(as_published), model_case("deepseek-v3-mtp")).verdict == verdict

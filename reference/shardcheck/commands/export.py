@@ -23,7 +23,7 @@ from shardcheck.models.quantisation import QUANTIZATION_KEY
 from shardcheck.opening.models.configs import SIDE_FOLDER, ConfigFile, adapter_folder, own_config
 from shardcheck.opening.models.copies import disagreements
 from shardcheck.opening.models.stored import StoredModel, open_alone
-from shardcheck.systems.hf.as_model import mtp_copies
+from shardcheck.systems.hf.layout import mtp_copies
 from shardcheck.systems.hf.loading import misencoded
 from shardcheck.systems.hf.writer import lay_out_wholes
 from shardcheck.tensors.dtypes import itemsize

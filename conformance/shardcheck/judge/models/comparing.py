@@ -9,7 +9,9 @@ from shardcheck.compare.numbers import same
 from shardcheck.corpus.case import Case
 from shardcheck.fixtures.saving import Found
 from shardcheck.forms.conversion import Conversion, by_rank
+from shardcheck.models.companions import with_companions
 from shardcheck.models.model import Model
+from shardcheck.systems.hf.layout import mtp_copies
 from shardcheck.tensors.dtypes import Array
 from shardcheck.tensors.evaluation import Evaluator
 from shardcheck.tensors.functions import slack
@@ -31,7 +33,9 @@ def compare(case: Case, conversion: Conversion, found: Found) -> list[Fault]:
         wanted, also = target.holding.whole or {}, target.holding.also
     else:
         wanted, also = by_rank({rank: target.holding.ranks[rank] for rank in found.ranks}), None
-    allowed, faults = {**(also or {}), **wanted}, []
+    # These copies must be right, but no loader takes them in place of the tensors themselves.
+    copies = with_companions(target.model, dict(mtp_copies(target.model))) if also is not None else {}
+    allowed, faults = {**copies, **(also or {}), **wanted}, []
     for name, actual in found.tensors.items():
         if (view := allowed.get(name)) is None:
             faults.append(Fault(name, None, None, actual))

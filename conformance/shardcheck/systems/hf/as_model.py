@@ -10,7 +10,7 @@ from shardcheck.models.configs import CONFIG_FILE
 from shardcheck.models.model import Model
 from shardcheck.models.schemes import in_mlx
 from shardcheck.systems.hf import peft_names as peft
-from shardcheck.systems.hf.layout import HF
+from shardcheck.systems.hf.layout import HF, mtp_copies
 from shardcheck.tensors.views import Stack, View, stack
 
 # torch.compile, activation checkpointing and FSDP1 put these anywhere in a name.
@@ -69,12 +69,3 @@ def _form(checkpoint: Checkpoint, is_stacked: bool) -> str:
         case "fsdp":
             return spelled("verl-fsdp", world=world, replicas=min(map(len, groups), default=1))
     return "hf-stacked" if is_stacked else "hf"
-
-
-def mtp_copies(model: Model) -> Iterator[tuple[str, View]]:
-    """Published checkpoints give each MTP layer the embedding and the head once more."""
-    for name, tensor in model.tensors.items():
-        if tensor.optional == "mtp" and name.endswith(ending := ".eh_proj.weight"):
-            layer, held = name.removesuffix(ending), model.in_memory
-            yield f"{layer}.embed_tokens.weight", held["model.embed_tokens.weight"]
-            yield f"{layer}.shared_head.head.weight", held["lm_head.weight"]

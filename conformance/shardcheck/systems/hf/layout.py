@@ -1,5 +1,6 @@
 """The folders that transformers saves."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -25,6 +26,15 @@ def _hold_stacked(model: Model, settings: Settings) -> Holding:
     in_memory = with_companions(model, model.in_memory)
     whole = {name: view for name, view in in_memory.items() if name not in model.ties}
     return Holding([whole], whole, also=in_memory)
+
+
+def mtp_copies(model: Model) -> Iterator[tuple[str, View]]:
+    """Published checkpoints give each MTP layer the embedding and the head once more."""
+    for name, tensor in model.tensors.items():
+        if tensor.optional == "mtp" and name.endswith(ending := ".eh_proj.weight"):
+            layer, held = name.removesuffix(ending), model.in_memory
+            yield f"{layer}.embed_tokens.weight", held["model.embed_tokens.weight"]
+            yield f"{layer}.shared_head.head.weight", held["lm_head.weight"]
 
 
 HF = FormKind(

@@ -2,6 +2,7 @@
 
 import math
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -119,7 +120,7 @@ def aligned(pieces: Iterable[Holding]) -> Iterator[Holding]:
         ends = sorted({end for piece in copies for end in piece.flat_range or ()})
         for piece in copies:
             first, last = piece.flat_range or (0, 0)
-            spans = [*pairwise(end for end in ends if first <= end <= last)]
+            spans = [*pairwise(ends[bisect_left(ends, first) : bisect_right(ends, last)])]
             if len(spans) < 2:
                 yield piece
             else:
