@@ -40,7 +40,7 @@ def test_an_implementations_lines_stay_text_even_on_an_ascii_stdout(suite, proje
     run = suite("--impl=shouter.py:Shouter", "--impl-select=*/even", "-s", env={"PYTHONIOENCODING": "ascii"})
     assert "\ncrash: ValueError: caf\\xe9\n  \\x3a:error::raised" in run.output
     assert not re.search(r"^\s*::|##\[", run.output, re.M)
-    assert "\nrerun: forged" not in run.output.partition("FAILURES")[2].partition("\npurpose: ")[0]
+    assert "\nrerun: forged" not in run.output.partition("FAILURES")[2].partition("\nmade to catch: ")[0]
 
 
 def test_what_it_says_as_it_fails_to_start_stays_text(suite):

@@ -175,7 +175,7 @@ def as_result(case: Case, outcome: Outcome, rerun: str) -> dict[str, Any]:
 def describe_failure(case: Case, outcome: Outcome) -> str:
     stderr = [hanging(f"its stderr:\n{outcome.stderr}")] if outcome.stderr else []
     return "\n".join(
-        [headline(outcome.verdict, outcome.message), *stderr, "", hanging(f"purpose: {case.purpose}")]
+        [headline(outcome.verdict, outcome.message), *stderr, "", hanging(f"made to catch: {case.purpose}")]
     )
 
 

@@ -138,7 +138,7 @@ class Suite:
             terminalreporter.section(inert(f"{known['case']}: a known failure"))
             terminalreporter.line(inert(headline(known["verdict"], known["message"]), keep="\n"))
             terminalreporter.line(
-                f"\npurpose: {inert(known['purpose'])}\nknown: {inert(known['known_failure'])}"
+                f"\nmade to catch: {inert(known['purpose'])}\nknown: {inert(known['known_failure'])}"
             )
         if self.results:
             terminalreporter.section(inert(f"shardcheck: {self._title()}"))

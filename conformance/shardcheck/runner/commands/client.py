@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _SERVER = str(Path(__file__).with_name("forkserver.py"))
 
 # No check sees a command that assigns to a library's attribute for some models, and then imports more of it.
-_IMPORTED_AHEAD = "patches that precede a late import of torch or transformers (see --impl-no-preload)"
+_IMPORTED_AHEAD = "patches to torch or transformers, if the command makes any (then add --impl-no-preload)"
 
 
 class Command:
