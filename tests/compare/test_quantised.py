@@ -122,3 +122,14 @@ def test_a_base_that_is_too_near_is_said():
         x = (base := weights(0)) + size * weights(1)
         judging, wrong = judged({"w": pair(x, rounded(base), base=base)})
         assert not wrong and phrase in next(judging.unchecked())
+
+
+def test_what_gptq_does_around_huge_activations_is_no_fault():
+    """As in SmolLM2-360M's fourth down_proj. In a row of ordinary weights, the same is a fault."""
+    x, random = weights(0, (1024, 1024)), np.random.default_rng(1)
+    x[87] *= 5
+    y = rounded(x)
+    y[:, 9] += 0.7 * x[:, 9] + 3 * x[:, 10]
+    for row, cause in ((87, None), (88, "beyond_rounding")):
+        y[row] = 0.2 * x[row] + 2.5 * random.permutation(x[row])
+        assert fault(x, y, slack=4) == cause

@@ -165,7 +165,8 @@ class Tally:
         steps = np.array([_added(es), _added(xs), step * counts])
         steps *= step
         rows = np.vstack([np.full(len(x), x.shape[1]), _added(by_group), _added(noise), _added(steps)])
-        self._add_groups(groups, Sums(*rows[:5, :, None].astype(np.float32)))
+        kept = self._tame(rows[3], rows[4])
+        self._add_groups(groups, Sums(*rows[:5, :, None].astype(np.float32)), kept)
         # At 2 bits, ordinary elements are clipped too, so the error grows with them anyway.
         is_fine = self.grain.is_even and self.grain.of_block < 0.1
         if not self.height and self.grain.is_compensated and is_fine:
@@ -173,13 +174,18 @@ class Tally:
         self.steps += _down(steps)
         self._rows.append(rows)
         self.height += len(x)
-        # GPTQ may leave a few rows so far off that they would outweigh the rest of each column.
-        is_wild = rows[3] > self.grain.slack**2 * rows[4]
-        if self.grain.is_compensated and 0 < is_wild.mean() < 0.05:
-            by_column, noise = self._sums(x[~is_wild], e[~is_wild])[1], noise[~is_wild]
+        if not isinstance(kept, slice):
+            by_column, noise = self._sums(x[kept], e[kept])[1], noise[kept]
         self._columns[0] += len(noise)
         self._columns[1:4] += by_column
         self._group_noise += _down(noise)
+
+    def _tame(self, errors: Array, noise: Array) -> Array | slice:
+        """GPTQ may leave a few rows so far off that they would outweigh the rest of each column."""
+        count = min(int(np.count_nonzero(errors > self.grain.slack**2 * noise)), len(errors) // 20)
+        return (
+            np.argsort(ratio(errors, noise))[:-count] if count and self.grain.is_compensated else slice(None)
+        )
 
     def _sums(self, x: Array, e: Array) -> tuple[Array, Array, float]:
         """xx, xe and ee of each group and of each column, and the greatest error."""
@@ -210,7 +216,7 @@ class Tally:
         floor += (grain.of_mean * float(peaks.mean())) ** 2 if grain.of_mean else 0
         return (np.square(spread) + floor) * counts + grain.of_element**2 * xx, spread * 12**0.5
 
-    def _add_groups(self, groups: Sums, rows: Sums) -> None:
+    def _add_groups(self, groups: Sums, rows: Sums, kept: Array | slice) -> None:
         # A group may be given the errors of the rest of its row, or share part of its scale with it.
         noise = np.maximum(groups.noise, rows.noise / len(self._counts))
         gains = ratio(groups.xe, groups.xx)
@@ -224,13 +230,14 @@ class Tally:
         usual = (sample[len(sample) // 2] + sample[(len(sample) - 1) // 2]) / 2
         uneven = np.minimum(np.square(gains - usual) * groups.xx, _GROUP_ALONG * noise)
         by_chance = (groups.ee - along) / np.maximum(self._counts - 1, 1)
-        self.uneven += [_down(uneven - by_chance), _down(noise)]
+        self.uneven += [_down((uneven - by_chance)[kept]), _down(noise[kept])]
 
     def _is_stray(self, groups: Sums, rows: Sums, noise: Array) -> Array:
         along, limit = groups.along, self.grain.slack**2 * noise
         if self.grain.is_compensated:
-            limit = np.maximum(limit, (rows.ee - groups.ee) / max(len(self._counts) - 1, 1))
-        is_stray = (along > _GROUP_ALONG * limit / self.grain.slack**2) & (along > groups.ee / 2)
+            others = (rows.ee - groups.ee) / max(len(self._counts) - 1, 1)
+            noise, limit = np.where(others > limit, others, noise), np.maximum(limit, others)
+        is_stray = (along > _GROUP_ALONG * noise) & (along > groups.ee / 2)
         is_stray |= groups.ee - along > _GROUP_ERROR**2 * limit
         if self.grain.is_searched:
             is_stray &= groups.ee > _SEARCH**2 * groups.xx

@@ -125,7 +125,7 @@ def _faults(pair: Pair, tally: Tally, total: Sums, odd_columns: Array) -> Iterat
     is_high = slope > _most_slope(total)
     is_tame = ~_is_wild(tally)
     is_large = rows.ee[is_tame].sum() > (grain.slack * (1 + SURE / math.sqrt(2 * size))) ** 2 * total.noise
-    odd_rows = _is_off(rows, 4, may_clip=25) | (_is_noisy(rows, grain) & is_tame)
+    odd_rows = (_is_off(rows, 4, may_clip=25) | _is_noisy(rows, grain)) & is_tame
     if is_low or is_large or odd_columns.any() or odd_rows.any():
         yield from _reordered(pair, tally, odd_rows, odd_columns)
     if is_low and total.yy < 1e-6 * total.xx:
@@ -170,7 +170,9 @@ def _is_noisy(rows: Sums, grain: Grain) -> Array:
 
 def _is_wild(tally: Tally) -> Array:
     rows = tally.rows
-    is_wild = _is_noisy(rows, tally.grain) & (rows.ee < 20**2 * rows.xx) & ~_is_off(rows, 4)
+    # In a row of huge weights, a few changed ones look like a factor, which yet explains little of its error.
+    is_heavy = (rows.xx > 4 * np.median(rows.xx)) & (rows.along < rows.ee / 3)
+    is_wild = np.where(_is_off(rows, 4), is_heavy, _is_noisy(rows, tally.grain)) & (rows.ee < 20**2 * rows.xx)
     return np.asarray(is_wild & (tally.grain.is_compensated and is_wild.mean() <= 0.01))
 
 
@@ -190,7 +192,9 @@ def _is_off(lines: Sums, times: float, may_clip: float = math.inf) -> Array:
     slope, along = lines.slope, lines.along
     is_sure = (along > times * lines.noise) & (np.abs(slope - 1) > SURE * lines.doubt)
     is_clipped = (slope > _CLIPPED) & (slope < 1.1) & (along < may_clip * lines.noise)
-    return np.asarray(is_sure & ~is_clipped)
+    # GPTQ may pour the errors of one huge input into another, whose weights are a little like its own.
+    is_incidental = (slope > 0.3) & (slope < 2) & (along < lines.rest / 8)
+    return np.asarray(is_sure & ~is_clipped & ~is_incidental)
 
 
 def _some(is_odd: Array, lines: Sums, kind: str) -> str:
