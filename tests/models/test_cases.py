@@ -14,7 +14,8 @@ from shardcheck.contract import schemas
 from shardcheck.corpus.discovery import load_corpus
 from shardcheck.forms.form import Form
 from shardcheck.models.catalogue import builtin_models, describe, models_named
-from shardcheck.models.schemes import Target, scheme_of
+from shardcheck.models.schemes import scheme_of
+from shardcheck.models.schemes.target import Target
 from tests.model_helpers import model_case
 
 

@@ -9,7 +9,8 @@ from shardcheck.contract.errors import Refusal
 from shardcheck.forms.description import Extra
 from shardcheck.models.model import Model
 from shardcheck.models.quantisation import QUANTIZATION_KEY, Scheme
-from shardcheck.models.schemes import Target, scheme_of, turned_scheme_of
+from shardcheck.models.schemes import scheme_of, turned_scheme_of
+from shardcheck.models.schemes.target import Target
 from shardcheck.tensors.boxes import TensorInfo
 
 _GROUP = 128

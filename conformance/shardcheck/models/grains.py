@@ -3,7 +3,7 @@
 from shardcheck.compare.noise import Grain
 from shardcheck.contract.errors import Refusal
 from shardcheck.models.quantisation import Scheme
-from shardcheck.models.schemes import FP4, FP6, FP8
+from shardcheck.models.schemes.target import FP4, FP6, FP8
 
 # Quantisers divide by the scale, and store it, in bfloat16.
 _HALF = 2**-9

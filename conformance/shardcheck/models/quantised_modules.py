@@ -8,7 +8,8 @@ from typing import Any
 
 from shardcheck.models.model import Model
 from shardcheck.models.quantisation import QUANTIZATION_KEY
-from shardcheck.models.schemes import method_of, own_settings
+from shardcheck.models.schemes import method_of
+from shardcheck.models.schemes.gptq import own_settings
 
 # A router or an embedding may be plain whatever the config says, since not every loader quantises those.
 _LINEAR = re.compile(r"(.*\.)?(lm_head|\w*proj\w*|\w*fc\d|qkv|w[123]|dense\w*|shared_expert_gate)\.weight")
@@ -86,7 +87,9 @@ def _rule(config: Mapping[str, Any]) -> Callable[[str, bool], bool]:
         blocks = config.get("block_name_to_quantize") or "model.layers"
         inside = tuple(blocks.split(",") if isinstance(blocks, str) else _texts(blocks))
         return lambda module, is_quantised: (
-            is_quantised or not module.startswith(inside) or own_settings(config, module).get("bits", 0) >= 16
+            is_quantised
+            or not module.startswith(inside)
+            or own_settings(config, module).get("bits") in (16, 32)
         )
     if method == "modelopt":
         globs = _Patterns(

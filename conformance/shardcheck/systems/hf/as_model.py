@@ -8,7 +8,7 @@ from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
 from shardcheck.models.companions import with_companions
 from shardcheck.models.configs import CONFIG_FILE
 from shardcheck.models.model import Model
-from shardcheck.models.schemes import in_mlx
+from shardcheck.models.schemes.mlx import in_mlx
 from shardcheck.systems.hf import peft_names as peft
 from shardcheck.systems.hf.layout import HF, mtp_copies
 from shardcheck.tensors.views import Stack, View, stack

@@ -9,7 +9,8 @@ from shardcheck.contract.errors import Refusal
 from shardcheck.forms.quant import quantised
 from shardcheck.models.model import Model
 from shardcheck.models.quantisation import QUANTIZATION_KEY
-from shardcheck.models.schemes import Target, scheme_of
+from shardcheck.models.schemes import scheme_of
+from shardcheck.models.schemes.target import Target
 from shardcheck.systems.hf import as_model as transformers
 from shardcheck.systems.megatron import as_model as megatron
 from shardcheck.systems.vllm import as_model as vllm
