@@ -79,9 +79,9 @@ class _Study:
         self._add(self.probes, {})
         for key, value in self.probes.switches.items():
             with suppress(Refusal, Unfit):
-                if self._is_vouched_for(key, not value, specs):
-                    self._add(self.probes, {key: not value})
-                    self.turned[key] = not value
+                if self._is_vouched_for(key, value, specs):
+                    self._add(self.probes, {key: value})
+                    self.turned[key] = value
         for spec in specs[1:]:
             if self._is_new(spec):
                 with suppress(Refusal, Unfit):
@@ -96,7 +96,7 @@ class _Study:
         while self.asked < _LEAST_PROBES:
             self._add(self.probes, {})
 
-    def _is_vouched_for(self, key: Key, value: bool, specs: Sequence[ModelSpec]) -> bool:
+    def _is_vouched_for(self, key: Key, value: Any, specs: Sequence[ModelSpec]) -> bool:
         """With an engine, a line for a bias is written only if the logits were right with that bias."""
         if self.is_right is None or any((key, value) in entries(spec.config) for spec in specs):
             return True
@@ -204,11 +204,9 @@ class _Study:
         yield f"version {VERSION}"
         rope = f"rope_type == {ropes[0]!r}" if len(ropes) == 1 else f"rope_type in {ropes}"
         required = [f"model_type == {model_type!r}", rope, *explainer.requirements(), *also]
-        required += [
-            ("" if value else "not ") + _spelled(key)
-            for key, value in self.probes.switches.items()
-            if key not in self.turned
-        ]
+        for name in map(_spelled, self.probes.switches):
+            if len(ways := {*map(bool, self._values(name))}) == 1:
+                required.append(name if ways.pop() else f"not {name}")
         if depends_on_dtype or not narrow:
             required.append("dtype in ['float32', 'bfloat16']" if narrow else "dtype == 'float32'")
         yield from (f"require {condition}" for condition in dict.fromkeys(required))

@@ -43,6 +43,7 @@ LEARNING_SIZES = len(_SIZES["heads"]) - 2
 # Layer 10 sorts before layer 2.
 _DEEP = 11
 _KERNEL = re.compile(r"conv_kernel|d_conv|conv_L_cache")
+_MAY_BE_NULL = ("q_lora_rank",)
 _GROUPS = re.compile("n_?groups$")
 # A converter may reorder rows for these, though they change no shape.
 _BEARS_ON_ROWS = re.compile("rope|rotary|interleav")
@@ -60,17 +61,19 @@ class Probes:
         self._add_implicit_sizes()
         self.kv_heads = self._key("kv_heads")
         flags = {(key,): value for key, value in {**full, **spec.config}.items()} | self._own
-        # The booleans that bear on its tensors.
-        self.switches = {
+        self._flags = {
             key: value
             for key, value in flags.items()
             if type(value) is bool and key[-1] not in COSMETIC and self._matters(key, not value)
         }
+        # The keys that bear on which tensors it has, each with the other value to try.
+        self.switches: dict[Key, Any] = {key: not value for key, value in self._flags.items()}
+        self.switches |= {key: None for key in self._own if key[-1] in _MAY_BE_NULL}
 
     def probe(self, number: int, freedom: str, turned: Mapping[Key, Any], dtype: str) -> ModelSpec:
         """Raises `Refusal`. Past `LEARNING_SIZES`, the sizes are those for confirming."""
         sizes = self._scaled(number) if freedom == _TOGETHER else self._varied(number, freedom)
-        changes = {**sizes, **self.switches, **turned}
+        changes = {**sizes, **self._flags, **turned}
         heads = [size for key, size in sizes.items() if _role(key) == "heads"]
         for key in (key for key, value in self._own.items() if _GROUPS.search(key[-1]) and value):
             changes[key] = math.gcd(2 + 2 * (number % 2), *heads)
