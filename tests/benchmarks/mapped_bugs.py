@@ -102,23 +102,24 @@ def model_cases():
     cases = (case for case in load_corpus().cases.values() if case.operation == OPERATION)
     valid = (case for case in cases if not (case.twin or case.needs_engine))
     valid = (case for case in valid if forms_of(case.request)[1].name != "any")
-    return sorted(valid, key=lambda case: (bool(beyond(case)), len(str(forms_of(case.request)[1]))))
+    return sorted(valid, key=lambda case: (bool(beyond(*forms_of(case.request))), len(str(forms_of(case.request)[1]))))
 
 
-def beyond(case):
-    source, target = forms_of(case.request)
+def beyond(source, target):
     return next((EXTRAS[key] for key in (*target.extras, *source.extras.keys() & {"adapter"})), None)
 
 
 def of_mutant(bug, root):
     """Its two verdicts, or else where the bug lies."""
     reads, writes = map(declared_forms, (bug.implementation.reads, bug.implementation.writes))
+    if len(reads) == len(writes) == 1 and (reason := beyond(*reads, *writes)):
+        return reason
     cases = [case for case in model_cases() if not misfit(case.request, reads, writes)]
     for case in cases * bool(bug.causes):
         for _, outcome in catches(bug, Corpus({case.id: case}, {}, set())):
             if outcome.cause == "config_changed":
                 return SETTINGS
-            if reason := beyond(case):
+            if reason := beyond(*forms_of(case.request)):
                 return reason
             model, (source, target) = spec_of(case.request).name, map(str, forms_of(case.request))
             keys = {key: True for key in ("reload",) if case.request.get(key)}

@@ -160,6 +160,11 @@ def test_a_config_outside_the_mapping_is_refused_by_name(text, message):
         made(text)
 
 
+def test_an_empty_file_is_no_mapping():
+    with pytest.raises(InputError, match="m: is empty"):
+        parse_mapping("# A comment.\n\n", "m")
+
+
 def test_a_file_is_read_as_an_editor_saved_it(tmp_path):
     (tmp_path / "toy.mapping").write_bytes("\ufeffversion 1\r\n\ta -> b\tif tied \r\n".encode("utf-16-le"))
     assert [rule.right for rule in load_mapping(tmp_path, "toy").rules] == [("b",)]

@@ -51,8 +51,8 @@ def test_from_unproven_to_pinned(run, tmp_path):
     assert "run once with --impl-write-mapping=DIR" in first.output
 
     (tmp_path / "m").mkdir()
-    (other := tmp_path / "m/llama.mapping").write_text("# Of another architecture.")
-    assert run("--impl-write-mapping=m").status == 0 and other.read_text() == "# Of another architecture."
+    (other := tmp_path / "m/llama.mapping").write_text("others kept")
+    assert run("--impl-write-mapping=m").status == 0 and other.read_text() == "others kept"
     pinned, wrong = run("--impl-mapping=m"), run("--impl-mapping=m", bug="swap")
     assert (pinned.status, verdicts(pinned)) == (0, {"pass"})
     assert verdicts(wrong) == {"wrong"} and "gate_proj" in wrong.output and "--impl-mapping=m" in wrong.output

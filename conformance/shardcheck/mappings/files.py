@@ -101,6 +101,8 @@ def parse_mapping(text: str, origin: str) -> MappingFile:
             _add_line(mapping, _split(line, "#")[0].strip(), f"{origin}: line {number}")
         except Refusal as refusal:
             raise InputError(f"{origin}: line {number}: {refusal}") from refusal
+    if not any(line.partition("#")[0].strip() for line in text.split("\n")):
+        raise InputError(f"{origin}: is empty; a mapping that changes nothing has the line `others kept`")
     return mapping
 
 

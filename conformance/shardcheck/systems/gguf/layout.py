@@ -59,6 +59,8 @@ def _mapping(model_type: str) -> MappingFile:
 
 def _traceable(view: View) -> View:
     """With a reshape that only splits the first axis, or drops an axis of 1, as steps that can be undone."""
+    if isinstance(view, views.Joined):
+        return replace(view, parts=tuple(map(_traceable, view.parts)))
     if not isinstance(view, views.Derived):
         return view
     of = _traceable(view.of)
