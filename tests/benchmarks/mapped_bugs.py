@@ -9,15 +9,15 @@ import copy
 import sys
 import tempfile
 from collections import Counter
-from dataclasses import replace
 from fnmatch import fnmatch
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
 from shardcheck.authoring.models.making import made_whole
-from shardcheck.contract.errors import Refusal, Unsupported
+from shardcheck.contract.errors import InputError, Refusal, Unsupported
 from shardcheck.corpus.discovery import Corpus, load_corpus
+from shardcheck.corpus.features.convert_model import SWITCHES
 from shardcheck.corpus.features.opt_in import EVERYTHING
 from shardcheck.forms.conversion import OPERATION, conversion_of, forms_of, misfit, spec_of
 from shardcheck.forms.form import Form
@@ -53,7 +53,9 @@ def writing(target, converter=ModelConverter):
             conversion_of(document)
         except Refusal as refusal:
             raise Unsupported(str(refusal)) from refusal
-        return converter().convert_model(replace(request, document=document))
+        # A copy of the request would not tell the suite that the source was changed.
+        vars(request)["document"] = document
+        return converter().convert_model(request)
 
     return convert_model
 
@@ -68,23 +70,21 @@ def runner_of(convert, case, folder=None):
     return runner
 
 
-def case_of(model, source="hf", **keys):
-    if model in builtin_models():
-        return model_case(model, source, "any", **keys)
-    spec = specs_for([model], ["any"])[0]
-    recipe = spec.recipe_keys()
-    return model_case(recipe.pop("model", model), source, "any", **recipe)
+def case_of(spec, source="hf", **keys):
+    return model_case(source=source, target="any", **spec.recipe_keys(), **keys)
 
 
-@cache
-def learnt(model, target, root):
+def learnt(spec, target, root):
     """The folder with the right converter's mapping."""
-    case = case_of(model)
+    if (folder := Path(root, f"{spec.name} {target}")).exists():
+        return folder
+    case = case_of(spec)
     convert = writing(target) if target else lambda request: request.checkpoint
     runner = runner_of(convert, case)
     (lesson,) = lessons(runner, [case], {case.id: runner.run(case).verdict})
-    assert lesson.text, f"no mapping for {model} to {target}: {lesson.reason}"
-    lesson.file_in(folder := Path(tempfile.mkdtemp(dir=root))).write_text(lesson.text)
+    assert lesson.text, f"no mapping for {spec.name} to {target}: {lesson.reason}"
+    folder.mkdir()
+    lesson.file_in(folder).write_text(lesson.text)
     return folder
 
 
@@ -102,7 +102,9 @@ def model_cases():
     cases = (case for case in load_corpus().cases.values() if case.operation == OPERATION)
     valid = (case for case in cases if not (case.twin or case.needs_engine))
     valid = (case for case in valid if forms_of(case.request)[1].name != "any")
-    return sorted(valid, key=lambda case: (bool(beyond(*forms_of(case.request))), len(str(forms_of(case.request)[1]))))
+    return sorted(
+        valid, key=lambda case: (bool(beyond(*forms_of(case.request))), len(str(forms_of(case.request)[1])))
+    )
 
 
 def beyond(source, target):
@@ -121,8 +123,8 @@ def of_mutant(bug, root):
                 return SETTINGS
             if reason := beyond(*forms_of(case.request)):
                 return reason
-            model, (source, target) = spec_of(case.request).name, map(str, forms_of(case.request))
-            keys = {key: True for key in ("reload",) if case.request.get(key)}
+            model, (source, target) = spec_of(case.request), map(str, forms_of(case.request))
+            keys = {key: True for key in SWITCHES if case.request.get(key)}
             converters = writing(target, bug.implementation), writing(target)
             return verdicts(*converters, case_of(model, source, **keys), learnt(model, target, root))
     assert not bug.causes, "it fails no valid case"
@@ -130,15 +132,13 @@ def of_mutant(bug, root):
 
 
 def of_port(bug, root):
-    case = case_of(bug.model)
+    case = case_of(spec := builtin_models().get(bug.model) or specs_for([bug.model], ["any"])[0])
     whole = made_whole(case)
     tensors = dict(before := whole.origins["wanted"])
     bug.mistake(tensors, copy.deepcopy(whole.request["config"]))
     if all(tensors[name] is before[name] for name in before):
         return SETTINGS
-    return verdicts(
-        bug.convert_model, lambda request: request.checkpoint, case, learnt(bug.model, None, root)
-    )
+    return verdicts(bug.convert_model, lambda request: request.checkpoint, case, learnt(spec, None, root))
 
 
 def is_of_a_converter(bug):
@@ -153,7 +153,7 @@ def main(glob="*"):
         for family, job, bug in (each for each in jobs if fnmatch(each[2].name, glob)):
             try:
                 found = job(bug, root)
-            except AssertionError as error:
+            except (AssertionError, InputError) as error:
                 found = "", " ".join(str(error).split())[:300]
             if isinstance(found, str):
                 others[found] += 1

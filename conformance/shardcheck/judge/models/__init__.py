@@ -31,12 +31,13 @@ def judge_model(case: Case, output: Path, facts: Mapping[str, Any]) -> Outcome:
         return Outcome("accepted", f"answered input that must be refused ({' or '.join(case.codes)})")
     conversion = conversion_of(case.request)
     found = read_answer(conversion.target, output, facts)
-    if conversion.target.form.name == "any":
-        return judge_any(case, conversion, found)
-    if conversion.quantises:
-        return _judge_quantiser(case, conversion, found, answer_path(output, facts))
     sleeps = case.request.get("sleep")
     found, buffers = apart(found) if sleeps else (found, {})
+    if conversion.target.form.name == "any":
+        outcome = judge_any(case, conversion, found)
+        return outcome if outcome.failed else lost_in_sleep(buffers) or outcome
+    if conversion.quantises:
+        return _judge_quantiser(case, conversion, found, answer_path(output, facts))
     faults = compare(case, conversion, found)
     holding = conversion.target.holding
     if faults and (holding.refit or holding.padding_is_free or holding.unjudged):

@@ -16,7 +16,7 @@ from shardcheck.mappings.learning.gathering import divisors
 from shardcheck.mappings.learning.lines import Output, Place, Steps, first_source, numbers_in
 from shardcheck.mappings.names import PLACEHOLDERS, filled
 from shardcheck.models.configs import Config
-from shardcheck.models.from_transformers.keys import role, sections
+from shardcheck.models.from_transformers.keys import Key, role, sections
 
 # A key like these may be what a numeral in the mapping really stands for.
 _SHAPES_TENSORS = re.compile("kernel|conv|expand|rotary|groups|patch|merge|shared|experts$|heads|dim|_size$")
@@ -217,10 +217,15 @@ def _layers_in(places: Collection[Place]) -> int:
     return len({(place.probe, place.numbers[:1]) for place in places})
 
 
+def spelled(key: Key) -> str:
+    """As a mapping names it."""
+    return re.sub(r"^(text_config\.)?(rope_(parameters|scaling)\.)?", "", ".".join(key))
+
+
 def numbers_of(config: Config) -> dict[str, Any]:
-    """The numbers of the language model and of the whole, as a mapping spells their keys."""
+    """The numbers of the language model and of the whole."""
     found = {
-        ".".join(key).removeprefix("text_config.").removeprefix("rope_parameters."): value
+        spelled(key): value
         for section in sections(config)
         for key, value in section.items()
         if type(value) in (int, float) and role(key) != "token" and all(map(str.isidentifier, key))

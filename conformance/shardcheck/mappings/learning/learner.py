@@ -13,7 +13,7 @@ from shardcheck.mappings.expressions import Keys
 from shardcheck.mappings.files import VERSION, parse_mapping
 from shardcheck.mappings.learning.accounts import Accounts
 from shardcheck.mappings.learning.casts import casts_of
-from shardcheck.mappings.learning.explaining import Explainer
+from shardcheck.mappings.learning.explaining import Explainer, spelled
 from shardcheck.mappings.learning.fitting import Unfit
 from shardcheck.mappings.learning.gathering import divisors
 from shardcheck.mappings.learning.lines import Steps
@@ -163,7 +163,7 @@ class _Study:
     def _with_few_heads(self, shares: int) -> Iterator[tuple[list[str], list[_Seen]]]:
         """With fewer KV heads than ranks, a converter may copy them. Gives requirements with probes."""
         key = self.probes.kv_heads
-        if not key or shares == 1 or any(heads % shares for heads in self._values(_spelled(key))):
+        if not key or shares == 1 or any(heads % shares for heads in self._values(spelled(key))):
             yield [], []
             return
         few: dict[int, list[_Seen]] = {}
@@ -176,14 +176,14 @@ class _Study:
                     ]
         # A single head hides how heads are ordered, so its steps may be unlike the others'.
         for counts in dict.fromkeys((tuple(few), tuple(n for n in few if n > 1), ())):
-            also = f" or {_spelled(key)} in {[*counts]}" * bool(counts)
-            yield [f"{_spelled(key)} % {shares} == 0{also}"], [each for n in counts for each in few[n]]
+            also = f" or {spelled(key)} in {[*counts]}" * bool(counts)
+            yield [f"{spelled(key)} % {shares} == 0{also}"], [each for n in counts for each in few[n]]
 
     def _written(self, seen: Sequence[_Seen], joins_ranks: bool, required: Sequence[str]) -> str:
         observer = Observer(joins_ranks)
         steps = Steps([observer.observe(answer.model.config, origins) for answer, origins in seen])
         explain = partial(
-            Explainer, steps, [*dict.fromkeys(map(_spelled, self.probes.switches)), "rope_type"]
+            Explainer, steps, [*dict.fromkeys(map(spelled, self.probes.switches)), "rope_type"]
         )
         confirming, is_narrow = self._confirming
         faults = []
@@ -204,17 +204,13 @@ class _Study:
         yield f"version {VERSION}"
         rope = f"rope_type == {ropes[0]!r}" if len(ropes) == 1 else f"rope_type in {ropes}"
         required = [f"model_type == {model_type!r}", rope, *explainer.requirements(), *also]
-        for name in map(_spelled, self.probes.switches):
+        for name in map(spelled, self.probes.switches):
             if len(ways := {*map(bool, self._values(name))}) == 1:
                 required.append(name if ways.pop() else f"not {name}")
         if depends_on_dtype or not narrow:
             required.append("dtype in ['float32', 'bfloat16']" if narrow else "dtype == 'float32'")
         yield from (f"require {condition}" for condition in dict.fromkeys(required))
         yield from body
-
-
-def _spelled(key: Key) -> str:
-    return ".".join(key).removeprefix("text_config.")
 
 
 def _fault(text: str, answers: Sequence[Answer]) -> str | None:
