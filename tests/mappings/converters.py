@@ -67,6 +67,17 @@ def tensor_parallel(state, config):
     return [{name: share(name, tensor, rank) for name, tensor in whole.items()} for rank in range(2)]
 
 
+def padded_shares(state, config):
+    """Each of two ranks pads its share of a matrix."""
+
+    def share(name, tensor, rank):
+        if "down_proj" not in name:
+            return tensor
+        return torch.nn.functional.pad(own := tensor.chunk(2, 1)[rank], (0, -own.shape[1] % 8))
+
+    return [{name: share(name, tensor, rank) for name, tensor in state.items()} for rank in range(2)]
+
+
 def pipelined(state, config):
     if config["num_hidden_layers"] % 2:
         raise Unsupported("its layers do not divide between two stages")

@@ -46,6 +46,7 @@ def made(text, config=CONFIG):
         ),
         ("l.1.q -> a, x, axis=0, sizes='[-1, 2 * num_attention_heads]', groups=2", Q[[4, 5, 10, 11]]),
         ("l.1.k -> x, axis=0, groups=num_attention_heads, repeat=2", K[[0, 1, 0, 1, 2, 3, 2, 3]]),
+        ("l.1.k -> x, axis=0, pad='0:2', size=3, groups=2", np.insert(K, [2, 4], 0, axis=0)),
         ("l.1.q -> x, slice='1:head_dim', axis=0", Q[1:6]),
         ("l.1.k -> x, pad='0:4', size=round_up(hidden_size, 5) // 3, axis=0", np.pad(K, ((0, 1), (0, 0)))),
         ("l.1.k^T -> x, multiply=sqrt(hidden_size + 4), add=-1, dtype='float16'", (K.T * 4 - 1).astype("f2")),

@@ -53,6 +53,14 @@ def learnt(converter, model, folder):
                 "mlp.up_proj.weight^T -> stack/mlp/up_proj/weight, stack=0",
             ],
         ),
+        (
+            converters.padded_shares,
+            "qwen2-square",
+            [
+                "mlp.down_proj.weight -> mlp.down_proj.weight, axis=1, pad='0:intermediate_size // 2', "
+                "size=round_up(intermediate_size // 2, 8), groups=2, shard=1"
+            ],
+        ),
         (converters.halved, "qwen2", ["dtype 'float16'"]),
         (
             converters.partly_rotary,

@@ -37,6 +37,10 @@ def moved(
         if (len(given), count, macro) != (1, 1, None) or sizes.keys() - {"groups"} != {"repeat", "axis"}:
             raise Refusal("repeat goes from one name to one, with axis and perhaps groups")
         return [_repeated(names[0], given[0], **sizes)]
+    if {"pad", "groups"} <= sizes.keys() and len(given) == count == 1:
+        chunks = _chunks(names[0], given[0], sizes.get("axis"), sizes.pop("groups"))
+        padded = [moved({names[0]: each}, names, 1, macro, sizes)[0] for each in chunks]
+        return [views.concat(padded, sizes["axis"])]
     if "sizes" in sizes or "groups" in sizes:
         _resolve_parts(names, given, count, sizes)
     if "stack" not in sizes and "unstack" not in sizes:
@@ -117,14 +121,18 @@ def _resolve_parts(names: Sequence[str], given: Sequence[View], count: int, size
         sizes["interleave"] = [int(size // groups) for size in parts]
 
 
-def _repeated(name: str, view: View, repeat: Any, axis: Any, groups: Any = 1) -> View:
-    extent = _extent(name, view, axis)
-    if not all(isinstance(each, int) and each > 0 for each in (repeat, groups)):
-        raise Refusal(f"repeat is {repeat!r:.40} and groups is {groups!r:.40}; each is a number from 1 up")
-    if extent % groups:
+def _chunks(name: str, view: View, axis: Any, groups: Any) -> list[View]:
+    if not (isinstance(groups, int) and groups > 0) or _extent(name, view, axis) % groups:
         raise Clash(f"axis {axis} of {name!r} {list(view.shape)} does not make {groups} groups")
+    check_piece_count(groups)
+    return [views.share(view, axis, n, groups) for n in range(groups)]
+
+
+def _repeated(name: str, view: View, repeat: Any, axis: Any, groups: Any = 1) -> View:
+    chunks = _chunks(name, view, axis, groups)
+    if not (isinstance(repeat, int) and repeat > 0):
+        raise Refusal(f"repeat is {repeat!r:.40}, which is not a number from 1 up")
     check_piece_count(groups * repeat)
-    chunks = (views.share(view, axis, n, groups) for n in range(groups))
     return view if repeat == 1 else views.concat([each for each in chunks for _ in range(repeat)], axis)
 
 

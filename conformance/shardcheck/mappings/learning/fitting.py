@@ -48,13 +48,23 @@ class Fitter:
         if (numbers < 0).all() or (numbers < PADDING).any():
             raise Unfit("has elements that are not the model's")
         for axis in range(numbers.ndim) if (numbers == PADDING).any() else ():
-            filled = np.flatnonzero((_by_slice(numbers, axis) >= 0).any(1))
-            if (span := range(filled[0], filled[-1] + 1)) != range(size := numbers.shape[axis]):
-                return Node(
-                    "pad", (self.fit(numbers.take(span, axis)),), (axis,), (span.start, span.stop, size)
-                )
+            if padded := self._padded(numbers, axis):
+                return padded
         first, last = self._origins.owners(np.array([numbers[numbers >= 0].min(), numbers.max()])).tolist()
         return self._joined(numbers) if first < last else self._of_one(first, numbers)
+
+    def _padded(self, numbers: Array, axis: int) -> Node | None:
+        """The whole may be padded, or each of some equal chunks, as each rank's share of an expert is."""
+        is_filled = (_by_slice(numbers, axis) >= 0).any(1)
+        filled, size = np.flatnonzero(is_filled), is_filled.size
+        runs = 1 + int(np.count_nonzero(np.diff(filled) > 1))
+        is_even = not size % runs and (is_filled.reshape(runs, -1) == is_filled[: size // runs]).all()
+        groups = runs if is_even else 1
+        span = range(filled[0], filled[filled < size // groups][-1] + 1)
+        if len(span) * groups == size:
+            return None
+        inner = self.fit(numbers.take(np.arange(size).reshape(groups, -1)[:, span].ravel(), axis))
+        return Node("pad", (inner,), (axis,), (span.start, span.stop, size // groups, groups))
 
     def _joined(self, numbers: Array) -> Node:
         for axis, size in enumerate(numbers.shape):

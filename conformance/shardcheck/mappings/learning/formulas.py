@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
-from itertools import combinations, permutations, product
+from itertools import chain, combinations, permutations, product
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -22,7 +22,8 @@ _ROUNDED_TO = (1024, 512, 256, 128, 64, 32, 16, 8, 4, 2)
 def size_formula(samples: Sequence[Sample], is_padded: bool = False) -> str | None:
     """Keys come before numerals, as they differ from one probe to the next."""
     keys, wanted = _columns(samples, int)
-    rounded = ((f"round_up({key}, {n})", -(-size // n) * n) for (key, size), n in product(keys, _ROUNDED_TO))
+    shares = chain(keys, ((f"{key} // {n}", size // n) for key, size in keys for n in _dividing(size)))
+    rounded = ((f"round_up({text}, {n})", -(-size // n) * n) for text, size in shares for n in _ROUNDED_TO)
     return _first(wanted, keys, rounded if is_padded else (), _numeral(wanted), _compounds(keys, wanted))
 
 

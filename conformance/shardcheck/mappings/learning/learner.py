@@ -182,9 +182,7 @@ class _Study:
     def _written(self, seen: Sequence[_Seen], joins_ranks: bool, required: Sequence[str]) -> str:
         observer = Observer(joins_ranks)
         steps = Steps([observer.observe(answer.model.config, origins) for answer, origins in seen])
-        explain = partial(
-            Explainer, steps, [*dict.fromkeys(map(spelled, self.probes.switches)), "rope_type"]
-        )
+        explain = partial(Explainer, steps, [*dict.fromkeys(map(spelled, self.probes.switches)), "rope_type"])
         confirming, is_narrow = self._confirming
         faults = []
         for widens in (True, False):

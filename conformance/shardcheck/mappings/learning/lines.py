@@ -11,6 +11,9 @@ from shardcheck.mappings.learning.origins import without_numbers
 from shardcheck.mappings.names import PLACEHOLDERS
 from shardcheck.mappings.ranks import Cuts
 
+# At some sizes these steps change nothing, and so are not seen.
+_GROWING = ("repeat", "pad")
+
 
 class Place(NamedTuple):
     probe: int
@@ -45,13 +48,14 @@ class Steps:
         self.outputs: dict[Output, dict[Place, Sighting]] = defaultdict(dict)
         # Where each pattern has a tensor of the model that is not left out.
         self.sources: dict[str, set[Place]] = defaultdict(set)
-        self._repeated = {
-            _as_step(node.of[0], observation): node.fixed
+        growing = (
+            _as_step(node, observation)
             for observation in observations
             for target in observation.targets
             for node in target.node.walk()
-            if node.op == "repeat"
-        }
+            if node.op in _GROWING
+        )
+        self._grown = {step.of[0]: step for step in growing}
         for probe, observation in enumerate(observations):
             for name in observation.sources.keys() - {*observation.left_out}:
                 self.sources[observation.sources[name].pattern].add(
@@ -67,10 +71,10 @@ class Steps:
                 self.outputs[output][place] = Sighting(name, holders, dtype)
 
     def _enter(self, node: Node, probe: int) -> tuple[Node, Place]:
-        """What one probe repeats is repeated in all: once, if need be, and then with no sizes."""
+        """What one probe repeats or pads is so in all. Where that changes nothing, it has no sizes."""
         step, place = self._enter_as_it_is(node, probe)
-        if step in self._repeated:
-            step = Node("repeat", (step,), self._repeated[step])
+        if step in self._grown:
+            step = self._grown[step]
             self.seen[step].setdefault(place, ())
         return step, place
 
@@ -80,7 +84,7 @@ class Steps:
             pattern, numbers = self.observations[probe].sources[node.fixed[0]]
             step = Node("source", (), (pattern,))
         else:
-            enter = self._enter_as_it_is if node.op == "repeat" else self._enter
+            enter = self._enter_as_it_is if node.op in _GROWING else self._enter
             of, places = zip(*(enter(each, probe) for each in node.of), strict=True)
             step, numbers = Node(node.op, of, node.fixed), places[0].numbers
             if len({*places}) > 1:
@@ -101,9 +105,8 @@ class Steps:
 
 
 def _as_step(node: Node, observation: Observation) -> Node:
-    """Of a node that draws on one tensor."""
     fixed = (observation.sources[node.fixed[0]].pattern,) if node.op == "source" else node.fixed
-    return Node(node.op, tuple(_as_step(each, observation) for each in node.of), fixed)
+    return Node(node.op, tuple(dict.fromkeys(_as_step(each, observation) for each in node.of)), fixed)
 
 
 def numbers_in(name: str) -> list[int]:

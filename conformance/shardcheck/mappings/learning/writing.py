@@ -150,7 +150,10 @@ class Writer:
         seen, explain = self._steps.seen[step], self._explain
 
         def column(index: int) -> dict[Place, float]:
-            return {place: sizes[index] for place, sizes in seen.items()}
+            return {place: sizes[index] for place, sizes in seen.items() if sizes}
+
+        def groups(index: int) -> list[str]:
+            return [f"groups={count}"] if (count := explain.size(column(index))) != "1" else []
 
         if step.op == "reshape":
             yield f"shape={explain.sizes(seen)}"
@@ -165,13 +168,13 @@ class Writer:
         if step.op == "reorder":
             yield f"factors={explain.sizes(seen)}, permute='{[*step.fixed[1]]}'"
         elif step.op == "repeat":
-            groups = explain.size({place: sizes[0] for place, sizes in seen.items() if sizes})
-            yield from [f"groups={groups}"] * (groups != "1")
+            yield from groups(0)
             yield f"repeat={explain.repeats({place: (*sizes, 1, 1)[1] for place, sizes in seen.items()})}"
         elif step.op in ("slice", "pad"):
             yield f"{step.op}='{explain.size(column(0))}:{explain.size(column(1))}'"
             if step.op == "pad":
                 yield f"size={explain.size(column(2), is_padded=True)}"
+                yield from groups(3)
         elif step.op == "counted" and not step.fixed[1]:
             yield f"count={explain.size(column(0))}"
         elif step.op in ("concat", "part"):
