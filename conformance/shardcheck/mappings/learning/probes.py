@@ -59,7 +59,9 @@ class Probes:
         self._sizes = {key: value for key, value in self._own.items() if _role(key) and type(value) is int}
         self._sizes = {key: value for key, value in self._sizes.items() if value > 0}
         self._add_implicit_sizes()
-        self.kv_heads = self._key("kv_heads")
+        # Latent attention has the key, and does not read it.
+        key = self._key("kv_heads")
+        self.kv_heads = key if key and self._matters(key, 1 + (self._sizes[key] == 1)) else None
         flags = {(key,): value for key, value in {**full, **spec.config}.items()} | self._own
         self._flags = {
             key: value
