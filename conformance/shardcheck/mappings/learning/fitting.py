@@ -55,7 +55,7 @@ class Fitter:
 
     def _padded(self, numbers: Array, axis: int) -> Node | None:
         """The whole may be padded, or each of some equal chunks, as each rank's share of an expert is."""
-        is_filled = (_by_slice(numbers, axis) >= 0).any(1)
+        is_filled = _by_slice(numbers, axis).max(1) >= 0
         filled, size = np.flatnonzero(is_filled), is_filled.size
         runs = 1 + int(np.count_nonzero(np.diff(filled) > 1))
         is_even = not size % runs and (is_filled.reshape(runs, -1) == is_filled[: size // runs]).all()
