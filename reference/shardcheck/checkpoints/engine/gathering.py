@@ -11,6 +11,7 @@ from shardcheck.checkpoints.storage.locations import Reader
 from shardcheck.checkpoints.tensors.inventory import Payload
 from shardcheck.checkpoints.tensors.outputs import Move
 from shardcheck.checkpoints.tensors.windows import is_run, narrow, span, view
+from shardcheck.compare.numbers import numbers
 from shardcheck.reference.geometry import Window, strides_of
 from shardcheck.tensors import functions
 from shardcheck.tensors.arrays import to_numpy, to_torch
@@ -158,6 +159,9 @@ def _copy(bits: Array, into: Array) -> None:
 
 
 def _converted(move: Move, bits: Array) -> Array:
+    # As for the norms of every GGUF file. This spares the import of ml_dtypes, which is slow.
+    if (move.payload.dtype, *move.casts) == ("bfloat16", "float32") and not move.payload.negative:
+        return np.asarray(numbers(bits, "bfloat16"))
     values = bits.view(NUMPY[move.payload.dtype])
     if move.payload.conjugate:
         values = to_numpy(to_torch(values).conj())
