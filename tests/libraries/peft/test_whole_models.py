@@ -42,7 +42,7 @@ def test_the_adapter_that_it_saves_is_judged_right(name, kind):
         base_in(request.checkpoint).save_pretrained(request.output)
         loaded(request.checkpoint).save_pretrained(request.output / "adapter")
 
-    outcome = outcome_of(saves, model_case(name, *[f"hf:adapter={kind}"] * 2))
+    outcome = outcome_of(saves, model_case(name, *[f"hf:adapter={kind}"] * 2), features=["trained_embedding"])
     assert outcome.verdict == "pass", outcome.message
 
 
