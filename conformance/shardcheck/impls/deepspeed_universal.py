@@ -41,7 +41,7 @@ class DsToUniversal:
 class Resume(DsToUniversal):
     """The answer is what an engine saves once it has loaded the universal checkpoint."""
 
-    reads, writes = (*_ZERO, *_PARALLEL, _UNIVERSAL), _ZERO
+    reads, writes = (*_ZERO, _UNIVERSAL), _ZERO
     models = _MODELS
 
     def convert_model(self, request: ModelRequest) -> Path:

@@ -16,12 +16,7 @@ def test_ds_to_universal_passes_every_valid_case_but_frozen_parameters_beneath_t
 
 
 def test_a_resumed_engine_has_everything_but_its_frozen_parameters():
-    run = run_suite(
-        "--impl=deepspeed-resume",
-        "--impl-select=optimizer/*",
-        "--impl-select=zero-parallel/*",
-        "--impl-min-pass=11",
-    )
+    run = run_suite("--impl=deepspeed-resume", "--impl-select=optimizer/*", "--impl-min-pass=9")
     assert run.status == 0, run.output
     for name, result in run.results.items():
         if result["grade"] == "values":
@@ -41,3 +36,9 @@ def test_zero_to_fp32_writes_no_part_of_a_model_that_lies_beneath_tp_or_ep():
     forms = "--impl-reads=zero2-parallel", "--impl-reads=zero3-parallel"
     run = run_suite("--impl=deepspeed", *forms, "--impl-select=zero-parallel/*", "--impl-grade=values")
     assert len(run.verdicts) >= 22 and {*run.verdicts.values()} == {"refused"}, run.output
+
+
+def test_an_engine_with_no_tp_resumes_a_run_that_had_it():
+    forms = (f"--impl-reads=zero{stage}-parallel:optimizer=adam" for stage in (2, 3))
+    run = run_suite("--impl=deepspeed-resume", *forms, "--impl-select=zero-parallel/*", "--impl-min-pass=2")
+    assert run.status == 0, run.output

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from shardcheck.contract.errors import Refusal
 from shardcheck.forms.description import FormKind, Holding, Settings
 from shardcheck.models.model import Model
+from shardcheck.models.settings import in_effect
 from shardcheck.systems.zero.layout import ZERO2, ZERO3, whole_tensors
 from shardcheck.tensors import views
 from shardcheck.tensors.views import View
@@ -33,9 +34,10 @@ _CUTS = {
     r"\.(gate|up)_proj\.(weight|bias)|lm_head\.weight": (0, False),
     r"\.down_proj\.weight": (1, False),
 }
+# A source is paired with the next as its target, so those that fit the same models are neighbours.
 _SWEEP = (
-    *({"world": 4, "tp": 2, "ep": 2}, {"world": 4, "tp": 2}, {"world": 4, "ep": 2}, {"tp": 2}),
-    *({"ep": 2}, {"world": 6, "tp": 2}, {"world": 6, "ep": 2}, {"tp": 2, "ep": 4}),
+    *({"world": 4, "tp": 2, "ep": 2}, {"world": 4, "tp": 2}, {"tp": 2}, {"world": 6, "tp": 2}),
+    *({"world": 4, "ep": 2}, {"ep": 2}, {"world": 6, "ep": 2}, {"tp": 2, "ep": 4}),
 )
 
 
@@ -109,8 +111,8 @@ def _check(model: Model, world: int, tp: int, ep: int) -> None:
         raise Refusal(f"tp is {tp}, and AutoTP is not described for {kind}")
     if tp > 1 and ep == 1 and kind in _SPARSE_TYPES:
         raise Refusal("AutoTP leaves experts to AutoEP, so they need an ep above 1")
-    if tp > 1 and model.roles().kv_heads < tp:
-        raise Refusal(f"{model.roles().kv_heads} KV heads leave some of {tp} ranks with none")
+    if tp > 1 and _kv_heads(model) < tp:
+        raise Refusal(f"{_kv_heads(model)} KV heads leave some of {tp} ranks with none")
 
 
 def _tp_cut(model: Model, name: str, tp: int) -> Cut | None:
@@ -119,8 +121,12 @@ def _tp_cut(model: Model, name: str, tp: int) -> Cut | None:
     for ending, (axis, by_heads) in _CUTS.items():
         if re.search(f"({ending})$", role):
             size = model.in_memory[name].shape[axis]
-            return Cut(axis, _dealt(size, size // model.roles().kv_heads if by_heads else 1, tp))
+            return Cut(axis, _dealt(size, size // _kv_heads(model) if by_heads else 1, tp))
     return None
+
+
+def _kv_heads(model: Model) -> int:
+    return int(in_effect(model.config)["num_key_value_heads"])
 
 
 def _dealt(size: int, unit: int, count: int) -> list[int]:
