@@ -6,7 +6,7 @@ from safetensors.torch import load_file, save_file
 
 from shardcheck.opening.models import values
 from shardcheck.tensors.arrays import to_torch
-from tests.checkpoints.models.editing import edit_weights
+from tests.checkpoints.models.editing import edit_config, edit_weights
 from tests.model_helpers import staged_model
 
 WEIGHT = torch.randn(48, 40, generator=torch.Generator().manual_seed(0)).bfloat16()
@@ -89,3 +89,19 @@ def test_the_oracles_merge_of_a_whole_model(model, saved, diff, run, tmp_path):
     assert "tensors: B's is the base's" in diff(base, base, "--adapter", adapter)["text"]
     run("diff", base, merged, "--adapter", base).assert_refused("adapter_config.json")
     run("diff", *[saved("llama-square")] * 2, "--adapter", adapter).assert_refused(adapter)
+
+
+@pytest.mark.parametrize(
+    ("kind", "weights"),
+    [("lora-mix", {"adapter": 0.5, "adapter/second": -1}), ("lora-embedding", {"adapter": 1})],
+)
+def test_the_oracles_mix_and_trained_embedding(kind, weights, saved, diff, tmp_path):
+    case, staged = staged_model(tmp_path, "qwen2-tied", f"hf:adapter={kind}", "hf")
+    base, merged, source = saved("qwen2-tied"), saved("qwen2-tied"), staged / "checkpoint"
+    edit_weights(base, lambda t: t.update(load_file(source / "model.safetensors")))
+    edit_weights(merged, lambda t: t.update({k: to_torch(v) for k, v in case.tensors.items()}))
+    edit_config(merged, tie_word_embeddings="lm_head.weight" not in case.tensors)
+    adapters = [f"--adapter={source / folder}" for folder in weights]
+    for factor in (1, 2):
+        result = diff(base, merged, *adapters, *(f"--adapter-weight={factor * w}" for w in weights.values()))
+        assert result["equal"] == (factor == 1), result["text"]
