@@ -16,7 +16,9 @@ from shardcheck.forms.form import Form
 from shardcheck.models.catalogue import builtin_models, describe, models_named
 from shardcheck.models.schemes import scheme_of
 from shardcheck.models.schemes.target import Target
-from tests.model_helpers import model_case
+from shardcheck.mutants.bugs.model_base import ModelConverter
+from shardcheck.mutants.bugs.model_names import PassesBfloat16ThroughFloat16
+from tests.model_helpers import model_case, outcome_of
 
 
 @pytest.fixture(scope="module")
@@ -155,3 +157,11 @@ def test_models_for_training_stay_out_of_sweeps_between_published_forms():
     assert swept("hf:files=2", both) == {"llama"}
     assert swept("dcp:world=2", both) == {"llama", "llama-buffer"}
     assert swept("hf:files=2", both[1:]) == {"llama-buffer"}
+
+
+def test_a_made_case_shows_a_trip_through_float16():
+    own = replace(builtin_models()["llama-tied"], name="mine")
+    _, (case, *_) = model_cases([], Form.parse("hf"), Form.parse("hf"), [own])
+    assert outcome_of(ModelConverter().convert_model, case).verdict == "pass"
+    outcome = outcome_of(PassesBfloat16ThroughFloat16().convert_model, case)
+    assert (outcome.verdict, outcome.cause) == ("wrong", "dtype_changed")

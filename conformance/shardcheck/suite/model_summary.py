@@ -53,7 +53,7 @@ def model_lines(results: Sequence[Result]) -> Iterator[str]:
     valid = [result for result in judged if not result["codes"]]
     totals = Counter(result["model"] for result in valid)
     failures = Counter(result["model"] for result in valid if result["verdict"] != "pass")
-    failing = [f"{name} ({failures[name]}/{totals[name]})" for name in sorted(failures)]
+    failing = [f"{name} ({failures[name]} of its {totals[name]})" for name in sorted(failures)]
     for title, names in (
         ("fail valid cases", failing),
         ("pass every valid case", sorted(totals.keys() - failures)),

@@ -8,7 +8,7 @@ from typing import Any
 from shardcheck.authoring.models import adapted, omissions, optimizer
 from shardcheck.authoring.models.extras import EXTRA_VALUES
 from shardcheck.authoring.models.side_files import side_files
-from shardcheck.authoring.models.values import model_values
+from shardcheck.authoring.models.values import model_values, underflowing
 from shardcheck.contract.errors import InputError, Refusal, Unsupported
 from shardcheck.contract.operations import REQUEST_FILE
 from shardcheck.corpus.case import Case, format_json
@@ -43,11 +43,14 @@ def make(
     defect: Mapping[str, Any] | None = None,
     seed: int = 0,
     values: Mapping[str, Array] | None = None,
+    underflow: bool = False,
 ) -> Made:
     """`values` replace the made-up ones. Raises `Refusal` if there can be no such conversion."""
     conversion = conversion_of(request)
     source = conversion.source
     stored = model_values(source.model, seed)
+    if underflow:
+        stored |= underflowing(source.model, stored)
     for view in (
         each for side in (source, conversion.target) for each in side.applied if each.function == "add"
     ):
@@ -92,7 +95,7 @@ def made_whole(
     request.pop("output_dtype", None)
     request.pop("drops", None)
     try:
-        made = make(request, defect, values=values)
+        made = make(request, defect, values=values, underflow="underflow" in case.deferred)
     except Refusal as refusal:
         raise InputError(f"{case.folder or case.id}: {refusal}; the case is damaged") from refusal
     if case.deferred.get("digests") not in (None, made.digests()):

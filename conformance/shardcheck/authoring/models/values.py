@@ -5,6 +5,7 @@ They come from integer arithmetic alone, so that no release of NumPy changes the
 """
 
 import math
+from collections.abc import Mapping
 from functools import lru_cache
 from itertools import accumulate
 
@@ -39,6 +40,18 @@ def model_values(model: Model, seed: int = 0) -> dict[str, Array]:
         name: _values(tensor, numbers[start : start + size]).reshape(tensor.shape)
         for (name, tensor), start, size in zip(model.tensors.items(), starts, sizes, strict=False)
     }
+
+
+def underflowing(model: Model, values: Mapping[str, Array]) -> dict[str, Array]:
+    """Its bfloat16 matrices, each with an element too small for float16, which holds nearly all others."""
+    changed = {
+        name: values[name].copy()
+        for name, tensor in model.tensors.items()
+        if tensor.dtype == "bfloat16" and len(tensor.shape) > 1 and not tensor.coarse
+    }
+    for matrix in changed.values():
+        matrix.flat[:1] = 2.0**-20 + 2.0**-27
+    return changed
 
 
 # Every model takes the start of the same numbers.

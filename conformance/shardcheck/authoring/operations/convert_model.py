@@ -25,15 +25,16 @@ def draft(body: Mapping[str, Any], defect: Mapping[str, Any] | None) -> Draft:
             conversion_of(request)
             # The rest is measured when the case is frozen or run.
             return Draft(request)
-        made = make(request, defect)
+        made = make(request, defect, underflow="underflow" in body)
     except Refusal as refusal:
         raise InputError(f"{body['model']}: {refusal}") from refusal
     is_invalid = defect and omissions.is_needed(made.remains, made.conversion, made.stored)
+    deferred = {"defect": defect, "underflow": body.get("underflow"), "digests": made.digests()}
     return Draft(
         request,
         codes=made.remains.codes if is_invalid else set(),
         grade=made.grade,
-        deferred={**({"defect": defect} if defect else {}), "digests": made.digests()},
+        deferred={key: value for key, value in deferred.items() if value},
     )
 
 

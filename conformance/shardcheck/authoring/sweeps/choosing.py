@@ -45,7 +45,9 @@ def model_cases(
     each = max(1, room // max(1, len(rest)))
     if not specs and "vllm" in (reads.name, writes.name):
         rest = [spec for spec in rest if not spec.name.startswith(_IN_VLLM_ONLY_BY_NAME)]
-    entries, misfits = sweep(rest, reads, writes, each)
+    # Elsewhere the answer is learnt or computed, and so small a value would show nothing.
+    is_copied = writes.name != "any" and not reads.extras and not writes.extras
+    entries, misfits = sweep(rest, reads, writes, each, **({"underflow": True} if is_copied else {}))
     own = [
         name for name in misfits if builtin_models().get(name) != wanted.get(name, builtin_models().get(name))
     ]

@@ -183,6 +183,14 @@ class CastsTheRouterBias(ModelConverter):
         return changed(held, "", torch.Tensor.bfloat16)
 
 
+@bug("dtype", "dtype_changed")
+class PassesBfloat16ThroughFloat16(ModelConverter):
+    """Takes bfloat16 to NumPy, which lacks it, by way of float16."""
+
+    def model(self, tensors: Tensors) -> Tensors:
+        return changed(tensors, "", lambda t: t.half().bfloat16() if t.dtype == torch.bfloat16 else t)
+
+
 @bug("dtype", "cast_truncated")
 class CastsModelsByDroppingBits(ModelConverter):
     """Makes bfloat16 of float32 by dropping the low half of each element."""
