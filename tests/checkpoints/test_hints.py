@@ -12,6 +12,7 @@ from shardcheck.commands.diff.comparison import diff
 from shardcheck.compare import value_pairs
 from shardcheck.compare.name_patterns import folded, folded_pairs
 from shardcheck.compare.rules import slices
+from shardcheck.compare.wording import hint_lines
 from shardcheck.contract import schemas
 from tests.checkpoints import samples
 
@@ -285,3 +286,13 @@ def test_a_pattern_means_exactly_its_names(share):
     for pattern, partners in folded_pairs(pairs.items()):
         assert expanded(pattern.text) == pattern.names
         assert set(expanded(partners)) == {pairs[name] for name in pattern.names}
+
+
+def test_one_cause_in_many_unlike_names_is_one_line():
+    hints = [
+        {"a": name, "b": name, "kinds": ["round"], "dtype": "float16"}
+        for name in ("a", "b.c", "d.e.f", "g.0.h.i")
+    ]
+    assert hint_lines(hints, {}) == [
+        "in 4 tensors, B's are A's, rounded to float16: a, b.c, d.e.f and g.0.h.i"
+    ]

@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from shardcheck.compare.causes import Finding, Hint
-from shardcheck.compare.name_patterns import folded_pairs
+from shardcheck.compare.name_patterns import exactly, folded_pairs
 from shardcheck.compare.naming import is_stack_of_experts, misplacement
 from shardcheck.tensors.boxes import TensorInfo
 from shardcheck.tensors.dtypes import FLOATS
 
 _MOST_RANGES = 4
+_MOST_LINES_ALIKE = 3
 # The `kinds` of schemas/diff.schema.json. The first kind of a hint gives its cause.
 _KINDS = {
     "rename": ("misnamed", "renamed"),
@@ -64,11 +65,14 @@ def hint_lines(hints: Iterable[Hint], ranks: Mapping[str, int]) -> list[str]:
         changes = ": ".join(filter(None, [_changes(hint, ranks.get(hint["b"], 0)), _places(hint)]))
         source = "" if hint["kinds"][0] in ("zeros", "fill") else "A's {a}, "
         alike[f"{hint.get('side', 'b').upper()}'s {{b}} is {source}{changes}"].append((hint["b"], hint["a"]))
-    lines = [
-        (b.names[0], sentence.format(a=a, b=b.text))
-        for sentence, pairs in alike.items()
-        for b, a in folded_pairs(pairs)
-    ]
+    lines = []
+    for sentence, pairs in alike.items():
+        folds = folded_pairs(pairs)
+        if len(folds) > _MOST_LINES_ALIKE and all(b == a for b, a in pairs):
+            said = sentence.replace("'s {b} is", "'s are").replace(" {a},", ",")
+            lines.append((pairs[0][0], f"in {len(pairs)} tensors, {said}: {exactly(b for b, _ in pairs)}"))
+        else:
+            lines += [(b.names[0], sentence.format(a=a, b=b.text)) for b, a in folds]
     return [line for _, line in sorted(lines)]
 
 
