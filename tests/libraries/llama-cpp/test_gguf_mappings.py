@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -10,7 +11,7 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
 import shardcheck
-from shardcheck.impls.llama_cpp.converters import HfToGguf, run, source_folder
+from shardcheck.impls.llama_cpp.converters import HfToGguf, source_folder
 from shardcheck.models.from_transformers import specs_for
 from shardcheck.systems.gguf.layout import MAPPINGS, architectures
 from tests.libraries.real_conversions import learn, prove_smollm2
@@ -45,15 +46,16 @@ def test_a_shipped_mapping_is_what_is_learnt_today(tmp_path):
 def test_as_model_reads_what_the_converter_writes(model_type, tmp_path):
     spec = specs_for([model_type], ["any"])[0]
     source = staged_model(tmp_path, **spec.recipe_keys())[1] / "checkpoint"
-    run(source_folder() / SCRIPT, [str(source), "--outtype=f32", f"--outfile={tmp_path}/b.gguf"])
-    result = diff_as_model(source, tmp_path / "b.gguf")
+    config = json.loads((source / "config.json").read_text())
+    file = HfToGguf().convert_model(SimpleNamespace(config=config, checkpoint=source, output=tmp_path))
+    result = diff_as_model(source, file)
     assert not any(result[key] for key in ("missing", "extra", "different")), json.dumps(result)[:2000]
     assert not (result["model"]["b"]["faults"] or result["model"]["lacking"])
     # Each vector, since those are what functions are applied to.
     tensors = load_file(source / "model.safetensors")
     changed = {name: tensor * 1.01 for name, tensor in tensors.items() if tensor.ndim == 1 or "A_log" in name}
     save_file(tensors | changed, source / "model.safetensors", {"format": "pt"})
-    different = diff_as_model(source, tmp_path / "b.gguf")["different"]
+    different = diff_as_model(source, file)["different"]
     # Apertus's activations become metadata.
     assert different.keys() == {name for name in changed if ".act_fn." not in name}
 
