@@ -1,6 +1,7 @@
 """ONNX Runtime's model builder ignores Mistral's `sliding_window`.
 
-A config with no `layer_types` gets full attention in every layer.
+A config with no `layer_types` gets full attention in every layer. A prompt that is much longer than the
+window raises instead, in GroupQueryAttention.
 
 Seen in onnxruntime-genai 0.18.0, with transformers 5.27.1. Exits 1 while the fault is there.
 It exits 2 if it cannot tell.
@@ -19,7 +20,7 @@ from tokenizers import Tokenizer, models
 sys.path.append(BUILDER := f"{genai.__path__[0]}/models")
 SIZES = dict(vocab_size=80, hidden_size=64, intermediate_size=64, num_hidden_layers=2, num_attention_heads=2)
 SIZES |= dict(num_key_value_heads=2, pad_token_id=0, bos_token_id=1, eos_token_id=2, initializer_range=0.2)
-IDS = [*range(3, 64)]
+IDS = [*range(3, 15)]
 
 
 def difference(config):
@@ -41,7 +42,7 @@ def difference(config):
 
 
 control = difference(transformers.MistralConfig(**SIZES, sliding_window=None))
-faulty = difference(transformers.MistralConfig(**SIZES, sliding_window=8))
+faulty = difference(transformers.MistralConfig(**SIZES, sliding_window=4))
 print(f"no window: expected a difference under 0.01, actual {control:.1g}")
-print(f"a window of 8: expected a difference under 0.01, actual {faulty:.1g}")
+print(f"a window of 4: expected a difference under 0.01, actual {faulty:.1g}")
 sys.exit(2 if control > 0.01 else int(faulty > 0.01))
