@@ -1,6 +1,7 @@
 """llama.cpp's mappings: those that we ship, the form `gguf`, and a real model."""
 
 import json
+import re
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -44,7 +45,7 @@ def test_a_shipped_mapping_is_what_is_learnt_today(tmp_path):
 
 @pytest.mark.parametrize("model_type", architectures())
 def test_as_model_reads_what_the_converter_writes(model_type, tmp_path):
-    spec = specs_for([model_type], ["any"])[0]
+    spec = specs_for([{"qwen3_vl": "qwen3-vl"}.get(model_type, model_type)], ["any"])[0]
     source = staged_model(tmp_path, **spec.recipe_keys())[1] / "checkpoint"
     config = json.loads((source / "config.json").read_text())
     file = HfToGguf().convert_model(SimpleNamespace(config=config, checkpoint=source, output=tmp_path))
@@ -56,8 +57,8 @@ def test_as_model_reads_what_the_converter_writes(model_type, tmp_path):
     changed = {name: tensor * 1.01 for name, tensor in tensors.items() if tensor.ndim == 1 or "A_log" in name}
     save_file(tensors | changed, source / "model.safetensors", {"format": "pt"})
     different = diff_as_model(source, file)["different"]
-    # Apertus's activations become metadata.
-    assert different.keys() == {name for name in changed if ".act_fn." not in name}
+    # Apertus's activations become metadata, and a vision tower goes to another file.
+    assert different.keys() == {name for name in changed if not re.search(r"\.(act_fn|visual)\.", name)}
 
 
 @pytest.mark.parametrize("model", ["llama", "mixtral", "qwen2"])

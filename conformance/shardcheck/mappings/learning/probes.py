@@ -141,7 +141,9 @@ class Probes:
             if kind in _SIZES:
                 # A second size of a kind is apart from the first by an amount that changes too.
                 apart = {"width": 8, "head_size": 2, "vocabulary": 0}.get(kind, 0) * (2 + column % 3)
-                sizes[key] = _SIZES[kind][column] + apart * taken[kind, _family(key)]
+                steps = taken[kind, _family(key)]
+                # Of three head sizes, none is to be the mean of the others.
+                sizes[key] = _SIZES[kind][column] + apart * (steps + (kind == "head_size" and steps > 1))
                 taken[kind, _family(key)] += 1
                 if kind == "head_size" and is_partly_rotary:
                     sizes[key] = _in_eighths(sizes[key])
