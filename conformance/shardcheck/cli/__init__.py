@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -66,6 +67,8 @@ def main() -> None:
     # Imports make many objects and no garbage. Walking them, then and at exit, would be a fifth of a start.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+    # The commands have threads of their own. BLAS's would spin beside them, and double the time.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     warnings.showwarning = _show_warning
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -48,6 +48,8 @@ class Worker:
         # pytest puts the current test's id in the environment, and an implementation must not see it.
         environment = {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
         environment |= {"TMPDIR": scratch, MARK: scratch}
+        # Tiny tensors gain nothing from threads, and idle ones spin on the core that makes the next case.
+        environment.setdefault("OMP_NUM_THREADS", "1")
         if self._python_path:
             paths = [*map(str, self._python_path), os.environ.get("PYTHONPATH")]
             environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
