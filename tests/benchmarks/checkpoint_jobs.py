@@ -35,6 +35,8 @@ def measure(job, *arguments, output=None, ranks=1, warm_up=()):
     # No job is to pay for writing back the one before.
     os.sync()
     environment = os.environ | {"PYTHONPATH": str(CHECKOUT), "GLOO_SOCKET_IFNAME": "lo"}
+    # As the command sets it, which is too late in a process that has imported NumPy.
+    environment.setdefault("OPENBLAS_NUM_THREADS", "1")
     environment["WARM_UP"] = json.dumps(list(map(str, warm_up)))
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     if done.returncode:
