@@ -65,7 +65,7 @@ def build_app() -> click.Group:
 
 def main() -> None:
     # Imports make many objects and no garbage. Walking them, then and at exit, would be a fifth of a start.
-    gc.set_threshold(50_000)
+    gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     # The commands have threads of their own. BLAS's would spin beside them, and double the time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -145,7 +145,7 @@ def test_our_own_dequantisers_give_what_gguf_py_does(kind):
         np.testing.assert_array_equal(ggml_values(rows, kind), theirs, strict=True)
 
 
-def test_what_modelopt_says_in_its_own_file_and_a_config_in_float16(saved, diff, run):
+def test_what_modelopt_says_in_its_own_file(saved, diff, run):
     plain, coded = (gaussian(saved("llama-blocks")) for _ in range(2))
 
     def smooth(tensors):
@@ -155,7 +155,7 @@ def test_what_modelopt_says_in_its_own_file_and_a_config_in_float16(saved, diff,
         tensors |= {UP: (weight / scales[:, None]).round().to(torch.int8), f"{UP}_scale": scales}
         tensors[UP.replace("weight", "pre_quant_scale")] = factors
 
-    edit_config(edit_weights(coded, smooth), dtype="float16", torch_dtype=GONE)
+    edit_weights(coded, smooth)
     said = {
         "quant_algo": "W8A8_SQ_PER_CHANNEL",
         "exclude_modules": ["*self_attn*", "*gate*", "*down*", "lm_head"],
@@ -166,6 +166,33 @@ def test_what_modelopt_says_in_its_own_file_and_a_config_in_float16(saved, diff,
     assert [*wrong(diff(plain, coded))] == [UP]
     file.write_text("[]")
     run("diff", plain, coded, "--as-model").assert_refused(file.name, '"quantization"')
+
+
+@pytest.mark.parametrize(("value", "fits"), [(65280, True), (65536, False), (-1e9, False)])
+@pytest.mark.parametrize("name", [EMBEDDING, "model.norm.weight", UP])
+def test_a_config_in_float16_must_not_make_a_weight_infinite(name, value, fits, saved, diff):
+    def enlarge(tensors):
+        tensors |= {key: tensor.bfloat16() for key, tensor in tensors.items()}
+        tensors[name].view(-1)[-1] = value
+
+    def quantise(tensors):
+        scales = tensors[UP].float().abs().amax(1) / 127
+        tensors |= {UP: (tensors[UP] / scales[:, None]).round().to(torch.int8), f"{UP}_scale": scales}
+
+    plain, coded = (
+        edit_config(
+            edit_weights(gaussian(saved("llama-blocks")), enlarge), dtype="bfloat16", torch_dtype=GONE
+        )
+        for _ in range(2)
+    )
+    said = {"quant_algo": "W8A8_SQ_PER_CHANNEL", "ignore": ["*attn*", "*gate*", "*down*", "lm_head"]}
+    edit_config(edit_weights(coded, quantise), quantization_config={"quant_method": "modelopt", **said})
+    assert diff(plain, coded)["equal"]
+    edit_config(coded, dtype="float16")
+    for sides, letter in (((plain, coded), "b"), ((coded, plain), "a")):
+        result = diff(*sides)
+        assert result["equal"] == fits == torch.tensor(value).half().isfinite()
+        assert [fault.split()[0] for fault in result["model"][letter]["faults"]] == [name] * (not fits)
 
 
 def test_a_gguf_head_beside_a_tied_embedding(saved, diff, tmp_path):

@@ -63,6 +63,7 @@ def compare(a: Saved, b: Saved, as_model: bool = False, may_cast: bool = False) 
         name = key.rpartition(".")[2]
         if key == "dtype" and (as_model or may_cast):
             # A quantiser may set float16 for its kernels, which rounds far less than it did itself.
+            # The caller, who has the values, looks for those that overflow.
             coded = [values for values in (first, second) if _METHOD in values]
             if as_model and len(coded) == 1 and coded[0].get(key) == "float16":
                 return False

@@ -32,6 +32,7 @@ from shardcheck.opening.models.quantisers import quantisation_of
 from shardcheck.opening.models.recognition import PLAIN_DTYPES
 from shardcheck.opening.models.stored import StoredModel, open_by, open_model
 from shardcheck.opening.parts.discovery import Parts, open_parts
+from shardcheck.opening.parts.settings import Settings
 
 
 def diff_models(
@@ -91,7 +92,7 @@ def diff_models(
         by_values = compare_quantised(sides, tensors, unchecked, selection, workers)
     else:
         by_values = {}
-    model = _report(*sides, selection, workers) if sides else None
+    model = _report(*sides, configs, selection, workers) if sides else None
     a, b = (
         Operand(path, model_parts(each, settings), {}, rest)
         for path, each, settings, rest in zip(paths, parts, configs, tensors, strict=True)
@@ -222,10 +223,16 @@ def _take_same_values(result: dict[str, Any], recast: set[str]) -> set[str]:
     return same
 
 
-def _report(a: StoredModel, b: StoredModel, selection: Selection, workers: Workers) -> dict[str, Any]:
-    def of_side(side: StoredModel, other: StoredModel) -> dict[str, Any]:
+def _report(
+    a: StoredModel, b: StoredModel, configs: Sequence[Settings | None], selection: Selection, workers: Workers
+) -> dict[str, Any]:
+    def of_side(side: StoredModel, other: StoredModel, config: Settings | None) -> dict[str, Any]:
         lost = [f"{name} is missing" for name, of in side.lost_copies.items() if selection.keeps(of)]
         unequal = disagreements(side.chosen_copies(selection), workers)
+        if side.model.schemes and config and config.remarks.get("dtype") == '"float16"':
+            from shardcheck.commands.diff.quantised import beyond_float16
+
+            unequal += beyond_float16(side, other, selection, workers)
         spare = side.unmatched(other)
         restating = [
             f"tensors that no weight depends on ({len(spare)}, such as {name})" for name in spare[:1]
@@ -240,8 +247,8 @@ def _report(a: StoredModel, b: StoredModel, selection: Selection, workers: Worke
 
     lacking = [n for n, group in a.lacking.items() if n in b.lacking and not (group and b.lacking[n])]
     return {
-        "a": of_side(a, b),
-        "b": of_side(b, a),
+        "a": of_side(a, b, configs[0]),
+        "b": of_side(b, a, configs[1]),
         "lacking": [
             name for name in lacking if name not in a.spare | {*a.unstored} and selection.keeps(name)
         ],

@@ -24,6 +24,8 @@ from shardcheck.opening.models.values import Weight, bands, take_out
 Sides = tuple[StoredModel, StoredModel]
 # Takes a weight of A. Gives what B's should have been made from, and what that was tuned from.
 Sources = Callable[[Weight], tuple[Source, Source | None]]
+# The least number that float16 rounds to infinity.
+_FLOAT16_OVERFLOW = 65520
 
 
 def compare_quantised(
@@ -93,6 +95,30 @@ def compare_quantised(
     for name, verdict in causes.verdicts.items():
         entries[name] |= {"cause": verdict.fault.sentence} if verdict.fault else {}
     return entries
+
+
+def beyond_float16(
+    side: StoredModel, other: StoredModel, selection: Selection, workers: Workers
+) -> list[str]:
+    """The faults of a quantised side whose config names float16, where the other's does not."""
+    # The original of a quantised weight is quicker to read.
+    weights = {
+        name: weight
+        for name, tensor in side.model.tensors.items()
+        if tensor.is_cast and selection.keeps(name)
+        if (weight := weight_of(other if name in side.model.schemes else side, name))
+        if weight.dtype in PLAIN_DTYPES and weight.dtype != "float16" and weight.height
+    }
+
+    def overflows(name: str) -> bool:
+        sizes = map(np.abs, weights[name].read(bands(weights[name])))
+        return any(np.isfinite(size[size >= _FLOAT16_OVERFLOW]).any() for size in sizes)
+
+    return [
+        f"{name} has values that become infinite in float16, which its config names"
+        for name, found in for_each(weights, overflows, workers).items()
+        if found
+    ]
 
 
 def against_base(base: StoredModel) -> Sources:
