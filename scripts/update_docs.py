@@ -4,17 +4,24 @@ A page asks for one with the lines `<!-- generated: NAME -->` and `<!-- end -->`
 """
 
 import ast
+import inspect
 import re
 from collections import defaultdict
 from pathlib import Path
 
 from shardcheck import plugin
+from shardcheck.authoring import storing, tensors
+from shardcheck.authoring.adapters.damage import defect as of_adapters
+from shardcheck.authoring.defects.statements import defect as of_fragments
+from shardcheck.authoring.tokens.defects import defect as of_tokens
 from shardcheck.cli import build_app
 from shardcheck.contract import limits as bounds
 from shardcheck.forms.catalogue import EXTRAS, form_kind, form_names
 from shardcheck.impls import BUILTINS
 from shardcheck.impls.engines import ENGINES
 from shardcheck.models.architectures import ARCHITECTURES
+from shardcheck.reference.transforms import composing, pieces
+from shardcheck.statements import expansion, operands, step_views
 
 CHECKOUT = Path(__file__).parents[1]
 BLOCK = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.S)
@@ -107,12 +114,44 @@ def limits():
         "Tensors of a model": bounds.MAX_MODEL_TENSORS,
         "Elements of a tiny model": bounds.MAX_MODEL_ELEMENTS,
         "Ranks in a model case": bounds.MAX_MODEL_RANKS,
+        "Characters of a Megatron pipeline layout, with its repeats spelt out": bounds.MAX_MODEL_LAYOUT,
+        "Names in a program of statements, once it is expanded": expansion.MAX_NAMES,
+        "Pieces of one tensor that statements make": operands.MAX_PIECES,
+        "Pieces of all the tensors that statements make": composing.MAX_TOTAL_PIECES,
+        "Casts and permutations of one tensor": pieces.MAX_OPERATIONS,
+        "Zeros that one `pad` adds": step_views.MAX_PADDING,
+        "Tensors in a recipe": tensors.MAX_TENSORS,
+        "Elements of a recipe's tensors": tensors.MAX_ELEMENTS,
+        "Pieces that a recipe's layout makes": storing.MAX_PIECES,
+        "Elements of one such piece, with its padding": 2 * tensors.MAX_ELEMENTS,
+        "Elements of all those pieces, with replicas and padding": storing.MAX_STORED,
+        "The sum, over a recipe's tensors, of pieces times elements": storing.MAX_WORK,
     }.items():
         yield what, f"{limit:,}"
 
 
+def defects():
+    return _kinds(of_fragments.kinds)
+
+
+def adapter_defects():
+    return _kinds({name: kind for name, kind in of_adapters.kinds.items() if name not in of_fragments.kinds})
+
+
+def token_defects():
+    return _kinds(of_tokens.kinds)
+
+
 def code(*names):
     return ", ".join(f"`{name}`" for name in names)
+
+
+def _kinds(kinds):
+    yield "Kind", "Keys", "Change", "Grade"
+    for name, (function, grade) in sorted(kinds.items()):
+        _, *parameters = inspect.signature(function).parameters.values()
+        keys = (code(key.name) if key.default is key.empty else f"[{code(key.name)}]" for key in parameters)
+        yield code(name), ", ".join(keys), " ".join(function.__doc__.split()), grade
 
 
 def _commands():

@@ -2,7 +2,6 @@
 
 import copy
 import datetime
-import inspect
 import re
 import tomllib
 
@@ -12,7 +11,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardcheck.authoring import values
-from shardcheck.authoring.defects import defect
 from shardcheck.authoring.recipes import load_recipe, make_cases
 from shardcheck.contract.errors import InputError
 from shardcheck.corpus.case import case_files
@@ -182,11 +180,3 @@ def test_the_documented_recipes_work():
     assert [len(made) for made in cases] == [1, 2]
     for made in cases:
         assert {outcome.verdict for outcome in outcomes(Reference, made).values()} == {"pass"}
-
-
-@pytest.mark.parametrize("kind", sorted(defect.kinds))
-def test_the_docs_give_each_kinds_keys_and_grade(kind):
-    function, grade = defect.kinds[kind]
-    [row] = [line.split(" | ") for line in PAGE.splitlines() if line.startswith(f"| `{kind}` |")]
-    assert re.findall(r"`(\w+)`", row[1]) == list(inspect.signature(function).parameters)[1:]
-    assert row[-1] == f"{grade} |"

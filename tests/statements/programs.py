@@ -1,4 +1,4 @@
-"""Random valid programs, as recipes. They keep clear of Paddle's faults in docs/reference/statements.md."""
+"""Random valid programs, as recipes. They keep clear of Paddle's known failures."""
 
 import math
 import random

@@ -8,7 +8,7 @@ import shardcheck
 class MyLoader:
     version = "0.1"
     # You get only the cases that need no more than these. Add to them as your code
-    # learns more (`shardcheck features` lists them), or delete the line to get every case.
+    # learns more (`shardcheck features` lists them), or delete the line to get the standard ones.
     features = ("bfloat16", "float16", "uneven", "inner_cut", "tiles", "replicas", "target_sharded")
     # Add "structure" and "integrity" once your code checks its input. It refuses by raising
     # shardcheck.Refusal, or by any error named in `with shardcheck.refusing(YourError):`.

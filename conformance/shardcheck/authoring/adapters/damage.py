@@ -1,7 +1,7 @@
 """Changes to an adapter's files, beside those in `authoring.defects`. The audits decide what they earn.
 
 `file` and `tensor` are patterns. A change to an artifact's tensors renews its manifest, unless `reseal`
-is false.
+is false. A kind's docstring is its row in docs/reference/adapters.md.
 """
 
 import json
@@ -53,7 +53,7 @@ def drop_tensor(draft: Draft, tensor: str, file: str | None = None, reseal: bool
 def add_tensor(
     draft: Draft, tensor: str, shape: list[int], file: str | None = None, reseal: bool = True
 ) -> None:
-    """Add tensors of their neighbours' dtype. In the name, {A,B} stands for two."""
+    """Add tensors of their neighbours' dtype. In the name, `{A,B}` stands for two."""
     with _opened(draft, file, reseal) as (_, tensors):
         dtype = next((array.dtype for array in tensors.values()), np.float32)
         tensors |= {name: exact.quarters(name, _shape(shape)).astype(dtype) for name in expand(tensor)}
@@ -79,7 +79,7 @@ def resize_tensor(
 
 @defect("structure")
 def cast_tensor(draft: Draft, tensor: str, dtype: DType, file: str | None = None) -> None:
-    """Convert the matching tensors."""
+    """Cast the matching tensors."""
     with _opened(draft, file) as (_, tensors):
         for name in _matching(tensors, tensor, "tensor"):
             tensors[name] = tensors[name].astype(np.float64).astype(NUMPY[dtype])
@@ -87,7 +87,7 @@ def cast_tensor(draft: Draft, tensor: str, dtype: DType, file: str | None = None
 
 @defect("integrity")
 def set_last_element(draft: Draft, tensor: str, value: float, file: str | None = None) -> None:
-    """Overwrite one element, and renew no hash."""
+    """Overwrite the last element of the matching tensors, and renew no hash."""
     with _opened(draft, file, reseal=False) as (_, tensors):
         for name in _matching(tensors, tensor, "tensor"):
             tensors[name] = tensors[name].copy()

@@ -11,13 +11,13 @@ from shardcheck.tensors import tensorfile
 
 @defect("integrity")
 def truncate_file(draft: Draft, file: str, keep: int = -1, reseal: bool = False) -> None:
-    """Keep only this many bytes; if negative, drop that many from the end."""
+    """Keep only `keep` bytes of a file, or drop that many from its end if `keep` is negative."""
     write(draft, file, file_bytes(draft, file)[:keep], reseal)
 
 
 @defect("integrity")
 def extend_file(draft: Draft, file: str, reseal: bool = False) -> None:
-    """Add bytes at the end."""
+    """Add eight bytes at the end of a file."""
     write(draft, file, file_bytes(draft, file) + bytes(8), reseal)
 
 
@@ -30,7 +30,7 @@ def overwrite_bytes(draft: Draft, file: str, at: int, text: str, reseal: bool = 
 
 @defect("integrity")
 def set_metadata(draft: Draft, file: str, metadata: dict[str, str], reseal: bool = True) -> None:
-    """Give a file's header a `__metadata__` entry."""
+    """Give a file's header a `__metadata__` entry. Here `reseal` is true by default."""
     write(draft, file, tensorfile.encode(tensorfile.decode(file_bytes(draft, file)), metadata), reseal)
 
 
@@ -60,14 +60,14 @@ def extra_file(draft: Draft, file: str, copy_of: str, listed: bool = False) -> N
 
 @defect("integrity")
 def special_file(draft: Draft, file: str, become: Literal["symlink", "fifo", "directory"]) -> None:
-    """Stage something else in a file's place. A link leads to the right bytes."""
+    """Put a `symlink` to the right bytes, a `fifo` or a `directory` in a file's place."""
     file_bytes(draft, file)
     draft.stage[file] = become
 
 
 @defect("structure")
 def rename_file(draft: Draft, file: str, to: str) -> None:
-    """Rename a file everywhere. It is really there if `to` is a subfolder, or `../` and its old name."""
+    """Rename a file everywhere. It is really there if `to` is a plain path, or `../` and its old name."""
     data = file_bytes(draft, file)
     if to == f"../{file}":
         draft.stage[file] = "outside"

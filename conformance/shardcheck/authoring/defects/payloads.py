@@ -41,7 +41,7 @@ def rebox(
     extent: list[int] | None = None,
     flat_range: list[int] | None = None,
 ) -> None:
-    """Give fragments another box, with a payload that fits it and agrees with the tensor where they meet."""
+    """Give the fragments another box, with an unpadded payload and a digest that fit it."""
     if flat_range is not None and not (
         len(flat_range) == 2 and 0 <= min(flat_range) <= max(flat_range) <= MAX_ELEMENTS
     ):
@@ -129,7 +129,10 @@ def flip_bit(
     bit: int = 0,
     reseal: Literal["nothing", "file", "all"] = "nothing",
 ) -> None:
-    """Flip a bit of a payload; `element` counts padding too. `reseal` says which hashes are renewed."""
+    """Flip a bit of a payload, in which `element` counts padding too.
+
+    `reseal` is `nothing`, `file` or `all`, which also renews the fragment's digest.
+    """
     for record in matching(draft, "fragments", "fragment_id", fragment):
         with open_payloads(draft, record["payload_file"], reseal != "nothing") as payloads:
             payload = payloads[record["payload_key"]] = payloads[record["payload_key"]].copy()

@@ -2,6 +2,7 @@
 
 `file` is a file's `name` in the recipe; the manifest's first when absent. Damage leaves the listed hashes
 stale. Every other defect is the writer's: the hashes are made afresh, so that only its own rule shows it.
+A kind's docstring is its row in docs/reference/token-blocks.md.
 """
 
 import json
@@ -30,6 +31,7 @@ Value = str | int | list[str | int] | None
 
 @defect("integrity")
 def flip_bit(draft: Draft, tensor: str = "taps", file: str = "") -> None:
+    """Flip a bit of a tensor, and renew no hash."""
     name = _path(draft, file, "file")
     tensors = tensorfile.decode(draft.files[name])
     stored = tensors[_known(tensor, tensors, "tensor")] = tensors[tensor].copy()
@@ -39,6 +41,7 @@ def flip_bit(draft: Draft, tensor: str = "taps", file: str = "") -> None:
 
 @defect("integrity")
 def truncate(draft: Draft, rehash: bool = False, file: str = "") -> None:
+    """Drop the shard's last byte. Only `rehash` renews its hashes."""
     name = _path(draft, file, "file")
     draft.files[name] = draft.files[name][:-1]
     if rehash:
@@ -47,17 +50,20 @@ def truncate(draft: Draft, rehash: bool = False, file: str = "") -> None:
 
 @defect("integrity")
 def delete(draft: Draft, part: Literal["file", "sidecar", "manifest"] = "file", file: str = "") -> None:
+    """Delete the `file`, the `sidecar` or the `manifest`."""
     del draft.files[MANIFEST_FILE if part == "manifest" else _path(draft, file, part)]
 
 
 @defect("integrity")
 def edit_sidecar(draft: Draft, key: str, value: Value = None, file: str = "") -> None:
+    """Change a field of the sidecar, and renew no hash."""
     with _json(draft, _path(draft, file, "sidecar")) as sidecar:
         _set(sidecar, key, value)
 
 
 @defect("integrity")
 def replace_sidecar(draft: Draft, text: str = "{}", rehash: bool = False, file: str = "") -> None:
+    """Put text in the sidecar's place. Only `rehash` renews its hash."""
     draft.files[_path(draft, file, "sidecar")] = text.encode()
     if rehash:
         _rehash_sidecar(draft, file)
@@ -65,7 +71,7 @@ def replace_sidecar(draft: Draft, text: str = "{}", rehash: bool = False, file: 
 
 @defect("integrity")
 def wrong_hash(draft: Draft, of: Literal["manifest", "sidecar", "tokens"], file: str = "") -> None:
-    """The shard's hash in the manifest or in the sidecar, or the hash of its last sequence's tokens."""
+    """Spoil the shard's hash in the `manifest` or the `sidecar`, or that of its last sequence's `tokens`."""
     if of == "manifest":
         with _json(draft, MANIFEST_FILE) as manifest:
             _entry(manifest, file)["sha256"] = sha256(b"")
@@ -75,7 +81,7 @@ def wrong_hash(draft: Draft, of: Literal["manifest", "sidecar", "tokens"], file:
 
 @defect("integrity")
 def escape(draft: Draft, part: Part = "file", file: str = "") -> None:
-    """The file is there and whole, in the folder's parent."""
+    """Move the `file` or the `sidecar` to the folder's parent, and list it there."""
     name = _path(draft, file, part)
     draft.stage[name] = "outside"
     with _json(draft, MANIFEST_FILE) as manifest:
@@ -84,36 +90,41 @@ def escape(draft: Draft, part: Part = "file", file: str = "") -> None:
 
 @defect("structure")
 def request_field(draft: Draft, key: str, value: Value = None) -> None:
+    """Change a field of the request."""
     _set(draft.request, key, value)
 
 
 @defect("structure")
 def manifest_field(draft: Draft, key: str, value: Value = None) -> None:
+    """Change a field of the manifest."""
     with _json(draft, MANIFEST_FILE) as manifest:
         _set(manifest, key, value)
 
 
 @defect("structure")
 def sidecar_field(draft: Draft, key: str, value: Value = None, file: str = "") -> None:
+    """Change a field of the sidecar."""
     edit_sidecar(draft, key, value, file)
     _rehash_sidecar(draft, file)
 
 
 @defect("structure")
 def metadata_field(draft: Draft, key: str, value: str | None = None, file: str = "") -> None:
+    """Change a field of the shard's metadata."""
     with _shard(draft, file) as (_, metadata):
         _set(metadata, key, value)
 
 
 @defect("structure")
 def claim_split(draft: Draft, split: str, file: str = "") -> None:
-    """The shard and its sidecar agree, and only the manifest lists them elsewhere."""
+    """Make the shard and its sidecar name another split than the manifest does."""
     metadata_field(draft, "split", split, file)
     sidecar_field(draft, "split", split, file)
 
 
 @defect("structure")
 def list_twice(draft: Draft, file: str = "") -> None:
+    """List the shard twice in the manifest."""
     with _json(draft, MANIFEST_FILE) as manifest:
         entry = _entry(manifest, file)
         next(s["files"] for s in manifest["splits"].values() if entry in s["files"]).append(entry)
@@ -121,14 +132,14 @@ def list_twice(draft: Draft, file: str = "") -> None:
 
 @defect("structure")
 def shift_index(draft: Draft, column: str, by: Step = 1, file: str = "") -> None:
-    """In the last sequence's row."""
+    """Add to a column of the last row of `seq_index`."""
     with _shard(draft, file) as (tensors, _):
         tensors["seq_index"][-1, COLUMNS.index(_known(column, COLUMNS, "column"))] += by
 
 
 @defect("structure")
 def move_gen_start(draft: Draft, to: Literal["zero", "length"], file: str = "") -> None:
-    """The last sequence's. The index and the tensors follow it, so that only its bounds are broken."""
+    """Move the last sequence's `gen_start` to `zero` or its `length`. The index and the tensors follow."""
     with _json(draft, _path(draft, file, "sidecar")) as sidecar:
         sequences = sidecar["sequences"]
         sequences[-1]["gen_start"] = 0 if to == "zero" else sequences[-1]["L"]
@@ -146,25 +157,28 @@ def move_gen_start(draft: Draft, to: Literal["zero", "length"], file: str = "") 
 
 @defect("structure")
 def swap_row_pos(draft: Draft, file: str = "") -> None:
-    """The two rows before the last, so that a look at the ends does not show it."""
+    """Swap the two values before the last in `row_pos`, so that a look at its ends does not show it."""
     with _shard(draft, file) as (tensors, _):
         tensors["row_pos"][-3:-1] = tensors["row_pos"][-3:-1][::-1]
 
 
 @defect("structure")
 def drop_tensor(draft: Draft, tensor: str, file: str = "") -> None:
+    """Leave a tensor out."""
     with _shard(draft, file) as (tensors, _):
         del tensors[_known(tensor, tensors, "tensor")]
 
 
 @defect("structure")
 def drop_row(draft: Draft, tensor: str, file: str = "") -> None:
+    """Drop a tensor's last row."""
     with _shard(draft, file) as (tensors, _):
         tensors[tensor] = tensors[_known(tensor, tensors, "tensor")][:-1]
 
 
 @defect("structure")
 def cast_tensor(draft: Draft, tensor: str, dtype: DType, file: str = "") -> None:
+    """Cast a tensor."""
     with _shard(draft, file) as (tensors, _):
         tensors[tensor] = tensors[_known(tensor, tensors, "tensor")].astype(NUMPY[dtype])
 
