@@ -14,7 +14,7 @@ from shardcheck.corpus.discovery import Corpus
 from shardcheck.judge.outcome import FAILURES
 from shardcheck.report.changes import KINDS, changes
 from shardcheck.report.page_data import STANDINGS, PageData
-from shardcheck.report.runs import MEANINGS, Run, corpus_warning, grades_of
+from shardcheck.report.runs import MEANINGS, MIXED_CORPORA, Run, grades_of, titles_by_corpus
 from shardcheck.report.scores import columns, conversions
 
 # They become one script, in this order.
@@ -42,7 +42,8 @@ def render(runs: Sequence[Run], corpus: Corpus, show_changes: bool = False) -> s
 
     return environment.from_string(_asset("page.html")).render(
         runs=runs,
-        warning=corpus_warning(runs),
+        corpora=titles_by_corpus(runs),
+        mixed_corpora=MIXED_CORPORA,
         show_changes=show_changes,
         changes=Counter(change.kind for change in found),
         kinds=KINDS,

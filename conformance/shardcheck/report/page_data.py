@@ -87,7 +87,7 @@ class PageData:
             result.rerun.split(result.case) if result.case else [result.rerun],
             statements,
             panels,
-            " ".join(result.wrong_tensors),
+            " ".join([*result.wrong_tensors, *result.wrong_elements]),
         ]
         return [self._pooled(value) for value in fields]
 

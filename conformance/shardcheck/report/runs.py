@@ -14,8 +14,10 @@ from shardcheck.contract.errors import InputError
 from shardcheck.contract.operations import grades_shown
 from shardcheck.contract.text import load_json
 from shardcheck.judge.outcome import FAILURES
+from shardcheck.layouts.grouping import grouped
 
 NOT_CHECKED = "not checked"
+MIXED_CORPORA = "These reports come from different corpora, so their counts do not compare"
 MEANINGS = {
     "values": "valid input",
     "settings": "one setting changed",
@@ -125,14 +127,15 @@ def grades_of(runs: Sequence[Run]) -> tuple[str, ...]:
     return grades_shown(result.grade for run in runs for result in run.results.values())
 
 
+def titles_by_corpus(runs: Iterable[Run]) -> list[str]:
+    """A phrase for each corpus, with the runs that come from it."""
+    groups = grouped(runs, lambda run: run.corpus_digest)
+    return [f"{', '.join(run.title for run in group)} on {group[0].corpus}" for group in groups]
+
+
 def corpus_warning(runs: Iterable[Run]) -> str | None:
-    corpora: dict[str, list[Run]] = {}
-    for run in runs:
-        corpora.setdefault(run.corpus_digest, []).append(run)
-    if len(corpora) < 2:
-        return None
-    groups = (f"{', '.join(run.title for run in group)} on {group[0].corpus}" for group in corpora.values())
-    return f"These reports come from different corpora, so their counts do not compare: {'; '.join(groups)}."
+    corpora = titles_by_corpus(runs)
+    return f"{MIXED_CORPORA}: {'; '.join(corpora)}." if corpora[1:] else None
 
 
 def _load(path: Path) -> Run:

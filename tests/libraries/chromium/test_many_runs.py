@@ -1,11 +1,11 @@
-"""The page at the scoreboard's size: 26 implementations and every architecture."""
+"""The page at the scoreboard's size: 33 implementations and every architecture."""
 
 import pytest
 from playwright.sync_api import expect
 
 from shardcheck.impls.reference import Reference
 from shardcheck.models.catalogue import ARCHITECTURES, models_named
-from tests.report.samples import model_report, report_of, with_verdicts
+from tests.report.samples import Sloppy, model_report, report_of, with_verdicts
 
 MODELS = [models_named(architecture.name)[0].name for architecture in ARCHITECTURES]
 
@@ -26,7 +26,7 @@ def converter(name, *verdicts, models=MODELS):
 
 
 def crowd():
-    return [converter(f"converter-{n}", "pass", "wrong", "unsupported") for n in range(26)]
+    return [converter(f"converter-{n}", "pass", "wrong", "unsupported") for n in range(33)]
 
 
 @pytest.mark.parametrize("width", [1280, 390])
@@ -80,6 +80,39 @@ def test_a_phones_first_screen_names_every_converter_with_wrong_answers(show):
     expect(links.last).to_be_in_viewport()
 
 
+def test_the_warning_about_corpora_leaves_a_phones_first_screen_to_the_wrong_converters(show):
+    reports = crowd()[:16] + [converter(f"clean-{n}", "pass") for n in range(17)]
+    reports[0]["corpus_digest"] = "sha256:" + "a" * 64
+    page = show(*reports, **screen(390))
+    expect(page.locator("#spoiling a").last).to_be_in_viewport(ratio=1)
+    page.get_by_text("different corpora").click()
+    expect(page.locator("#corpora p:visible").first).to_have_text("converter-0 1.0 on aaaaaaaaaaaa")
+
+
+@pytest.mark.parametrize("width", [1280, 390])
+def test_a_link_or_a_pasted_address_brings_the_list_into_view_and_back_returns(show, width):
+    page = show(*crowd(), address="#run=converter-1&verdict=wrong", **screen(width))
+    first, link = page.locator(".case").first, page.locator("#converters .count.wrong").last
+    expect(first).to_be_in_viewport()
+    link.click()
+    expect(first).to_contain_text("converter-32")
+    expect(first).to_be_in_viewport()
+    page.go_back()
+    expect(first).to_contain_text("converter-1-")
+    expect(link).to_be_in_viewport()
+    page.evaluate("location.hash = '#run=converter-2&verdict=wrong'")
+    expect(first).to_contain_text("converter-2-")
+    expect(first).to_be_in_viewport()
+
+
+def test_those_that_passed_a_case_leave_room_for_its_diagnosis(show):
+    sound = [with_verdicts(report_of(Reference), f"sound-converter-{n}", *["pass"] * 3) for n in range(32)]
+    page = show(*sound, report_of(Sloppy), address="#case=rows/to-columns", **screen(390))
+    expect(page.locator("dd pre").first).to_be_in_viewport(ratio=1)
+    page.get_by_text("32 others passed it").click()
+    expect(page.locator(".choices .chip:visible")).to_have_count(33)
+
+
 def test_the_link_to_all_cases_clears_the_filters(show):
     page = show(*crowd()[:2], address="#verdict=wrong")
     page.locator("header a").click()
@@ -121,6 +154,12 @@ def deep_failure():
 def test_search_finds_every_wrong_tensor(show):
     page = show(deep_failure(), address="#search=layers.11.mlp.down_proj")
     expect(page.locator(".case")).to_have_text(["swept/deep"])
+
+
+def test_search_finds_a_resharded_tensor_that_the_message_leaves_out(show):
+    report = report_of(Sloppy)
+    report["results"][0]["message"] = "many tensors are wrong"
+    expect(show(report, address="#search=rank1/w+many").locator(".case")).to_have_text(["rows/to-columns"])
 
 
 def test_a_pictures_first_mark_starts_in_view(show):

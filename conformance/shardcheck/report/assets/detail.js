@@ -1,8 +1,9 @@
 // One case's details.
 
 const dialog = byId("detail");
-// More runs than this that declined the case are folded away, or they would push the diagnosis off a phone.
-const MOST_DECLINED = 2;
+// Many runs with one of these verdicts are folded away, or they would push the diagnosis off a phone.
+const FOLDED = { pass: "passed", unsupported: "declined" };
+const MOST_UNFOLDED = 3;
 
 function showDetail(item, run) {
   const result = item.results[run];
@@ -40,11 +41,17 @@ function scrollToFirstMark(picture) {
 function choices(item, chosen) {
   const button = (run) => verdictButton(item, run, { "aria-pressed": run === chosen }, `${data.runs[run]}: `);
   const runs = [...data.runs.keys()].filter((run) => item.results[run]);
-  const declined = runs.filter((run) => run !== chosen && item.results[run].verdict === "unsupported");
-  if (declined.length <= MOST_DECLINED) return runs.map(button);
-  const summary = element("summary", { class: "quiet" }, `${declined.length} others declined it`);
-  const folded = element("details", {}, summary, element("div", { class: "choices" }, declined.map(button)));
-  return [runs.filter((run) => !declined.includes(run)).map(button), folded];
+  const folds = Object.keys(FOLDED)
+    .map((verdict) => runs.filter((run) => run !== chosen && item.results[run].verdict === verdict))
+    .filter((alike) => alike.length > MOST_UNFOLDED);
+  const fold = (alike) =>
+    element(
+      "details",
+      {},
+      element("summary", { class: "quiet" }, `${alike.length} others ${FOLDED[item.results[alike[0]].verdict]} it`),
+      element("div", { class: "choices" }, alike.map(button)),
+    );
+  return [runs.filter((run) => !folds.flat().includes(run)).map(button), folds.map(fold)];
 }
 
 function copyable(command) {

@@ -20,6 +20,13 @@ function showAddress() {
   if (unknown.length) byId("unknown").scrollIntoView({ block: "center" });
 }
 
+// The list lies far down, so an address that filters it anew brings it into view.
+function arrive() {
+  const before = listed;
+  showAddress();
+  if (![before, "#"].includes(listed) && byId("unknown").hidden) byId("cases").scrollIntoView();
+}
+
 function showCases(chosen) {
   // Opening or closing a case leaves the list, its open families and the focus as they are.
   if (listed === addressOf(chosen)) return;
@@ -57,8 +64,7 @@ dialog.addEventListener("close", () => !dialog.open && cases.has(readAddress().c
 filters.addEventListener("input", () => filterBy(chosenFilters()));
 filters.addEventListener("submit", (event) => event.preventDefault());
 byId("clear").addEventListener("click", () => filterBy({}));
-addEventListener("popstate", showAddress);
+addEventListener("popstate", arrive);
 addEventListener("pageshow", showAddress);
 fillFilters();
-showAddress();
-if (listed !== "#" && byId("unknown").hidden) byId("cases").scrollIntoView();
+arrive();
