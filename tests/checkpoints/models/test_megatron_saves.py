@@ -9,9 +9,11 @@ import torch
 import torch.distributed.checkpoint as dcp
 from safetensors.torch import load_file
 
+from shardcheck.contract.errors import InputError
+from shardcheck.models.architecture import YARN
 from shardcheck.models.catalogue import builtin_model
 from tests.checkpoints.models.editing import edit_config, edit_weights
-from tests.model_helpers import diff_as_model, model_case, outcome_of, staged_model
+from tests.model_helpers import diff_as_model, model_case, outcome_of
 
 GONE = object()
 NORM, TRACKER = "model.norm.weight", "latest_checkpointed_iteration.txt"
@@ -214,10 +216,16 @@ def test_transformers_fixes_the_epsilon_of_latent_norms(epsilon, equal, named, s
     assert ("latent norms" in faults(a, b)) != equal
 
 
-def test_its_yarn_turns_the_whole_head(original, saved, tmp_path):
+def test_its_yarn_turns_the_whole_head(original, saved):
     a = edit_args(saved("glm4-moe", "megatron-dist"), position_embedding_type="yarn")
     assert "partial_rotary_factor is 1.0" in faults(a, original("glm4-moe", "hf"))
-    yarn = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 16}
-    config = builtin_model("glm4-moe").config | {"rope_scaling": yarn}
-    a, b = (staged_model(tmp_path / form, "glm4-moe", form, config=config)[1] for form in ("megatron", "hf"))
-    assert "partial_rotary_factor is 1.0" in faults(a / "checkpoint", b / "checkpoint")
+    b = edit_config(saved("glm4-moe"), rope_scaling=YARN)
+    assert "partial_rotary_factor is 1.0" in faults(a, b)
+
+
+@pytest.mark.parametrize("forms", [("hf", "megatron"), ("megatron-dist", "hf")])
+def test_the_forms_decline_yarn_on_part_of_a_head(forms):
+    config = builtin_model("glm4-moe").config | {"rope_scaling": YARN}
+    with pytest.raises(InputError, match=r"YaRN turns the whole head, and partial_rotary_factor is 0\.5"):
+        model_case("glm4-moe", *forms, config=config)
+    assert not model_case("glm4-moe", *forms, config=config | {"partial_rotary_factor": 1.0}).codes

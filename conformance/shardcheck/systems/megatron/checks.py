@@ -3,8 +3,10 @@
 from typing import Any
 
 from shardcheck.contract.errors import Refusal
+from shardcheck.models.configs import meaning
 from shardcheck.models.model import Model
 from shardcheck.models.roles import Layer, Roles
+from shardcheck.systems.megatron.function_arguments import text_settings
 from shardcheck.systems.megatron.run import Run
 
 _NEEDED = (
@@ -43,6 +45,15 @@ def check(roles: Roles, run: Run) -> None:
             raise Refusal(f"{len(layer.experts)} experts do not divide among {run.ep} ranks")
         if run.etp > 1 and layer.experts and "expert_down.bias" in layer.experts[0]:
             raise Refusal(f"experts with biases need etp=1, not {run.etp}")
+
+
+def check_rope(model: Model) -> None:
+    """Only the forms ask. `diff` opens such a save, and reports what it computes."""
+    # What the config states comes first, since its defaults may take an import of transformers.
+    if "yarn" in meaning(model.config).values() and not model.roles().has("kv_down"):
+        config = text_settings(model.config)
+        if config.get("rope_type") == "yarn" and (share := config.get("partial_rotary_factor") or 1) < 1:
+            raise Refusal(f"Megatron's YaRN turns the whole head, and partial_rotary_factor is {share}")
 
 
 def roles_of(model: Model) -> Roles:

@@ -9,7 +9,7 @@ from shardcheck.contract.errors import Refusal
 from shardcheck.forms.description import FormKind, Holding, Settings
 from shardcheck.models.model import Model
 from shardcheck.systems.megatron.arguments import parallel_args
-from shardcheck.systems.megatron.checks import stated
+from shardcheck.systems.megatron.checks import check_rope, stated
 from shardcheck.systems.megatron.optimizer import with_optimizer
 from shardcheck.systems.megatron.run import Run
 from shardcheck.systems.megatron.saved import as_keys_show, as_ranks_show, run_of
@@ -43,6 +43,7 @@ def run_for(model: Model, settings: Settings) -> Run:
 
 def _hold(model: Model, settings: Settings, is_dist: bool) -> Holding:
     run = run_for(model, settings)
+    check_rope(model)
     if run.world > limits.MAX_MODEL_RANKS:
         raise Refusal(f"that is {run.world} ranks, over {limits.MAX_MODEL_RANKS}", "limit_exceeded")
     return _holding(model, run, is_dist)
