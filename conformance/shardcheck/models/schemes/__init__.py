@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from shardcheck.models.configs import Config
 from shardcheck.models.quantisation import Scheme
 from shardcheck.models.schemes.compressed_tensors import compressed_tensors_scheme
 from shardcheck.models.schemes.floats import fp8_scheme, mxfp4_scheme
@@ -12,7 +13,7 @@ from shardcheck.models.schemes.gptq import auto_round_scheme, awq_scheme, gptq_s
 from shardcheck.models.schemes.mlx import mlx_scheme
 from shardcheck.models.schemes.modelopt import modelopt_scheme
 from shardcheck.models.schemes.on_loading import bitsandbytes_scheme, torchao_scheme
-from shardcheck.models.schemes.target import Config, Target, unknown
+from shardcheck.models.schemes.target import Target, unknown
 from shardcheck.tensors.companions import Companion, Tied
 
 _METHODS: dict[str, Callable[[Config, Target], Scheme]] = {

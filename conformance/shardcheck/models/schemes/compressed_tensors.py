@@ -3,18 +3,9 @@
 import re
 from dataclasses import replace
 
+from shardcheck.models.configs import Config
 from shardcheck.models.quantisation import Scheme
-from shardcheck.models.schemes.target import (
-    COLUMNS,
-    FLOATS,
-    FP8,
-    ROWS,
-    Config,
-    Target,
-    named,
-    one_of,
-    unknown,
-)
+from shardcheck.models.schemes.target import COLUMNS, FLOATS, FP8, ROWS, Target, named, one_of, unknown
 from shardcheck.tensors.companions import Companion, Tied
 
 

@@ -1,7 +1,8 @@
 """The schemes of transformers' own `fp8` and `mxfp4`."""
 
+from shardcheck.models.configs import Config
 from shardcheck.models.quantisation import Scheme
-from shardcheck.models.schemes.target import FP4, FP8, Config, Target
+from shardcheck.models.schemes.target import FP4, FP8, Target
 from shardcheck.tensors.companions import Companion, Tied
 from shardcheck.tensors.dtypes import EXPONENT
 

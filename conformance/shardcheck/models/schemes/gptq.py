@@ -3,15 +3,9 @@
 import math
 import re
 
+from shardcheck.models.configs import Config
 from shardcheck.models.quantisation import Scheme
-from shardcheck.models.schemes.target import (
-    COLUMNS,
-    ROWS,
-    Config,
-    Target,
-    named,
-    one_of,
-)
+from shardcheck.models.schemes.target import COLUMNS, ROWS, Target, named, one_of
 from shardcheck.tensors.companions import Companion, Tied
 
 

@@ -3,8 +3,9 @@
 import re
 from dataclasses import replace
 
+from shardcheck.models.configs import Config
 from shardcheck.models.quantisation import Scheme
-from shardcheck.models.schemes.target import FLOATS, FP8, ROWS, Config, Target, one_of
+from shardcheck.models.schemes.target import FLOATS, FP8, ROWS, Target, one_of
 from shardcheck.tensors.companions import Companion
 from shardcheck.tensors.dtypes import EXPONENT
 

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from shardcheck.models.configs import Config
 from shardcheck.models.quantisation import Scheme
 from shardcheck.models.schemes.floats import fp8_scheme
-from shardcheck.models.schemes.target import COLUMNS, FLOATS, FP8, ROWS, Config, Target, one_of
+from shardcheck.models.schemes.target import COLUMNS, FLOATS, FP8, ROWS, Target, one_of
 from shardcheck.tensors.companions import Companion, Tied
 
 

@@ -4,15 +4,9 @@ import math
 import re
 from functools import partial
 
+from shardcheck.models.configs import Config
 from shardcheck.models.quantisation import Scheme
-from shardcheck.models.schemes.target import (
-    FP8,
-    ROWS,
-    Config,
-    Target,
-    one_of,
-    unknown,
-)
+from shardcheck.models.schemes.target import FP8, ROWS, Target, one_of, unknown
 from shardcheck.tensors.boxes import TensorInfo
 from shardcheck.tensors.companions import Companion
 from shardcheck.tensors.dtypes import itemsize

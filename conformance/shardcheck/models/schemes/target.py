@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from shardcheck.contract.errors import Refusal
+from shardcheck.models.configs import Config
 from shardcheck.models.quantisation import QUANTIZATION_KEY
 from shardcheck.tensors.boxes import Shape, TensorInfo
 from shardcheck.tensors.companions import Companion, Tied
 
-Config: TypeAlias = Mapping[str, Any]
 FP8, FP6, FP4 = "float8_e4m3fn", "float6_e2m3fn", "float4_e2m1fn"
 FLOATS = {8: FP8, 6: FP6, 4: FP4}
 ROWS, COLUMNS = Tied(0), Tied(1)
