@@ -63,16 +63,17 @@ def hint_lines(hints: Iterable[Hint], ranks: Mapping[str, int]) -> list[str]:
     alike = defaultdict(list)
     for hint in hints:
         changes = ": ".join(filter(None, [_changes(hint, ranks.get(hint["b"], 0)), _places(hint)]))
-        source = "" if hint["kinds"][0] in ("zeros", "fill") else "A's {a}, "
-        alike[f"{hint.get('side', 'b').upper()}'s {{b}} is {source}{changes}"].append((hint["b"], hint["a"]))
+        has_source = hint["kinds"][0] not in ("zeros", "fill")
+        alike[hint.get("side", "b").upper(), has_source, changes].append((hint["b"], hint["a"]))
     lines = []
-    for sentence, pairs in alike.items():
+    for (side, has_source, changes), pairs in alike.items():
         folds = folded_pairs(pairs)
         if len(folds) > _MOST_LINES_ALIKE and all(b == a for b, a in pairs):
-            said = sentence.replace("'s {b} is", "'s are").replace(" {a},", ",")
+            said = f"{side}'s are " + "A's, " * has_source + changes
             lines.append((pairs[0][0], f"in {len(pairs)} tensors, {said}: {exactly(b for b, _ in pairs)}"))
         else:
-            lines += [(b.names[0], sentence.format(a=a, b=b.text)) for b, a in folds]
+            for b, a in folds:
+                lines.append((b.names[0], f"{side}'s {b.text} is " + f"A's {a}, " * has_source + changes))
     return [line for _, line in sorted(lines)]
 
 
