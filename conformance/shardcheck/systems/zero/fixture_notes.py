@@ -16,11 +16,9 @@ _LAYERS, _ROUTED = "ds_autoep_layers", "routed_expert"
 
 class Notes:
     def __init__(self, plan: Plan, stage: int) -> None:
-        self._plan, self._stage = plan, stage
+        self._plan, self._stage, self._layers = plan, stage, plan.layers
         self._tp, self._ep, self._world = len(plan.dense), len(plan.experts), plan.dense[0].ranks.stop
         self._experts = [*plan.experts[0].model.in_memory] if plan.experts else []
-        # The modules that have experts.
-        self.layers = [*dict.fromkeys(name.rpartition(".experts.")[0] for name in self._experts)]
 
     def model(self, state: dict[str, Any], rank: int) -> dict[str, Any]:
         info = state["universal_checkpoint_info"] | (self._tp_info if self._tp > 1 else {})
@@ -30,8 +28,8 @@ class Notes:
             "checkpoint_parallel_dimensions": {"pp_degree": 1, "tp_degree": self._tp},
             "shared_params": {} if rank else state["shared_params"],
         }
-        if self.layers:
-            layers = [self._layer(number, rank) for number in range(len(self.layers))]
+        if self._layers:
+            layers = [self._layer(number, rank) for number in range(len(self._layers))]
             state |= {_LAYERS: layers, "num_experts": [layer["num_experts"] for layer in layers]}
             info |= {_LAYERS: layers, "expert_parameter_patterns": [r".*\.experts\.w[123]$"]}
             # A save with experts is copied first, which makes each shape a plain tuple.
@@ -50,7 +48,7 @@ class Notes:
     def optimizer(
         self, state: dict[str, Any], groups: Sequence[Mapping[str, Any]], rank: int
     ) -> dict[str, Any]:
-        if self.layers and self._stage == 3:
+        if self._layers and self._stage == 3:
             notes = [self._group(number, group, rank) for number, group in enumerate(groups)]
             state = state | {"ds_zero_partition_groups": notes}
         families = {
@@ -67,7 +65,7 @@ class Notes:
 
     def _folding(self, rank: int, family: str, **more: Any) -> dict[str, Any]:
         """Only where both kinds of parallelism lie over the same ranks."""
-        if self._tp == 1 or not self.layers:
+        if self._tp == 1 or not self._layers:
             return {}
         notes = {
             **{"version": 1, "tp_size": self._tp, "tp_rank": rank % self._tp, "family": family},
@@ -100,13 +98,13 @@ class Notes:
         }
 
     def _layer(self, number: int, rank: int) -> dict[str, Any]:
-        prefix, ep = f"{self.layers[number]}.experts", self._ep
+        prefix, ep = f"{self._layers[number]}.experts", self._ep
         maps = {name: self._map(name, ep) for name in self._experts if name.startswith(f"{prefix}.")}
         ends = self._plan.cuts[f"{prefix}.w1"].ends
         sizes = {"num_experts": ends[-1], "ep_size": ep}
         dealt = [{"rank": each, "experts": [*range(*ends[each : each + 2])]} for each in range(ep)]
         return {
-            **{"moe_layer_id": number, "module_path": self.layers[number], "expert_key_prefix": prefix},
+            **{"moe_layer_id": number, "module_path": self._layers[number], "expert_key_prefix": prefix},
             **sizes,
             "num_local_experts": ends[1],
             "expert_placement": {"version": 1, **sizes, "ranks": dealt},

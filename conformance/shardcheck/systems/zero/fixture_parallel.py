@@ -45,7 +45,7 @@ def write(saved: Saved) -> dict[str, bytes]:
             model["param_shapes"] += others.model_state(0)["param_shapes"]
             # Beneath TP, the writers are chosen by their place among the dense ranks.
             if stage == 2 and index < len(plan.experts):
-                files = _expert_files(others.module, rank % len(plan.experts), rank % tp, notes)
+                files = _expert_files(others.module, rank % len(plan.experts), rank % tp, plan.layers)
                 states |= {
                     name: held | notes.expert(rank) for name, held in files.items() if name not in states
                 }
@@ -89,11 +89,11 @@ def _with_experts(dense: dict[str, Any], experts: dict[str, Any], stage: int, ep
 
 
 def _expert_files(
-    module: Mapping[str, Array], ep_rank: int, tp_rank: int, notes: fixture_notes.Notes
+    module: Mapping[str, Array], ep_rank: int, tp_rank: int, layers: list[str]
 ) -> dict[str, dict[str, Any]]:
     files: dict[str, dict[str, Any]] = defaultdict(dict)
     for name, stack in module.items():
-        layer = notes.layers.index(name.rpartition(".experts.")[0])
+        layer = layers.index(name.rpartition(".experts.")[0])
         for expert, array in enumerate(stack, ep_rank * len(stack)):
             files[_expert_file(layer, expert, tp_rank)][f"{name}.{expert}"] = to_torch(array.copy())
     return files
@@ -138,7 +138,7 @@ def _only(state: dict[str, Any], groups: list[int], stage: int) -> dict[str, Any
 def _stacked_experts(folder: Path, plan: Plan, part: Part) -> Iterator[tuple[str, Any]]:
     import torch
 
-    layers, ep_rank = fixture_notes.Notes(plan, 2).layers, part.ranks.start
+    layers, ep_rank = plan.layers, part.ranks.start
     for name in part.model.in_memory:
         layer, own = layers.index(name.rpartition(".experts.")[0]), plan.cuts[name].ends[ep_rank:]
         files = {n: folder / _expert_file(layer, n, ep_rank % len(plan.dense)) for n in range(*own[:2])}

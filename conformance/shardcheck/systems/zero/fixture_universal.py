@@ -4,7 +4,7 @@ It is written as `ds_to_universal` makes it of stage 2, and read as that makes i
 """
 
 from dataclasses import replace
-from functools import reduce
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -15,19 +15,16 @@ from shardcheck.fixtures.saving import Found, Saved, torch_saved
 from shardcheck.forms.conversion import Side
 from shardcheck.forms.optimizer import MASTER, STATES, STEP
 from shardcheck.kit.zero_states import model_files
+from shardcheck.models.model import Model
 from shardcheck.systems.zero import fixture_notes, fixture_states
 from shardcheck.systems.zero.layout import whole_tensors
-from shardcheck.systems.zero.parallel_layout import with_autoep_names
+from shardcheck.systems.zero.parallel_layout import autoep_names, with_autoep_names
 from shardcheck.tensors.arrays import to_numpy, to_torch
 from shardcheck.tensors.boxes import Shape
 from shardcheck.tensors.dtypes import Array
 
 _POINTER = "latest_universal"
 _SHARED_FILE = "zero/optimizer_state.pt"
-_AUTOEP_NAMES = (
-    *((".experts.w1", ".experts.gate_up_proj"), (".experts.w2", ".experts.down_proj")),
-    *((".router.gate.", ".gate."), (".router.", ".gate.")),
-)
 
 
 def write(saved: Saved) -> dict[str, bytes]:
@@ -90,7 +87,7 @@ def read(path: Path, side: Side) -> Found:
                 [fixture_states.gathered(side, each, {}, set()) for each in lanes], sliced
             )
             tensors |= {name: tensors[to] for name, to in models[0]["shared_params"].items() if to in tensors}
-        return Found(_without_autoep_names(tensors) if has_autoep else tensors)
+        return Found(_without_autoep_names(tensors, side.model) if has_autoep else tensors)
 
 
 def _frozen_joined(slices: list[dict[str, Array]], shapes: dict[str, Shape]) -> dict[str, Array]:
@@ -104,13 +101,12 @@ def _frozen_joined(slices: list[dict[str, Array]], shapes: dict[str, Shape]) -> 
     }
 
 
-def _without_autoep_names(tensors: dict[str, Array]) -> dict[str, Array]:
-    found = {}
-    for name, array in tensors.items():
-        if ".experts.w1" in name:
-            array = np.concatenate([array, tensors[name.replace(".experts.w1", ".experts.w3")]], 1)
-        if ".experts.w3" not in name:
-            found[reduce(lambda each, pair: each.replace(*pair), _AUTOEP_NAMES, name)] = array
+def _without_autoep_names(tensors: dict[str, Array], model: Model) -> dict[str, Array]:
+    found = dict(tensors)
+    for (name, parts), end in product(autoep_names(model), ("", *(f".{kind}" for kind in STATES))):
+        if parts[0] + end in found:
+            arrays = [found.pop(part + end) for part in parts]
+            found[name + end] = np.concatenate(arrays, 1) if parts[1:] else arrays[0]
     return found
 
 

@@ -20,10 +20,13 @@ from shardcheck.tensors import views
 from shardcheck.tensors.views import View
 
 EXPERT = re.compile(r"(.*)\.experts\.w[123]")
+_GATE_UP = "experts.gate_up_proj"
+# Where there are two names, each has half of every expert's rows.
 _RENAMED = {
-    "gate.weight": "router.gate.weight",
-    "gate.e_score_correction_bias": "router.e_score_correction_bias",
-    "experts.down_proj": "experts.w2",
+    "gate.weight": ["router.gate.weight"],
+    "gate.e_score_correction_bias": ["router.e_score_correction_bias"],
+    _GATE_UP: ["experts.w1", "experts.w3"],
+    "experts.down_proj": ["experts.w2"],
 }
 _DENSE_TYPES = ("llama", "mistral", "qwen2", "qwen3")
 _SPARSE_TYPES = ("mixtral", "qwen3_moe")
@@ -61,22 +64,29 @@ class Plan(NamedTuple):
     dense: list[Part]
     experts: list[Part]
 
+    @property
+    def layers(self) -> list[str]:
+        """The modules whose experts are dealt out."""
+        names = self.experts[0].model.in_memory if self.experts else ()
+        return [*dict.fromkeys(name.rpartition(".experts.")[0] for name in names)]
+
+
+def autoep_names(model: Model) -> Iterator[tuple[str, list[str]]]:
+    """Each tensor, with those that AutoEP makes of it."""
+    layers = [name.removesuffix(_GATE_UP) for name in model.in_memory if name.endswith(f".{_GATE_UP}")]
+    for name in model.in_memory:
+        layer = next((layer for layer in layers if name.startswith(layer)), "")
+        rest = re.sub(r"^shared_expert(?!s)", "shared_experts", name.removeprefix(layer))
+        yield name, [layer + each for each in _RENAMED.get(rest, [rest])] if layer else [name]
+
 
 def with_autoep_names(model: Model) -> Model:
-    stem = "experts.gate_up_proj"
-    layers = tuple(name.removesuffix(stem) for name in model.in_memory if name.endswith(f".{stem}"))
-
-    def renamed(name: str, view: View) -> Iterator[tuple[str, View]]:
-        layer = next((layer for layer in layers if name.startswith(layer)), None)
-        if layer is None:
-            yield name, view
-        elif (rest := name.removeprefix(layer)) == stem:
-            yield f"{layer}experts.w1", views.share(view, 1, 0, 2)
-            yield f"{layer}experts.w3", views.share(view, 1, 1, 2)
-        else:
-            yield layer + _RENAMED.get(rest, re.sub(r"^shared_expert(?!s)", "shared_experts", rest)), view
-
-    return replace(model, in_memory=dict(pair for each in model.in_memory.items() for pair in renamed(*each)))
+    held = {
+        part: views.share(model.in_memory[name], 1, index, 2) if parts[1:] else model.in_memory[name]
+        for name, parts in autoep_names(model)
+        for index, part in enumerate(parts)
+    }
+    return replace(model, in_memory=held)
 
 
 def plan_of(model: Model, settings: Settings) -> Plan:
