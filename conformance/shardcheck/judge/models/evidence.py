@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from shardcheck.compare.naming import place
+from shardcheck.compare.run_table import UNKNOWN
 from shardcheck.corpus.case import Case
 from shardcheck.forms.conversion import Conversion, by_rank
 from shardcheck.judge.diagnosis.evidence import Evidence
-from shardcheck.judge.models.provenance import UNKNOWN, Provenance
+from shardcheck.judge.models.provenance import Provenance
 from shardcheck.tensors.dtypes import Array
 from shardcheck.tensors.evaluation import Evaluator
 from shardcheck.tensors.views import View, names_in

@@ -1,15 +1,15 @@
 """Provenance tells where each element of a wrong tensor came from."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from shardcheck.compare.numbers import bits
+from shardcheck.compare.run_table import UNKNOWN, RunTable
 from shardcheck.tensors.dtypes import Array
 from shardcheck.tensors.evaluation import numbered
 from shardcheck.tensors.views import View
 
-UNKNOWN = -2
 _PLAIN = ("float32", "bfloat16", "float16")
 
 
@@ -23,7 +23,7 @@ class Provenance:
         self.arrays = arrays
         self.names = [*arrays]
         self._numbers, self._starts = numbered(arrays)
-        self._tables: dict[np.dtype[np.generic], tuple[Array, Array, Array]] = {}
+        self._tables: dict[np.dtype[np.generic], RunTable] = {}
 
     def of_view(self, view: View) -> Array:
         """The number of each element that it should have, or -1 for padding."""
@@ -32,14 +32,10 @@ class Provenance:
     def of_values(self, actual: Array) -> Array:
         """The number of each element that it has, or `UNKNOWN`."""
         found = np.full(actual.shape, UNKNOWN)
-        keys, firsts, strides = self._table(actual.dtype)
-        for axis in _axes(actual) if keys.size else ():
-            runs, into = _runs(actual, axis), np.moveaxis(found, axis, -1)
-            slots = np.searchsorted(keys, runs).clip(max=keys.size - 1)
-            known = keys[slots] == runs
-            for step in range(_run_length(actual.dtype)):
-                window = into[..., step : step + runs.shape[-1]]
-                np.copyto(window, firsts[slots] + step * strides[slots], where=known & (window == UNKNOWN))
+        if actual.dtype not in self._tables:
+            self._tables[actual.dtype] = RunTable(self._keyed(actual.dtype), _run_length(actual.dtype))
+        for axis in _axes(actual) if (table := self._tables[actual.dtype]) else ():
+            table.fill(np.moveaxis(found, axis, -1), _runs(actual, axis))
         return found
 
     def tensor_of(self, numbers: Array) -> Array:
@@ -51,34 +47,15 @@ class Provenance:
         offsets: Array = numbers - self._starts[self.tensor_of(numbers)]
         return offsets
 
-    def _table(self, dtype: np.dtype[np.generic]) -> tuple[Array, Array, Array]:
-        """Each run that occurs once, sorted; its first element's number; and the step to the next."""
-        if dtype not in self._tables:
-            is_foreign = all(array.dtype != dtype for array in self.arrays.values())
-            keys, firsts, strides = [np.zeros(0, np.uint64)], [np.zeros(0, int)], [np.zeros(0, int)]
-            for array, start in zip(self.arrays.values(), self._starts, strict=False):
-                # An answer in another float dtype is traced through the model cast to it.
-                if (
-                    array.dtype != dtype
-                    and array.dtype.name in _PLAIN
-                    and dtype.name in _PLAIN
-                    and is_foreign
-                ):
-                    array = array.astype(np.float32).astype(dtype)
-                for axis in _axes(array) if array.dtype == dtype else ():
-                    runs, numbers = _runs(array, axis), np.arange(start, start + array.size)
-                    numbers = np.moveaxis(numbers.reshape(array.shape), axis, -1)[..., : runs.shape[-1]]
-                    keys.append(runs.ravel())
-                    firsts.append(numbers.ravel())
-                    strides.append(np.full(runs.size, array.shape[-1] if axis == -2 else 1))
-            distinct, index, counts = np.unique(np.concatenate(keys), return_index=True, return_counts=True)
-            once = index[counts == 1]
-            self._tables[dtype] = (
-                distinct[counts == 1],
-                np.concatenate(firsts)[once],
-                np.concatenate(strides)[once],
-            )
-        return self._tables[dtype]
+    def _keyed(self, dtype: np.dtype[np.generic]) -> Iterator[tuple[Array, Array, int]]:
+        # An answer in another float dtype is traced through the model cast to it.
+        casts = dtype.name in _PLAIN and all(array.dtype != dtype for array in self.arrays.values())
+        for array, start in zip(self.arrays.values(), self._starts, strict=False):
+            if casts and array.dtype.name in _PLAIN:
+                array = array.astype(np.float32).astype(dtype)
+            for axis in _axes(array) if array.dtype == dtype else ():
+                numbers = np.arange(start, start + array.size).reshape(array.shape)
+                yield _runs(array, axis), np.moveaxis(numbers, axis, -1), array.shape[-1] if axis == -2 else 1
 
 
 def _run_length(dtype: np.dtype[np.generic]) -> int:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from shardcheck.compare.run_table import UNKNOWN
 from shardcheck.layouts.grouping import grouped
-from shardcheck.mappings.learning.lookups import UNKNOWN
 from shardcheck.mappings.learning.numbering import counts_in, numbered
 from shardcheck.mappings.learning.origins import Origins, without_numbers
 from shardcheck.mappings.weight_files import RANKED

@@ -5,9 +5,9 @@ from itertools import product
 
 import numpy as np
 
+from shardcheck.compare.run_table import UNKNOWN, RunTable
 from shardcheck.tensors.dtypes import Array
 
-UNKNOWN = -2
 # Lengths of runs.
 LONG, SHORT = 8, 4
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
@@ -43,35 +43,23 @@ class Singles:
         return found.reshape(values.shape) if is_regular and ((found >= 0) | is_zero).all() else None
 
 
-class Runs:
-    """The runs along one axis of some tensors, counted from the last, that occur only once."""
+class Runs(RunTable):
+    """Those along one axis of some tensors, counted from the last."""
 
     def __init__(self, candidates: Iterator[tuple[Array, Array]], depth: int, length: int) -> None:
-        self._length = length
-        keys, firsts, strides = [np.zeros(0, np.uint64)], [np.zeros(0, int)], [np.zeros(0, int)]
-        for numbers, values in candidates:
-            for step in _steps(values, -depth, length) if values.ndim >= depth else ():
-                runs, lines = _keys(values, -depth, step, length), np.moveaxis(numbers, -depth, -1)
-                keys.append(runs.ravel())
-                firsts.append(lines[..., : runs.shape[-1]].ravel())
-                strides.append(np.full(runs.size, lines.flat[step] - lines.flat[0]))
-        distinct, index, counts = np.unique(np.concatenate(keys), return_index=True, return_counts=True)
-        self._keys, once = distinct[counts == 1], index[counts == 1]
-        self._firsts, self._strides = np.concatenate(firsts)[once], np.concatenate(strides)[once]
+        def keyed() -> Iterator[tuple[Array, Array, int]]:
+            for numbers, values in candidates:
+                for step in _steps(values, -depth, length) if values.ndim >= depth else ():
+                    lines = np.moveaxis(numbers, -depth, -1)
+                    yield _keys(values, -depth, step, length), lines, lines.flat[step] - lines.flat[0]
 
-    def __bool__(self) -> bool:
-        return bool(self._keys.size)
+        super().__init__(keyed(), length)
 
     def numbers_of(self, values: Array) -> Array:
         found = np.full(values.shape, UNKNOWN)
         for axis, step in product(range(values.ndim)[::-1], _STEPS_IN_A_VECTOR):
             if step in _steps(values, axis, self._length) and (found == UNKNOWN).any():
-                runs, into = _keys(values, axis, step, self._length), np.moveaxis(found, axis, -1)
-                slots = np.searchsorted(self._keys, runs).clip(max=self._keys.size - 1)
-                known, firsts, strides = self._keys[slots] == runs, self._firsts[slots], self._strides[slots]
-                for n in range(self._length * known.any()):
-                    window = into[..., n * step : n * step + runs.shape[-1]]
-                    np.copyto(window, firsts + n * strides, where=known & (window == UNKNOWN))
+                self.fill(np.moveaxis(found, axis, -1), _keys(values, axis, step, self._length), step)
         return found
 
 

@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from shardcheck.compare.run_table import UNKNOWN
 from shardcheck.layouts.grouping import grouped
 from shardcheck.mappings.learning.guessing import UNCHANGED, Function, guess
-from shardcheck.mappings.learning.lookups import LONG, SHORT, UNKNOWN, Runs, Singles
+from shardcheck.mappings.learning.lookups import LONG, SHORT, Runs, Singles
 from shardcheck.tensors.dtypes import FLOATS, Array
 
 PADDING = -1
