@@ -11,14 +11,13 @@ from shardcheck.contract.errors import InputError
 from shardcheck.corpus.case import Case
 from shardcheck.forms.conversion import OPERATION, misfit, spec_of
 from shardcheck.forms.form import Form
+from shardcheck.models.architectures import ARCHITECTURES
 from shardcheck.models.catalogue import ModelSpec, builtin_models
 
 # With the invalid cases, that makes about 100.
 _VALID_CASES = 80
 # Few converters get the cases with these features, so they take the place of no other.
 _BESIDES = frozenset({"sleep", "interrupted"})
-# A loader that names no models was written for language models.
-_IN_VLLM_ONLY_BY_NAME = "qwen3-vl"
 
 
 def model_cases(
@@ -44,7 +43,9 @@ def model_cases(
     room = _VALID_CASES - sum(not case.codes for case in chosen)
     each = max(1, room // max(1, len(rest)))
     if not specs and "vllm" in (reads.name, writes.name):
-        rest = [spec for spec in rest if not spec.name.startswith(_IN_VLLM_ONLY_BY_NAME)]
+        # A loader that names no models was written for language models, which carry no tower.
+        towers = {each.config["model_type"] for each in ARCHITECTURES if each.carried}
+        rest = [spec for spec in rest if spec.config["model_type"] not in towers]
     # Elsewhere the answer is learnt or computed, and so small a value would show nothing.
     is_copied = writes.name != "any" and not reads.extras and not writes.extras
     entries, misfits = sweep(rest, reads, writes, each, **({"underflow": True} if is_copied else {}))
