@@ -120,6 +120,11 @@ def test_the_page_refers_to_nothing_else(render):
     assert html.count("href=") == html.count('href="#') > 0
 
 
+def test_markdown_tells_unchecked_input_from_no_cases(render):
+    lax = samples.with_verdicts(report_of(Reference), "Lax", "pass", "accepted", "pass")
+    assert "| Lax 1.0 | 2/2 | not checked | - | 1 |" in render(".md", lax)
+
+
 @pytest.mark.parametrize("suffix", [".html", ".md"])
 def test_different_corpora_are_flagged(render, suffix):
     same = [report_of(Reference), report_of(Sloppy)]

@@ -64,7 +64,7 @@ def _other_verdicts(runs: Sequence[Run]) -> list[str]:
 
 def _score(tally: Tally) -> str:
     if not tally.taken:
-        return "declined" if tally["unsupported"] else "-"
+        return NOT_CHECKED if tally[NOT_CHECKED] else "declined" if tally["unsupported"] else "-"
     return f"{tally['pass']}/{tally.taken}" + f" (**{tally.failed} failed**)" * bool(tally.failed)
 
 
