@@ -9,9 +9,10 @@ import torch
 import torch.distributed.checkpoint as dcp
 from safetensors.torch import load_file
 
+from shardcheck.commands.capture.forms import fitting_form
 from shardcheck.contract.errors import InputError
 from shardcheck.models.architecture import YARN
-from shardcheck.models.catalogue import builtin_model
+from shardcheck.models.catalogue import builtin_model, describe
 from tests.checkpoints.models.editing import edit_config, edit_weights
 from tests.model_helpers import diff_as_model, model_case, outcome_of
 
@@ -228,4 +229,6 @@ def test_the_forms_decline_yarn_on_part_of_a_head(forms):
     config = builtin_model("glm4-moe").config | {"rope_scaling": YARN}
     with pytest.raises(InputError, match=r"YaRN turns the whole head, and partial_rotary_factor is 0\.5"):
         model_case("glm4-moe", *forms, config=config)
+    with pytest.raises(InputError, match=r"at any size: .*YaRN turns the whole head"):
+        fitting_form("megatron:tp=2", describe(config))
     assert not model_case("glm4-moe", *forms, config=config | {"partial_rotary_factor": 1.0}).codes

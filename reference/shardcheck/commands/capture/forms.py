@@ -1,7 +1,6 @@
 """A real checkpoint's form, at sizes that a tiny model can have."""
 
 import math
-from contextlib import suppress
 from itertools import product
 
 from shardcheck.checkpoints.reading import spelled
@@ -26,10 +25,12 @@ def fitting_form(real: str, model: Model) -> str:
         return len(kept), math.prod(value for value in kept if isinstance(value, int))
 
     for candidate in sorted(candidates, key=likeness, reverse=True):
-        with suppress(Refusal):
+        try:
             Form.parse(form := spelled(name, **candidate)).hold(model)
             return form
-    raise InputError(f"the model, made tiny, cannot have the form {real} at any size")
+        except Refusal as refusal:
+            reason = refusal
+    raise InputError(f"the model, made tiny, cannot have the form {real} at any size: {reason}")
 
 
 def _options(key: str, value: str) -> list[str | int | None]:
