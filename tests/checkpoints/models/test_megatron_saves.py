@@ -229,6 +229,9 @@ def test_the_forms_decline_yarn_on_part_of_a_head(forms):
     config = builtin_model("glm4-moe").config | {"rope_scaling": YARN}
     with pytest.raises(InputError, match=r"YaRN turns the whole head, and partial_rotary_factor is 0\.5"):
         model_case("glm4-moe", *forms, config=config)
+    # Whatever else is wrong with the sizes.
+    with pytest.raises(InputError, match="YaRN"):
+        model_case("glm4-moe", "hf", "megatron:pp=7", config=config)
     with pytest.raises(InputError, match=r"at any size: .*YaRN turns the whole head"):
         fitting_form("megatron:tp=2", describe(config))
     assert not model_case("glm4-moe", *forms, config=config | {"partial_rotary_factor": 1.0}).codes

@@ -42,8 +42,8 @@ def run_for(model: Model, settings: Settings) -> Run:
 
 
 def _hold(model: Model, settings: Settings, is_dist: bool) -> Holding:
-    run = run_for(model, settings)
     check_rope(model)
+    run = run_for(model, settings)
     if run.world > limits.MAX_MODEL_RANKS:
         raise Refusal(f"that is {run.world} ranks, over {limits.MAX_MODEL_RANKS}", "limit_exceeded")
     return _holding(model, run, is_dist)
