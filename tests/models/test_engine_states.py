@@ -83,3 +83,23 @@ def test_a_command_asks_for_interrupted_saves_by_an_option():
     run = run_suite(*copy, "--impl-refuses-interrupted", "--impl-select=interrupted/*")
     assert sorted(run.verdicts.values()) == ["accepted"] * 3 + ["pass"]
     assert "--impl-refuses-interrupted" in run.output
+
+
+@pytest.mark.parametrize(
+    ("reads", "writes", "model", "count"),
+    [
+        ("hf", "hf", "qwen2-tied", 3),
+        ("hf:files=2", "megatron", "llama-tied", 3),
+        ("vllm:pp=2", "hf", "llama", 2),
+    ],
+)
+def test_interrupted_saves_are_made_for_other_models_sizes_and_targets(reads, writes, model, count):
+    forms = f"--impl-reads={reads}", f"--impl-writes={writes}", f"--impl-model={model}"
+    run = run_suite("--impl=reference", *forms, "--impl-refuses-interrupted", "--impl-select=*-interrupted*")
+    assert [*run.verdicts.values()] == ["pass"] * (count + 1), run.output
+
+
+def test_asking_for_interrupted_saves_is_an_error_where_there_are_none():
+    forms = "--impl-reads=hf:files=1", "--impl-writes=hf", "--impl-model=llama-tied"
+    run = run_suite("--impl=reference", *forms, "--impl-refuses-interrupted")
+    assert run.status == 4 and "would add no case" in run.output

@@ -80,6 +80,7 @@ def narrowed(corpus: Corpus, greeting: Greeting, options: Options) -> Corpus:
         return corpus
     specs = specs_of(greeting)
     if has_engine(greeting):
+        _check_interrupted((), options)
         return _for_engine(corpus, greeting, options, specs)
     frozen = [
         case
@@ -99,6 +100,8 @@ def narrowed(corpus: Corpus, greeting: Greeting, options: Options) -> Corpus:
     made = _made(chosen, greeting, specs) if corpus.builtin_ids or options.model else []
     if corpus.builtin_ids or options.model:
         made += _for_those_left_out([*chosen, *made], greeting, options)
+        made += _interrupted([*chosen, *made], frozen, greeting)
+    _check_interrupted([*chosen, *made], options)
     if options.mapping:
         made += narrow_cases([*chosen, *made], Path(options.mapping), greeting)
     others = _of_other_operations(corpus, greeting, options)
@@ -197,6 +200,23 @@ def _for_those_left_out(cases: list[Case], greeting: Greeting, options: Options)
         # A class's models are for its own forms, and need not all fit those that the options give.
         if len(errors) == len(pairs) and (options.model or not (options.reads or options.writes)):
             raise errors[0]
+
+
+def _interrupted(cases: list[Case], frozen: list[Case], greeting: Greeting) -> Iterator[Case]:
+    has_forms = declared_forms(greeting.reads) and declared_forms(greeting.writes)
+    if has_forms and "interrupted" in (greeting.features or ()):
+        from shardcheck.authoring.sweeps.interrupting import interrupted_cases
+
+        yield from interrupted_cases((case for case in cases if not misfit(case, greeting)), frozen)
+
+
+def _check_interrupted(cases: Sequence[Case], options: Options) -> None:
+    """Otherwise a run that passes would seem to have shown what it never tried."""
+    if options.refuses_interrupted and not any("interrupted" in case.features for case in cases):
+        raise InputError(
+            "--impl-refuses-interrupted would add no case. There is none with an engine, "
+            "for a plug-in's form as the source, or for a Hugging Face folder with files=1"
+        )
 
 
 def _paired(reads: Sequence[Form], writes: Sequence[Form]) -> list[tuple[Form, Form]]:
