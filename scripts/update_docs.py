@@ -20,6 +20,7 @@ from shardcheck.forms.catalogue import EXTRAS, form_kind, form_names
 from shardcheck.impls import BUILTINS
 from shardcheck.impls.engines import ENGINES
 from shardcheck.models.architectures import ARCHITECTURES
+from shardcheck.models.architectures.relatives import RELATIVES
 from shardcheck.reference.transforms import composing, pieces
 from shardcheck.statements import expansion, operands, step_views
 
@@ -77,6 +78,12 @@ def architectures():
     for each in ARCHITECTURES:
         summary = _summary("models.architectures", each.name.replace("-", "_"))
         yield code(each.name), summary, code(*each.variants, *each.settings, *each.large)
+
+
+def vllm_architectures():
+    yield "Kind", "Architectures"
+    for kind, some in {"Built in": ARCHITECTURES, "Others": RELATIVES}.items():
+        yield kind, code(*sorted(each.name for each in some if "vllm" in each.systems))
 
 
 def implementations():
