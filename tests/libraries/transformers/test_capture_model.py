@@ -10,7 +10,11 @@ from tests.model_helpers import staged_model
 
 @pytest.mark.parametrize(
     ("model", "form"),
-    [("qwen3-moe", "megatron:tp=2,pp=2,ep=2,etp=1,spec=local"), ("qwen2-tied", "zero3:world=3")],
+    [
+        ("qwen3-moe", "megatron:tp=2,pp=2,ep=2,etp=1,spec=local"),
+        ("qwen2-tied", "zero3:world=3"),
+        ("llama", "gguf"),
+    ],
 )
 def test_the_case_has_them_and_the_reference_passes_it(model, form, tmp_path):
     _, staged = staged_model(tmp_path / "real", model, form)

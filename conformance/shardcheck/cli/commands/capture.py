@@ -10,7 +10,6 @@ import click
 from shardcheck.cli.commands.checkpoints import AS_JSON, AS_MODEL, CONFIG, check_as_model
 from shardcheck.cli.progress import progress_bar
 from shardcheck.cli.terminal import say
-from shardcheck.contract.errors import InputError
 from shardcheck.contract.text import inert_json
 
 if TYPE_CHECKING:
@@ -90,10 +89,6 @@ def _model_recipe(checkpoint: "Checkpoint", config: str | None, name: str) -> di
     from shardcheck.models.quantisation import QUANTIZATION_KEY
     from shardcheck.opening.models.stored import open_alone
 
-    if checkpoint.format == "gguf":
-        raise InputError(
-            f"{checkpoint.source.path}: no case has the form gguf; capture it without --as-model"
-        )
     stored, chosen = open_alone(checkpoint, config)
     plain = {key: value for key, value in chosen.values.items() if key != QUANTIZATION_KEY}
     spec = own_model(plain, name, str(chosen.file.path))
