@@ -42,6 +42,8 @@ class Format(NamedTuple):
     read: Callable[[SourceFolder], Inventory]
     # Called after `read`, for an optimizer's state that lies in the same files as the weights.
     read_state: Callable[[SourceFolder], Inventory] | None = None
+    # Whether that opens further files, which are otherwise taken for parts of their own.
+    has_state_files: bool = False
 
 
 def _is_added(source: SourceFolder) -> bool:
@@ -69,6 +71,7 @@ FORMATS = (
         universal.detect,
         universal.read,
         read_state=universal.read_state,
+        has_state_files=True,
     ),
     Format(
         "deepspeed",

@@ -86,3 +86,13 @@ def test_the_base_is_told_from_its_fine_tune_at_4_bits(tuned, saved, diff, run, 
     run("diff", base, right, "--adapter", adapter, "--adapter-weight", "nan").assert_refused(
         "--adapter-weight"
     )
+
+
+@pytest.mark.parametrize("with_nan", [False, True])
+def test_every_bfloat16_is_cast_to_float16_as_torch_does(with_nan, diff, tmp_path):
+    values = torch.arange(-(2**15), 2**15).to(torch.int16).view(torch.bfloat16)
+    values = values if with_nan else values[~values.isnan()]
+    a, b = tmp_path / "a.safetensors", tmp_path / "b.safetensors"
+    save_file({"w": values}, a)
+    save_file({"w": values.half()}, b)
+    assert diff(a, b, "--cast", "float16", as_model=False)["equal"]

@@ -7,7 +7,6 @@ import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -184,10 +183,11 @@ def diff(
             if not program and seem_two_forms(result["missing"], result["extra"]):
                 result["advice"] += ["A and B seem to be two forms of a model; compare them with --as-model"]
         if engine:
-            from shardcheck.cli.engine_process import run_engine
+            from shardcheck.cli.engine_process import started_engine
             from shardcheck.commands.diff.logits import compare_logits, with_logits
 
-            result = with_logits(result, compare_logits((a, b), partial(run_engine, engine), workers))
+            with started_engine(engine) as run:
+                result = with_logits(result, compare_logits((a, b), run, workers))
     assert result
     if result["different"] and not (cast or adapter or mapping or program):
         from shardcheck.commands.diff.casts import only_a_cast

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,7 @@ _CACHE_LINE = 64
 # Casts hold a few copies of their input, so they take this many elements at a time.
 _CAST_ELEMENTS = 2**18
 _ROUNDED_ALIKE = {"float16", "bfloat16", "float32"}
+_BFLOAT16_INFINITY = 0x7F80
 
 
 class Fill(NamedTuple):
@@ -159,9 +161,12 @@ def _copy(bits: Array, into: Array) -> None:
 
 
 def _converted(move: Move, bits: Array) -> Array:
-    # As for the norms of every GGUF file. This spares the import of ml_dtypes, which is slow.
-    if (move.payload.dtype, *move.casts) == ("bfloat16", "float32") and not move.payload.negative:
+    # These two spare the import of ml_dtypes, which is slow.
+    dtypes = () if move.payload.negative else (move.payload.dtype, *move.casts)
+    if dtypes == ("bfloat16", "float32"):
         return np.asarray(numbers(bits, "bfloat16"))
+    if dtypes == ("bfloat16", "float16") and (bits & 0x7FFF).max(initial=0) <= _BFLOAT16_INFINITY:
+        return _float16_table().take(bits, mode="wrap")
     values = bits.view(NUMPY[move.payload.dtype])
     if move.payload.conjugate:
         values = to_numpy(to_torch(values).conj())
@@ -170,6 +175,13 @@ def _converted(move: Move, bits: Array) -> Array:
     for step in move.casts:
         values = _cast(values, step) if step in NUMPY else functions.applied(values, *functions.parsed(step))
     return values
+
+
+@cache
+def _float16_table() -> Array:
+    """By the bits of a bfloat16. Looking one up is several times as quick as NumPy's cast."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        return numbers(np.arange(2**16, dtype=np.uint16), "bfloat16").astype(np.float16)
 
 
 def _cast(values: Array, dtype: str) -> Array:

@@ -97,12 +97,17 @@ def diff_models(
         Operand(path, model_parts(each, settings), {}, rest)
         for path, each, settings, rest in zip(paths, parts, configs, tensors, strict=True)
     )
+
+    def may_widen(name: str, dtypes: set[str]) -> bool:
+        """A form may keep a tensor in a wider dtype, as ZeRO does."""
+        return name not in recast and dtypes <= {*PLAIN_DTYPES}
+
     with collector_spared():
-        result = compare(a, b, tolerance, workers, selection, hashes=hashes)
+        result = compare(a, b, tolerance, workers, selection, hashes=hashes, by_values=may_widen)
     tolerate_rounding(result, applied, a, b)
     result["unchecked"] += unchecked + only_noted(*parts) + (unchecked_settings(sides, own) if sides else [])
     exact = {n for n, each in by_values.items() if not (adapters or each["beyond"] or each["max_absolute"])}
-    result["same_values"] = sorted(_take_same_values(result, recast) | exact)
+    result["same_values"] = sorted({*result.get("same_values", ()), *exact})
     result["by_values"] = {name: entry for name, entry in by_values.items() if name not in exact}
     findings = [result[key] for key in ("missing", "extra", "different", "different_values", "faults")]
     findings += [entry["beyond"] for entry in by_values.values()]
@@ -205,22 +210,6 @@ def _passed_over(a: StoredModel, b: StoredModel) -> list[str]:
         if patterns := [each.text for each in folded(n for n in names if n not in side.model.schemes)]:
             phrases.append(f"{some(sorted(patterns))} (only in {letter}; transformers does without)")
     return phrases
-
-
-def _take_same_values(result: dict[str, Any], recast: set[str]) -> set[str]:
-    """A form may keep a tensor in a wider dtype, as ZeRO does."""
-    same = {
-        name
-        for table in ("different", "tolerated")
-        for name, entry in result[table].items()
-        if entry["a"]["dtype"] in PLAIN_DTYPES and entry["b"]["dtype"] in PLAIN_DTYPES
-        if "values" in entry and not entry["values"]["different"] and name not in recast
-    }
-    for table in ("different", "tolerated"):
-        result[table] = {name: entry for name, entry in result[table].items() if name not in same}
-    result["hints"] = [hint for hint in result["hints"] if hint["b"] not in same]
-    result["causes"] = {name: cause for name, cause in result["causes"].items() if name not in same}
-    return same
 
 
 def _report(

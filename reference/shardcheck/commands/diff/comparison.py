@@ -1,7 +1,7 @@
 """Are two checkpoints the same model?"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -63,8 +63,12 @@ def compare(
     selection: Selection,
     only_main: bool = False,
     hashes: bool = True,
+    by_values: Callable[[str, set[str]], bool] = lambda *_: False,
 ) -> dict[str, Any]:
-    """Without `hashes`, tensors that differ may lack their sha256, which costs more than the rest."""
+    """Without `hashes`, tensors that differ may lack their sha256, which costs more than the rest.
+
+    `by_values` says, of a name and its two dtypes, whether the same values will do.
+    """
     settle_configs(a.survey(), b.survey(), selection, may_cast=bool(tolerance))
     loaded = Findings() if only_main else as_loaded(a, b, selection)
     names = ([name for table in TENSOR_TABLES for name in each.document.get(table, ())] for each in (a, b))
@@ -77,6 +81,13 @@ def compare(
     extra = sorted(b.tensors.keys() - a.tensors - excused(lone[1]))
     shared = sorted(a.tensors.keys() & b.tensors)
     tallies = _read_both(a, b, shared, tolerance, workers)
+    identical = len(shared) - len(tallies)
+    same = {
+        name
+        for name, tally in tallies.items()
+        if tally and not tally.different and by_values(name, {each.tensors[name]["dtype"] for each in (a, b)})
+    }
+    tallies = {name: tally for name, tally in tallies.items() if name not in same}
     if hashes:
         a.hash(workers, tallies)
         b.hash(workers, tallies)
@@ -98,7 +109,8 @@ def compare(
     return {
         "version": 1,
         "equal": not (missing or extra or different or values.different or loaded.different or loaded.faults),
-        "identical": len(shared) - len(unequal),
+        "identical": identical,
+        **({"same_values": sorted(same)} if same else {}),
         "missing": missing,
         "extra": extra,
         "different": different,

@@ -70,7 +70,10 @@ def compare_logits(paths: tuple[str, str], engine: Engine, workers: Workers) -> 
     with library.asking(f"run {a}"):
         original, explained = _in_transformers(a, ids, sides, coded, lambda: advance(size))
     found = found[:, : original.shape[1]]
-    rounding, beyond = _distance(original, explained), _distance(explained, found)
+    beyond = _distance(explained, found)
+    rounding, total = Distance(0.0, 0.0, 1.0), beyond
+    if explained is not original:
+        rounding, total = _distance(original, explained), _distance(original, found)
     is_exact = sides is not None and not coded and {*sides[1].cast_dtypes()} <= {"float32", "float64"}
     floor = _EXACT if is_exact else _NARROW
     limits = {key: getattr(rounding, key) + getattr(floor, key) for key in ("divergence", "error")}
@@ -79,7 +82,7 @@ def compare_logits(paths: tuple[str, str], engine: Engine, workers: Workers) -> 
         "agree": is_finite and all(getattr(beyond, key) <= limit for key, limit in limits.items()),
         "tokens": len(ids),
         "is_text": is_text,
-        **({"found": _distance(original, found)._asdict(), "beyond": beyond._asdict()} if is_finite else {}),
+        **({"found": total._asdict(), "beyond": beyond._asdict()} if is_finite else {}),
         "rounding": rounding._asdict(),
         "limits": limits,
         **({"no_allowance": why_not} if why_not else {}),

@@ -143,7 +143,10 @@ class _Walk:
         if (found := catalogue.format_of(source)) is None:
             return None
         main = catalogue.read_checkpoint(source, found)
-        state = found.read_state and catalogue.read_checkpoint(source, found._replace(read=found.read_state))
+        state = []
+        # A comparison of models only names the training state.
+        if found.read_state and (found.has_state_files or not self._is_model):
+            state = [catalogue.read_checkpoint(source, found._replace(read=found.read_state))]
         # A reader may have gone on in a subfolder, and our own format may store a file under another name.
         for name in source.names if source.root != source.path else ():
             rest[f"{source.root.name}/{name}" if name in rest else name] = source.root / name
@@ -162,8 +165,8 @@ class _Walk:
         self.parts.found.append(Part(prefix.removesuffix("/"), holds, files, prefix, [main]))
         if holds == "weights" and (fault := loading_fault(main)) is not None:
             self.parts.loading[prefix] = fault
-        if state:
-            self._add(Part(f"{prefix}optimizer", "state", files, f"{prefix}optimizer/", [state]))
+        if found.read_state:
+            self._add(Part(f"{prefix}optimizer", "state", files, f"{prefix}optimizer/", state))
         return main
 
     def _weights(
