@@ -159,9 +159,14 @@ def test_models_for_training_stay_out_of_sweeps_between_published_forms():
     assert swept("hf:files=2", both[1:]) == {"llama-buffer"}
 
 
-def test_a_made_case_shows_a_trip_through_float16():
-    own = replace(builtin_models()["llama-tied"], name="mine")
-    _, (case, *_) = model_cases([], Form.parse("hf"), Form.parse("hf"), [own])
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [("llama-tied", "mine"), ("llama-tied", "llama-tied"), ("qwen2-scaled", "qwen2-scaled")],
+)
+def test_a_run_of_one_model_shows_a_trip_through_float16(model, name, frozen):
+    spec = replace(builtin_models()[model], name=name)
+    stored, (case, *_) = model_cases(frozen, Form.parse("dcp"), Form.parse("hf"), [spec])
+    assert bool(stored) == (name == "llama-tied")
     assert outcome_of(ModelConverter().convert_model, case).verdict == "pass"
     outcome = outcome_of(PassesBfloat16ThroughFloat16().convert_model, case)
     assert (outcome.verdict, outcome.cause) == ("wrong", "dtype_changed")

@@ -33,7 +33,10 @@ def model_cases(
     chosen = [case for case in chosen if _BESIDES.isdisjoint(case.features)]
     covered = {case.request["model_name"] for case in chosen}
     rest = [spec for spec in specs or builtin_models().values() if spec.name not in covered]
-    of_settings = settings_sweep(rest, reads, writes)
+    # Elsewhere the answer is learnt or computed, and so small a value would show nothing.
+    is_copied = writes.name != "any" and not reads.extras and not writes.extras
+    keys: dict[str, Any] = {"underflow": True} if is_copied else {}
+    of_settings = settings_sweep(rest, reads, writes, **keys)
     # A large model is used if nothing else is left.
     rest = worth_sweeping(rest, writes if "quant" in writes.extras else reads) or (
         [] if chosen or of_settings else rest
@@ -46,9 +49,7 @@ def model_cases(
         # A loader that names no models was written for language models, which carry no tower.
         towers = {each.config["model_type"] for each in ARCHITECTURES if each.carried}
         rest = [spec for spec in rest if spec.config["model_type"] not in towers]
-    # Elsewhere the answer is learnt or computed, and so small a value would show nothing.
-    is_copied = writes.name != "any" and not reads.extras and not writes.extras
-    entries, misfits = sweep(rest, reads, writes, each, **({"underflow": True} if is_copied else {}))
+    entries, misfits = sweep(rest, reads, writes, each, **keys)
     own = [
         name for name in misfits if builtin_models().get(name) != wanted.get(name, builtin_models().get(name))
     ]
@@ -57,7 +58,13 @@ def model_cases(
         raise InputError(f"there is no case from {reads} to {writes}: for the model {name}, {misfits[name]}")
     # Only now, so that the other cases keep their names.
     usual = [entry for entry in entries if not is_out_of_place(entry["model"], reads, writes)]
-    return chosen, made_cases(reads, writes, (usual or ([] if chosen else entries)) + of_settings)
+    entries = (usual or ([] if chosen else entries)) + of_settings
+    narrow = {spec.name: spec for spec in specs if spec.config.get("dtype") == "bfloat16"}
+    if is_copied and narrow.keys().isdisjoint(entry["model"] for entry in entries):
+        # float16 holds every value of a frozen case, so those alone would pass a trip through it.
+        stored = [spec for name, spec in narrow.items() if name in covered]
+        entries += sweep(stored[:1], reads, writes, each=1, defects_every=0, **keys)[0]
+    return chosen, made_cases(reads, writes, entries)
 
 
 def made_cases(reads: Form, writes: Form, entries: Sequence[dict[str, Any]]) -> list[Case]:

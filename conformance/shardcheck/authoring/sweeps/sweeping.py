@@ -57,14 +57,18 @@ def worth_sweeping(specs: Iterable[ModelSpec], reads: Form) -> list[ModelSpec]:
     return [spec for spec in specs if not spec.for_settings and ("quant" in reads.extras or not spec.large)]
 
 
-def settings_sweep(specs: Iterable[ModelSpec], reads: Form, writes: Form) -> list[dict[str, Any]]:
+def settings_sweep(
+    specs: Iterable[ModelSpec], reads: Form, writes: Form, **keys: Any
+) -> list[dict[str, Any]]:
     """One entry for each variant that is there for its settings, if the answer can have a config.
 
     The files of Megatron and vLLM would have to state those settings too.
     """
     if not writes.name.startswith("hf") or reads.extras or reads.name.startswith(("megatron", "vllm")):
         return []
-    return sweep([spec for spec in specs if spec.for_settings], reads, writes, each=1, defects_every=0)[0]
+    return sweep(
+        [spec for spec in specs if spec.for_settings], reads, writes, each=1, defects_every=0, **keys
+    )[0]
 
 
 def _resolved(form: Form, as_target: bool = False) -> list[Form]:
