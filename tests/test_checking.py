@@ -5,6 +5,7 @@ from safetensors.torch import save_file
 import shardcheck
 from shardcheck import reference
 from shardcheck.contract.errors import InputError
+from shardcheck.reference.models.converting import convert_model
 
 ROWS = {"mesh": {"tp": 2}, "shard": [{"match": "*.weight", "dims": {"tp": 0}}]}
 TOML = """
@@ -118,3 +119,18 @@ def test_a_size_that_no_tensor_has_is_pointed_out():
 def test_slips_in_toml_are_explained(text, message):
     with pytest.raises(InputError, match=message):
         shardcheck.check(reference.reshard, text)
+
+
+@pytest.mark.parametrize(
+    ("reads", "writes", "model"),
+    [("hf", "hf:quant=fp8-block", "llama-blocks"), ("hf:adapter=lora-mix", "hf", "llama-square")],
+)
+def test_forms_that_must_be_asked_for_are_asked_for_by_the_call(reads, writes, model):
+    shardcheck.check(convert_model, reads=reads, writes=writes, model=model)
+    with pytest.raises(AssertionError, match=": wrong: "):
+        shardcheck.check(lambda request: [{}], reads=reads, writes=writes, model=model)
+
+
+def test_a_recipe_may_use_a_statement_that_must_be_asked_for():
+    recipe = {"tensors": {"a": [4, 3], "b": [4, 3]}, "statements": ["a, b -> c, stack=0"]}
+    assert seen_by(recipe).keys() == {"a", "b"}

@@ -17,9 +17,11 @@ from shardcheck.authoring.sweeps.choosing import model_cases
 from shardcheck.authoring.sweeps.probing import engine_cases
 from shardcheck.contract.errors import InputError, Refusal
 from shardcheck.contract.files import reader_of
+from shardcheck.contract.operations import LOGITS_OPERATION
 from shardcheck.contract.text import clean, inert, load_toml, parse_toml
 from shardcheck.corpus.case import Case
 from shardcheck.corpus.discovery import load_corpus
+from shardcheck.corpus.features.opt_in import OPT_IN, STANDARD
 from shardcheck.forms.form import Form
 from shardcheck.judge.models.mapped import NO_MAPPING
 from shardcheck.mappings.files import check_mappings
@@ -101,9 +103,10 @@ def check(
             raise TypeError(
                 "check() takes either a recipe, or reads= and writes= (or engine=) and perhaps model="
             )
-    offer = partial(
-        _offering, {case.operation for case in cases}, {"output_dtype": output_dtype, "drops": drops}
-    )
+    # The call asks for its cases, so it has opted in to their features. Only an engine gives logits.
+    features = (STANDARD, *sorted(OPT_IN - {LOGITS_OPERATION}))
+    declared = {"output_dtype": output_dtype, "drops": drops, "features": features}
+    offer = partial(_offering, {case.operation for case in cases}, declared)
     client = _on_ranks(function, offer) if distributed else InProcess(offer(function), debug=not engine)
     with closing(client), ExitStack() as cleanup:
         twins = {case.id: case for case in cases if not case.twin}
