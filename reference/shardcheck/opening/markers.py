@@ -2,12 +2,13 @@
 
 from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
 from shardcheck.contract.errors import Refusal
+from shardcheck.systems.megatron import COMMON_STATE
 
 
 def check_finished(checkpoint: Checkpoint) -> None:
     """For the markers that a format's reader has no need of. Raises `Refusal`."""
     source, names = checkpoint.source, checkpoint.source.names
-    if checkpoint.format == "dcp" and _is_megatrons(checkpoint):
+    if checkpoint.format == "dcp" and ("common.pt" in names or COMMON_STATE in checkpoint.extras.entries):
         marker, cause = "metadata.json", "Megatron writes it last, so the save was cut short"
     elif checkpoint.format == "fsdp" and "huggingface" in names and source.matching("model_world_size_.*"):
         marker = "fsdp_config.json"
@@ -16,10 +17,3 @@ def check_finished(checkpoint: Checkpoint) -> None:
         return
     if (source.root / marker).kind() != "file":
         raise Refusal(f"{source.root / marker}: is missing; {cause}", "missing_file")
-
-
-def _is_megatrons(checkpoint: Checkpoint) -> bool:
-    # This brings the whole model core.
-    from shardcheck.systems.megatron.arguments import COMMON_STATE
-
-    return "common.pt" in checkpoint.source.names or COMMON_STATE in checkpoint.extras.entries

@@ -12,7 +12,6 @@ from shardcheck.systems.megatron.checks import is_only_hybrid, roles_of
 from shardcheck.systems.megatron.function_arguments import function_args, text_settings
 from shardcheck.systems.megatron.hybrid import pattern_of
 
-COMMON_STATE, RUN_CONFIG = "common_state/shard_0_1", "run_config.yaml"
 # scripts/freeze_megatron_args.py writes it.
 DEFAULTS_FILE = Path(__file__).with_name("default_args.json")
 # What earlier releases call an argument.

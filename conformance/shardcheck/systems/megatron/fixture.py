@@ -14,8 +14,8 @@ from shardcheck.fixtures.saving import Found, Saved, torch_saved
 from shardcheck.forms.conversion import Side, by_rank
 from shardcheck.forms.optimizer import STEP
 from shardcheck.systems.dcp import fixture as dcp
+from shardcheck.systems.megatron import COMMON_STATE, RUN_CONFIG
 from shardcheck.systems.megatron import fixture_optimizer as megatron_optimizer
-from shardcheck.systems.megatron.arguments import COMMON_STATE, RUN_CONFIG
 from shardcheck.systems.megatron.checks import stated
 from shardcheck.systems.megatron.fixture_arguments import common_state, run_config
 from shardcheck.systems.megatron.hybrid import FINAL_NORM

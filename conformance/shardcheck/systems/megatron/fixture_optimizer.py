@@ -10,7 +10,7 @@ from shardcheck.contract.errors import BadOutput
 from shardcheck.fixtures import pickled
 from shardcheck.forms.optimizer import STEP, hyperparameters
 from shardcheck.systems.dcp.fixture import entry_of
-from shardcheck.systems.megatron.arguments import COMMON_STATE
+from shardcheck.systems.megatron import COMMON_STATE
 from shardcheck.tensors.dtypes import Array
 
 

@@ -10,7 +10,8 @@ from shardcheck.checkpoints.storage.locations import Location
 from shardcheck.checkpoints.tensors.checkpoint import Checkpoint
 from shardcheck.contract.errors import Refusal
 from shardcheck.contract.files import naming
-from shardcheck.systems.megatron.arguments import COMMON_STATE, IN_CONFIG, RUN_CONFIG
+from shardcheck.systems.megatron import COMMON_STATE, RUN_CONFIG
+from shardcheck.systems.megatron.arguments import IN_CONFIG
 from shardcheck.systems.megatron.reader import args_of
 
 # Megatron-Bridge undoes these before it saves.

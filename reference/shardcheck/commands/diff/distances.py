@@ -182,6 +182,8 @@ class _Gauge:
         x, y = as_float32(a, dtypes[0], self._floats[0]), as_float32(b, dtypes[1], self._floats[1])
         if dtypes[0] != dtypes[1]:
             count = int(np.count_nonzero(np.not_equal(x, y, out=flags)))
+        if not count:
+            return True
         # In the place of x, which is much quicker than in a third array.
         distance = np.subtract(x, y, out=self._floats[0, : a.size])
         far = _place_of_greatest(np.abs(distance, out=distance))
@@ -190,7 +192,7 @@ class _Gauge:
         ):
             return False
         tally.different += count
-        if count and not self._tolerance:
+        if not self._tolerance:
             tally.beyond += count
             tally.first = tally.first or _first(start, int(flags.argmax()), a, b, dtypes)
         places = np.append(far, _places_of_greatest_ratio(distance, y))
