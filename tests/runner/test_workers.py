@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -110,6 +111,21 @@ def test_serve_speaks_the_protocol_and_exits_when_stdin_closes(tmp_path):
     assert (tmp_path / "out/result.safetensors").read_bytes() == (
         tmp_path / "custom/prints/expected.safetensors"
     ).read_bytes()
+
+
+@pytest.mark.parametrize(("elements", "most_left"), [(2, 33), (2**20, 1)])
+def test_cases_that_are_over_do_not_pile_up_when_there_is_never_time(tmp_path, elements, most_left):
+    case = cases_of({"tensors": {"w": [2]}})[0]
+    case = replace(case, inputs={**case.inputs, "filler": bytes(4 * elements)})
+    with closing(connect("reference", Limits())) as client:
+        runner = Runner(client, {})
+        runner.scratch = tmp_path
+        for _ in range(most_left + 3):
+            # A chore that lasts until the answer has come.
+            client.chores.callback(all, iter(client._worker.is_idle, False))
+            assert runner.run(case).verdict == "pass"
+        assert len([*tmp_path.iterdir()]) == most_left
+    assert not [*tmp_path.iterdir()]
 
 
 def test_an_upcoming_case_is_staged_during_the_one_before_and_removed_if_it_never_comes(tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from shardcheck.runner.ranks.client import OnRanks
 
 T = TypeVar("T")
+_MOST_PUT_OFF = 32
 
 
 class Client(Protocol):
@@ -65,7 +67,9 @@ class Remote:
         self._greeting: Greeting | None = None
         # Work to do while the program is busy with the next case. Its time limit runs from the end of that.
         self.chores = ExitStack()
-        # Whether that limit is long enough for seconds of such work not to matter.
+        # Quick work that can wait for a case in which there is time left after the chores.
+        self.put_off: deque[ExitStack] = deque()
+        # Whether the limit is long enough for seconds of chores not to matter.
         self.is_patient = limits.timeout >= Limits.timeout
         with self._starting():
             self._start()
@@ -91,6 +95,8 @@ class Remote:
                 self._receive(Greeting, self._limits.startup)
             self._send(op=operation, input=str(root), output=str(output))
             self.chores.close()
+            while self.put_off and (len(self.put_off) > _MOST_PUT_OFF or self._worker.is_idle()):
+                self.put_off.popleft().close()
             return self._receive(Reply, seconds)
         except Broken as broken:
             return Reply("error", str(broken), timed_out=broken.timed_out)
@@ -99,6 +105,8 @@ class Remote:
         return self._worker.stderr()
 
     def close(self) -> None:
+        while self.put_off:
+            self.chores.push(self.put_off.pop())
         with self.chores:
             self._worker.stop(patience=1 if self._greeting else 0)
 

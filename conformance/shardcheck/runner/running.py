@@ -23,6 +23,9 @@ from shardcheck.runner.commands.client import Command
 from shardcheck.runner.cuts import Cuts
 from shardcheck.runner.forms import misfit, undeclared_features
 
+# With inputs of fewer bytes, a case that is over may stay on disk until there is time to remove it.
+_SMALL = 4 * 2**20
+
 
 class _Ready(NamedTuple):
     """A case that only remains to be asked."""
@@ -152,7 +155,8 @@ class Runner:
                 if self.answers is not None:
                     self.answers[case.id] = answer_files.written(stage.output, reply)
             if isinstance(self.client, Remote):
-                self.client.chores.push(cleanup.pop_all())
+                is_small = sum(map(len, case.inputs.values())) < _SMALL
+                (self.client.put_off.append if is_small else self.client.chores.push)(cleanup.pop_all())
         return outcome
 
     def _judge(self, case: Case, reply: Reply, stage: Stage) -> Outcome:
