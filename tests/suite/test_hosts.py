@@ -34,6 +34,16 @@ def pytest_collection_modifyitems(items):
     assert (run.status, run.verdicts) == (0, {"mine/even": "pass"})
 
 
+def test_hooks_may_use_the_plugin_that_captures_logs(suite, project):
+    hook = """
+def pytest_runtest_setup(item):
+    item.config.pluginmanager.get_plugin("logging-plugin").set_log_path("cases.log")
+"""
+    write(project, {"conftest.py": hook})
+    run = suite("--impl-grade=values")
+    assert (run.status, run.verdicts) == (0, VALUES)
+
+
 def test_a_hook_that_cannot_take_our_items_gets_only_the_hosts(suite, project):
     hook = """
 import pathlib, pytest

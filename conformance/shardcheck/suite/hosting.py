@@ -6,6 +6,8 @@ import pytest
 
 from shardcheck.suite.items import SuiteItem
 
+_LOGGING = "logging-plugin"
+
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(
@@ -28,6 +30,20 @@ def pytest_collection_modifyitems(
             session=session, config=config, items=ours
         )
         items[:] = [*theirs, *ours]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtestloop(session: pytest.Session) -> Generator[None, object, object]:
+    """Capturing logs visits each of torch's loggers six times a case, and a worker's logs are not here."""
+    config, manager = session.config, session.config.pluginmanager
+    has_host = config.args or any(name.endswith("conftest.py") for name, _ in manager.list_name_plugin())
+    is_needed = has_host or config.getoption("usepdb", False)
+    capturing = None if is_needed else manager.unregister(name=_LOGGING)
+    try:
+        return (yield)
+    finally:
+        if capturing:
+            manager.register(capturing, _LOGGING)
 
 
 def _package(defined: object) -> str:
