@@ -1,6 +1,7 @@
 """`optimizer=adam`: each trained weight has two moments, and a float32 master unless it is float32 itself."""
 
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from shardcheck.contract.errors import Refusal
@@ -46,10 +47,11 @@ def hyperparameters(group: int) -> dict[str, Any]:
 def state_of(model: Model, weight: View) -> dict[str, View]:
     """The master and the moments of a view of trained weights, by their names in `STATES`."""
     shape = model.tensors[views.first_name(weight)].shape
-    state = {kind: follow(weight, _companion(shape, kind)) for kind in STATES}
-    return state | {MASTER: weight} if weight.dtype == "float32" else state
+    kinds = MOMENTS if weight.dtype == "float32" else STATES
+    return {MASTER: weight} | {kind: follow(weight, _companion(shape, kind)) for kind in kinds}
 
 
+@lru_cache(maxsize=256)
 def _companion(shape: tuple[int, ...], kind: str) -> Companion:
     return replace(Companion.like(shape, f"{{name}}.{kind}", "float32"), shapes_value=False)
 

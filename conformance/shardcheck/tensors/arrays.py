@@ -38,9 +38,11 @@ def to_torch(array: Array) -> "torch.Tensor":
     """A contiguous copy."""
     import torch
 
-    dtype = getattr(torch, dtype_of(array))
+    dtype = getattr(torch, name := dtype_of(array))
     if not array.size:
         return torch.empty(array.shape, dtype=dtype)
+    if array.dtype.isbuiltin == 1:
+        return torch.from_numpy(np.array(array, _numpy_dtype(name), order="C"))
     return torch.frombuffer(bytearray(array.tobytes()), dtype=dtype).reshape(array.shape)
 
 

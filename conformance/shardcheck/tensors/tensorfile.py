@@ -77,7 +77,7 @@ def make_header(
                 raise Refusal(f"{name} cannot hold {key!r}: safetensors has no scalar of {dtype}")
             shape = (*shape[:-1], 2 * shape[-1])
         entries[key] = {"dtype": SAFETENSORS_NAMES[dtype], "shape": shape, "data_offsets": (start, end)}
-    text = json.dumps(entries, separators=(",", ":")).encode()
+    text = json.dumps(entries, separators=(",", ":"), check_circular=False).encode()
     text += b" " * (-len(text) % 8)
     if len(text) > _MAX_HEADER_BYTES:
         raise Refusal(f"{name} would hold more tensors than a safetensors header can list", "limit_exceeded")

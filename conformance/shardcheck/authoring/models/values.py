@@ -7,7 +7,7 @@ They come from integer arithmetic alone, so that no release of NumPy changes the
 import math
 from collections.abc import Mapping
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, pairwise, starmap
 
 import numpy as np
 
@@ -35,10 +35,11 @@ def model_values(model: Model, seed: int = 0) -> dict[str, Array]:
     sizes = [math.prod(tensor.shape) for tensor in model.tensors.values()]
     if sum(sizes) > limits.MAX_MODEL_ELEMENTS:
         raise Refusal(f"{sum(sizes)} elements; a tiny model has at most {limits.MAX_MODEL_ELEMENTS}")
-    numbers, starts = _first_numbers(sum(sizes).bit_length(), seed), accumulate(sizes, initial=0)
+    numbers, weights = _first_numbers(sum(sizes).bit_length(), seed)
+    spans = starmap(slice, pairwise(accumulate(sizes, initial=0)))
     return {
-        name: _values(tensor, numbers[start : start + size]).reshape(tensor.shape)
-        for (name, tensor), start, size in zip(model.tensors.items(), starts, sizes, strict=False)
+        name: _values(tensor, numbers[span], weights[span]).reshape(tensor.shape)
+        for (name, tensor), span in zip(model.tensors.items(), spans, strict=True)
     }
 
 
@@ -56,24 +57,23 @@ def underflowing(model: Model, values: Mapping[str, Array]) -> dict[str, Array]:
 
 # Every model takes the start of the same numbers.
 @lru_cache(maxsize=8)
-def _first_numbers(bits: int, seed: int) -> Array:
-    return scrambled(min(2**bits, limits.MAX_MODEL_ELEMENTS), seed, start=1)
+def _first_numbers(bits: int, seed: int) -> tuple[Array, Array]:
+    """The numbers, and each as a weight between -1/4 and 1/4."""
+    numbers = scrambled(min(2**bits, limits.MAX_MODEL_ELEMENTS), seed, start=1)
+    return numbers, (numbers.astype(np.float32) + np.float32(0.5) - 2 ** (_BITS - 1)) / 2 ** (_BITS + 1)
 
 
-def _values(tensor: Tensor, numbers: Array) -> Array:
+def _values(tensor: Tensor, numbers: Array, weights: Array) -> Array:
     dtype = NUMPY[tensor.dtype]
     if tensor.dtype not in FLOATS:
         # Most of them are too long for bfloat16, so that a careless cast shows.
         return (numbers % (2 if tensor.dtype == "bool" else min(np.iinfo(dtype).max, 30_000))).astype(dtype)
     if len(tensor.shape) == 1 and numbers.size and (tensor.coarse or dtype.itemsize < 4):
         return _distinct_in_16_bits(numbers, tensor.norm).astype(dtype)
-    wide = numbers.astype(np.float32)
-    wide = (
-        1 + wide / 2**_BITS if tensor.norm else (wide + np.float32(0.5) - 2 ** (_BITS - 1)) / 2 ** (_BITS + 1)
-    )
+    wide = 1 + numbers.astype(np.float32) / 2**_BITS if tensor.norm else weights
     if tensor.coarse:
         wide = (wide.view(np.uint32) & np.uint32(0xFFFF0000)).view(np.float32)
-    return np.asarray(wide.astype(dtype, copy=False))
+    return wide.astype(dtype)
 
 
 def _distinct_in_16_bits(numbers: Array, norm: bool) -> Array:
