@@ -22,6 +22,7 @@ from shardcheck.impls.reference import Reference
 from shardcheck.runner.calling import call
 from shardcheck.runner.clients import InProcess
 from shardcheck.runner.running import Runner
+from shardcheck.suite.starting import collecting_seldom
 from tests.helpers import python, run_suite
 
 ROUNDS = 3
@@ -164,10 +165,12 @@ def model_costs(client, cases):
     for case in cases:
         start, client.seconds = time.perf_counter(), 0
         # A runner that has not met it, because a twin's verdict is remembered.
-        assert Runner(client, {}).run(replace(case, twin=None)).verdict == "pass", case.id
+        assert not Runner(client, {}).run(replace(case, twin=None)).failed, case.id
         yield time.perf_counter() - start - client.seconds
 
 
+# As under pytest. Otherwise a case at random pays for a walk through all of torch's objects.
+@collecting_seldom()
 def models():
     client, pairs = Timed(Reference()), defaultdict(list)
     for case in load_corpus().cases.values():

@@ -26,7 +26,7 @@ def start(config: pytest.Config, short_names: Collection[str], typed: Collection
     cleanup = ExitStack()
     config.add_cleanup(cleanup.close)
     cleanup.enter_context(interrupted_by_signals())
-    cleanup.enter_context(_collecting_seldom())
+    cleanup.enter_context(collecting_seldom())
     if isinstance(sys.stdout, io.TextIOWrapper):
         # For one character that stdout lacks, pytest would escape a whole message, newlines and all.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -52,7 +52,7 @@ def start(config: pytest.Config, short_names: Collection[str], typed: Collection
 
 
 @contextmanager
-def _collecting_seldom() -> Iterator[None]:
+def collecting_seldom() -> Iterator[None]:
     """The cases, their items and torch last as long as the run, so the collector would walk them in vain."""
     before = gc.get_threshold()
     gc.set_threshold(100_000, *before[1:])
