@@ -141,7 +141,8 @@ def main():
         parser.error(f"{min(unknown)} is not an area")
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
-    trials = trials_of(load_corpus().cases.values())
+    # The reference is no engine, so it is never asked for logits.
+    trials = trials_of(case for case in load_corpus().cases.values() if not case.needs_engine)
     print(f"{len(trials)} cases", flush=True)
     # Or each child would copy the whole heap on its first collection.
     gc.freeze()

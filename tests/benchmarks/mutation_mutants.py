@@ -14,17 +14,21 @@ from cosmic_ray.mutating import mutate_code
 
 import shardcheck.reference
 from shardcheck.layouts import fragments
+from shardcheck.statements import fused, step_views
 
 REFERENCE = Path(shardcheck.reference.__file__).parent
 # It validates the reference's records.
 FRAGMENTS = "layouts/fragments.py"
+# The planner compiles its steps with them, and the oracle does not.
+STEPS = {"statements/fused.py": fused, "statements/step_views.py": step_views}
+ELSEWHERE = {FRAGMENTS: fragments, **STEPS}
 FILES = {path.relative_to(REFERENCE).as_posix(): path for path in sorted(REFERENCE.rglob("*.py"))}
-FILES[FRAGMENTS] = Path(fragments.__file__)
+FILES |= {name: Path(module.__file__) for name, module in ELSEWHERE.items()}
 AREAS = ("resharding", "transforms", "adapters", "tokens", "models")
 
 
 def area_of(name):
-    folder = name.partition("/")[0]
+    folder = "transforms" if name in STEPS else name.partition("/")[0]
     return folder if folder in AREAS else "resharding"
 
 
@@ -93,6 +97,8 @@ def reference_with(name, code):
     reloaded = ("shardcheck.reference", "shardcheck.impls.reference")
     if name == FRAGMENTS:
         reloaded += (fragments.__name__, "shardcheck.layouts.records")
+    if name in STEPS:
+        reloaded += tuple(module.__name__ for module in STEPS.values())
     for module in [module for module in sys.modules if module.startswith(reloaded)]:
         del sys.modules[module]
     del shardcheck.reference
@@ -103,8 +109,5 @@ def reference_with(name, code):
 
 def module_of(name):
     dotted = name.removesuffix(".py").replace("/", ".")
-    return (
-        fragments.__name__
-        if name == FRAGMENTS
-        else f"shardcheck.reference.{dotted}".removesuffix(".__init__")
-    )
+    package = "shardcheck" if name in ELSEWHERE else "shardcheck.reference"
+    return f"{package}.{dotted}".removesuffix(".__init__")
