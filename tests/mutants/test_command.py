@@ -1,4 +1,5 @@
 import json
+from collections import Counter
 
 from shardcheck.corpus.discovery import load_corpus
 from shardcheck.mutants.catalogue import catalogue
@@ -27,3 +28,8 @@ def test_a_survivor_is_named_and_fails_the_command():
     done = cli("mutants", "ignores-padding-before", "--cases", CHECKOUT / "cases/even")
     assert done.returncode == 1
     assert done.stdout.split()[1:3] == ["ignores-padding-before", "SURVIVED"]
+
+
+def test_no_two_seeded_bugs_share_a_name():
+    names = Counter(bug.name for bug in catalogue())
+    assert [name for name, count in names.items() if count > 1] == []

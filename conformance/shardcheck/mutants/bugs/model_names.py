@@ -85,7 +85,7 @@ class SwapsKeysAndValues(ModelConverter):
 
 
 @bug("model-names", "layer_order")
-class SortsLayersAsText(ModelConverter):
+class RenumbersLayersSortedAsText(ModelConverter):
     """Numbers the layers afresh in the order of their names, in which 10 comes before 2."""
 
     reads = "dcp"
