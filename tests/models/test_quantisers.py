@@ -60,8 +60,12 @@ def test_only_a_right_answer_passes(change, config, cause, staged, tmp_path):
 
 @pytest.fixture(scope="module")
 def export():
-    case = load_corpus().cases["quantised/export-fp8-block"]
-    return lambda kind, **declared: outcome_of(kind().convert_model, case, features=["quantise"], **declared)
+    def outcome(kind, **declared):
+        case = cases[f"quantised/export-{kind.writes.partition('=')[2]}"]
+        return outcome_of(kind().convert_model, case, features=["quantise"], **declared)
+
+    cases = load_corpus().cases
+    return outcome
 
 
 @pytest.mark.parametrize("bug", BUGS, ids=lambda bug: bug.name)

@@ -125,6 +125,8 @@ class Tally:
         self.steps = np.zeros((3, len(starts)))
         # In the first rows' worst column of groups, the squared error of large elements over that of small.
         self.growth = 1.0
+        # In the first rows, the share of the groups whose largest element has gone to the grid's other end.
+        self.wrapped = 0.0
         # Where d is the original less its base: the sums of dd, dx and de.
         self.tuning = np.zeros(3)
 
@@ -171,6 +173,8 @@ class Tally:
         is_fine = self.grain.is_even and self.grain.of_block < 0.1
         if not self.height and self.grain.is_compensated and is_fine:
             self.growth = _growth(xs[:_SAMPLE], es[:_SAMPLE], Sums(*(each[:_SAMPLE] for each in groups)))
+        if not self.height:
+            self.wrapped = _wrapped(xs[:_SAMPLE], es[:_SAMPLE], (noise / counts)[:_SAMPLE])
         self.steps += _down(steps)
         self._rows.append(rows)
         self.height += len(x)
@@ -263,6 +267,14 @@ def _growth(xs: Array, es: Array, groups: Sums) -> float:
         for chosen in (((sizes > 1) & (sizes < 3)).astype(np.float32), (sizes < 0.25).astype(np.float32))
     )
     return float(np.median(large / np.maximum(small, 1), axis=1).max())
+
+
+def _wrapped(xs: Array, es: Array, noise: Array) -> float:
+    """Such an element has changed its sign, and moved five steps or more. One or two may be chance."""
+    places = np.abs(xs).argmax(2)[..., None]
+    x, e = (np.take_along_axis(each, places, 2)[..., 0] for each in (xs, es))
+    count = int(np.count_nonzero((x * e < -1.25 * x * x) & (e * e > 12 * 5**2 * noise)))
+    return count / x.size if count > 2 else 0
 
 
 def ratio(top: Array, bottom: Array) -> Array:

@@ -21,6 +21,8 @@ SURE = 6
 _CLIPPED = 0.55
 # The most that plain rounding gives, over what its grain foretells.
 PLAIN = 1.5
+# GPTQ leaves up to 1% of the rows far off, and no quantiser turns the peaks of more groups than this.
+_WRAPPED = 0.05
 
 
 @dataclass(frozen=True)
@@ -147,7 +149,9 @@ def _faults(pair: Pair, tally: Tally, total: Sums, odd_columns: Array) -> Iterat
         yield misplaced
     factor = f"{1 / slope if pair.is_reversed and slope else slope:.3g}"
     scaled = Fault("scale", f"B's is A's times {factor}, as from a wrong scale", size)
-    if (is_low or is_high or is_large) and (total.rest < total.ee / 2 or not (is_local or is_large)):
+    is_wrapped = tally.wrapped > _WRAPPED
+    has_other_cause = is_local or is_large or is_wrapped
+    if (is_low or is_high or is_large) and (total.rest < total.ee / 2 or not has_other_cause):
         yield scaled
     yield from _shifted(tally.steps, total, 0.6, size, " in some groups", mine, other)
     yield from _shifted(tally.row_steps, rows, 0.6, size, " in some rows", mine, other)
@@ -160,6 +164,9 @@ def _faults(pair: Pair, tally: Tally, total: Sums, odd_columns: Array) -> Iterat
     if number := tally.stray.number:
         where = f"{number} of its groups are too far off, such as that at {[*tally.stray.first]}"
         yield Fault("beyond_rounding", where, min(size, number * tally.width))
+    if is_wrapped:
+        flipped = f"the largest element has the other sign in about {tally.wrapped:.0%} of its groups"
+        yield Fault("beyond_rounding", f"{flipped}, as when a code overflows", int(size * tally.wrapped))
     if is_low or is_high:
         yield scaled
 

@@ -1,4 +1,4 @@
-"""Mistakes of quantisers, in what they leave unquantised."""
+"""Mistakes of quantisers, above all in what they leave unquantised."""
 
 import json
 
@@ -55,3 +55,18 @@ class RoundsWhatItSkips(Exporter):
 
     def target(self, held: Tensors, rank: int) -> Tensors:
         return changed(held, r"o_proj\.weight", lambda each: each.to(torch.float8_e4m3fn).to(each.dtype))
+
+
+@bug("block-quantised", "beyond_rounding")
+class OverflowsTheTopCode(ModelConverter):
+    """Clamps a code to 8 where 7 is the most, so a group's largest weight wraps around to -8."""
+
+    writes = "hf:quant=pack-quantized"
+
+    def target(self, held: Tensors, rank: int) -> Tensors:
+        for name in self.conversion.target.model.schemes:
+            scales = held[f"{name}_scale"].float()[..., None]
+            steps = self.held[0][name].unflatten(1, (scales.shape[1], -1)) / scales
+            is_top = (steps.round() > 7).flatten(1).unflatten(1, (-1, 8))
+            held[f"{name}_packed"] &= ~torch.sum(is_top * (15 << 4 * torch.arange(8)), 2).int()
+        return held
