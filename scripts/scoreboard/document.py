@@ -34,10 +34,11 @@ def render(runs: Runs, outcomes: Mapping[str, str], corpus: Corpus, unfinished: 
         *_rows(runs, corpus),
         "## Measuring it again",
         "```sh\n"
-        "shardcheck setup-llama-cpp           # once\n"
         "tox -e scoreboard                    # measure whatever is missing, and write this page\n"
         "tox -e scoreboard -- --again mlx-lm  # measure one row, script or environment again\n"
         "```",
+        "The first run takes about an hour of CPU time. It needs cmake, a C++ compiler and micromamba for "
+        "llama.cpp, and for mcore-bridge a Python 3.12, which `SHARDCHECK_PYTHON312` may name.",
         "The reports are kept in `build/scoreboard`, with `scoreboard.html`, which shows every case. Each "
         "environment is built with the versions that its scripts name, and is deleted after use. "
         "`--python` names one that you have already. The rows are described in "
