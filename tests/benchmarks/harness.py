@@ -25,7 +25,6 @@ from shardcheck.runner.running import Runner
 from shardcheck.suite.starting import collecting_seldom
 from tests.helpers import python, run_suite
 
-ROUNDS = 3
 # As after a plain `pip install`, compiled modules are kept.
 ENV = {"PYTHONDONTWRITEBYTECODE": ""}
 ONE_CASE = "--impl-select=even/rows-2-to-4"
@@ -105,12 +104,12 @@ def timed(job):
     return time.perf_counter() - start, count
 
 
-def medians(jobs):
+def medians(jobs, repeats=3):
     """Each job's seconds, their ratio to `import torch`, and its cases. The jobs take turns."""
     jobs = {"import torch": partial(script, "import torch"), **jobs}
-    rounds = [[*map(timed, jobs.values())] for _ in range(ROUNDS)]
+    rounds = [[*map(timed, jobs.values())] for _ in range(repeats)]
     (torch, _), *others = [statistics.median_low(runs) for runs in zip(*rounds, strict=True)]
-    print(f"ml_dtypes {version('ml_dtypes')}; medians of {ROUNDS} whole runs; import torch: {torch:.2f} s")
+    print(f"ml_dtypes {version('ml_dtypes')}; medians of {repeats} whole runs; import torch: {torch:.2f} s")
     return {name: (s, s / torch, count) for name, (s, count) in zip([*jobs][1:], others, strict=True)}
 
 

@@ -76,7 +76,7 @@ def main():
             if "".join(sys.argv[1:]) in feature
             for way, job in ways(Path(name), arguments).items()
         }
-        for (feature, way), (seconds, ratio, count) in medians(jobs).items():
+        for (feature, way), (seconds, ratio, count) in medians(jobs, repeats=1).items():
             print(
                 f"{feature:46}{way:10}{seconds:5.1f} s, {ratio:5.2f} times that",
                 *[count, "cases"] * bool(count),
