@@ -177,7 +177,7 @@ NAN_OF_ALL_ONES = torch.tensor(-1, dtype=torch.int16).view(torch.bfloat16)
     ],
 )
 def test_a_factor_is_settled_by_the_pairs_of_values(tmp_path, monkeypatch, a, b, value):
-    monkeypatch.setattr(streaming, "STEP_BYTES", 8 * 256 * 384)
+    monkeypatch.setattr(streaming, "STEP_BYTES", 4 * 256 * 384)
     paths = samples.save_single(tmp_path / "a", {"w": a}), samples.save_single(tmp_path / "b", {"w": b})
     with monkeypatch.context() as patch:
         if value:

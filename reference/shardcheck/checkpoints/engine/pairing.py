@@ -16,7 +16,7 @@ from shardcheck.tensors.dtypes import Array, itemsize
 Visit: TypeAlias = Callable[[int, int, Array, Array], None]
 
 # A thread takes this many steps in a row, so that most checksums see their bytes in order.
-_STEPS_IN_A_ROW = 32
+_STEPS_IN_A_ROW = 16
 
 
 def side_by_side(pairs: Sequence[tuple[Output, Output]], start_worker: Callable[[], Visit]) -> None:
@@ -54,4 +54,4 @@ def _pace(jobs: Sequence[Job]) -> tuple[int, int, int]:
     if any(move.payload.file.path.is_remote for job in jobs for move in job.moves[:1]):
         return step, 1, streaming.MAX_THREADS
     # Both sides' bytes should still be in the cache when they are compared.
-    return step // 4, _STEPS_IN_A_ROW, min(max(streaming.core_count(), 2), streaming.MAX_THREADS)
+    return step // 2, _STEPS_IN_A_ROW, min(max(streaming.core_count(), 2), streaming.MAX_THREADS)

@@ -26,7 +26,7 @@ from shardcheck.tensors.boxes import Shape
 from shardcheck.tensors.dtypes import FLOAT4_PAIR, Array
 
 # Numbers are widened this many at a time, few enough for the cache, yet with few turns at the GIL.
-_SLICE_ELEMENTS = 2**18
+_SLICE_ELEMENTS = 2**19
 # Working on elements one by one takes about 100 bytes for each.
 _PICKED_ELEMENTS = 2**17
 # With fewer differences than this in a slice, picking them out is quicker than working on all of it.
